@@ -1,0 +1,76 @@
+// Package config reads crishim's configuration file. It accepts the file
+// however an editor saved it, and refuses what it does not understand.
+package config
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/crishim/crishim/internal/order"
+)
+
+// Mode says how far a rule goes.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce" // act, and record it
+	Observe Mode = "observe" // only record what would have been done
+	Off     Mode = "off"
+)
+
+// Config is the whole configuration. It does not change once loaded.
+type Config struct {
+	Mode Mode
+	// Rules overrides Mode for single rules.
+	Rules map[string]Mode
+	// GraceMax is the ceiling on a pod's grace, and 0 for none.
+	GraceMax time.Duration
+	// NamespaceMax overrides GraceMax for single namespaces.
+	NamespaceMax map[string]time.Duration
+	Sidecars     order.Stages
+	// JournalMiB caps the call log, all its files together.
+	JournalMiB int
+}
+
+// Default returns the configuration that an empty file gives.
+func Default() *Config {
+	return &Config{
+		Mode: Enforce, Rules: map[string]Mode{}, NamespaceMax: map[string]time.Duration{},
+		Sidecars: order.DefaultSidecars(), JournalMiB: 50,
+	}
+}
+
+// Load reads the file at path, which may configure the named rules. An empty
+// path gives the defaults.
+func Load(path string, rules []string) (*Config, error) {
+	if path == "" {
+		return Default(), nil
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	config, err := Parse(data, rules)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return config, nil
+}
+
+// ModeOf returns one rule's mode.
+func (c *Config) ModeOf(rule string) Mode {
+	if mode, ok := c.Rules[rule]; ok {
+		return mode
+	}
+	return c.Mode
+}
+
+// Ceiling returns the longest grace in a namespace, and 0 for no limit.
+func (c *Config) Ceiling(namespace string) time.Duration {
+	if ceiling, ok := c.NamespaceMax[namespace]; ok {
+		return ceiling
+	}
+	return c.GraceMax
+}

@@ -1,0 +1,125 @@
+// Package journal is the call log: what crishim saw of each pod's ending, and
+// what it did about it.
+package journal
+
+import (
+	"time"
+
+	"go.uber.org/zap/zapcore"
+)
+
+// Version is the version of the schema that this build writes. It rises only
+// when a field changes its meaning: readers pass over fields and events that
+// they do not know.
+const Version = 1
+
+// Event says what a record is about.
+type Event string
+
+// What crishim did.
+const (
+	Held       Event = "held"       // a call waited
+	Changed    Event = "changed"    // a call went on with another timeout
+	Answered   Event = "answered"   // crishim replied, not the runtime
+	Originated Event = "originated" // crishim made a call of its own
+	Warning    Event = "warning"
+)
+
+// What crishim only saw.
+const (
+	Forwarded Event = "forwarded"
+	Failed    Event = "failed" // a stop failed, or its caller left
+	HookBegan Event = "hook-began"
+	HookEnded Event = "hook-ended"
+	Deleted   Event = "deleted"
+	Exited    Event = "exited"
+)
+
+// Record is one line of the log. Its fields are the allowlist of what crishim
+// ever logs of a pod: none may be given a command, an environment value, a
+// foreign annotation or a runtime's error text, since secrets travel in those.
+type Record struct {
+	Version int       `json:"v"`
+	Time    time.Time `json:"time"`
+	Event   Event     `json:"event"`
+	Method  string    `json:"method,omitempty"`
+
+	Namespace   string `json:"namespace,omitempty"`
+	Pod         string `json:"pod,omitempty"`
+	UID         string `json:"uid,omitempty"`
+	Workload    string `json:"workload,omitempty"`
+	Container   string `json:"container,omitempty"`
+	ContainerID string `json:"containerID,omitempty"`
+	// Sidecar marks a container that should outlive the app.
+	Sidecar bool `json:"sidecar,omitempty"`
+
+	Rule string `json:"rule,omitempty"`
+	// LimitedBy is the rule that set Deadline, if the caller did not.
+	LimitedBy string `json:"limitedBy,omitempty"`
+	// Observed marks what a rule in observe mode would have done.
+	Observed bool `json:"observed,omitempty"`
+
+	// Asked and Sent are timeouts in seconds.
+	Asked       *int64    `json:"asked,omitempty"`
+	Sent        *int64    `json:"sent,omitempty"`
+	HeldSeconds float64   `json:"heldSeconds,omitempty"`
+	Deadline    time.Time `json:"deadline,omitzero"`
+	ExitCode    *int32    `json:"exitCode,omitempty"`
+	Reason      string    `json:"reason,omitempty"`
+}
+
+// Intervened reports whether crishim did more than watch.
+func (r Record) Intervened() bool {
+	return r.Event == Held || r.Event == Changed || r.Event == Answered || r.Event == Originated
+}
+
+// PodName returns NAMESPACE/NAME, or "" if the pod is not known.
+func (r Record) PodName() string {
+	if r.Pod == "" {
+		return ""
+	}
+	return r.Namespace + "/" + r.Pod
+}
+
+// Level is the level at which the record shows on standard error.
+func (r Record) Level() zapcore.Level {
+	switch {
+	case r.Event == Warning:
+		return zapcore.WarnLevel
+	case r.Intervened():
+		return zapcore.InfoLevel
+	}
+	return zapcore.DebugLevel
+}
+
+// MarshalLogObject gives zap the record under its JSON names.
+func (r Record) MarshalLogObject(enc zapcore.ObjectEncoder) error {
+	for _, field := range [...][2]string{
+		{"method", r.Method}, {"namespace", r.Namespace}, {"pod", r.Pod}, {"uid", r.UID},
+		{"container", r.Container}, {"containerID", r.ContainerID},
+		{"rule", r.Rule}, {"limitedBy", r.LimitedBy}, {"reason", r.Reason},
+	} {
+		if field[1] != "" {
+			enc.AddString(field[0], field[1])
+		}
+	}
+	if r.Observed {
+		enc.AddBool("observed", true)
+	}
+	if r.Asked != nil {
+		enc.AddInt64("asked", *r.Asked)
+	}
+	if r.Sent != nil {
+		enc.AddInt64("sent", *r.Sent)
+	}
+	if r.Intervened() {
+		enc.AddFloat64("heldSeconds", r.HeldSeconds)
+	}
+	if r.ExitCode != nil {
+		enc.AddInt32("exitCode", *r.ExitCode)
+	}
+	return nil
+}
+
+// Seconds converts a duration for HeldSeconds.
+func Seconds(d time.Duration) float64 { return float64(d.Round(time.Millisecond).Milliseconds()) / 1000 }

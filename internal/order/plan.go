@@ -1,0 +1,103 @@
+// Package order decides which of a pod's containers must exit before another
+// may be signalled. It is pure.
+package order
+
+import (
+	"fmt"
+	"slices"
+)
+
+// The pod annotations that set an order.
+const (
+	StopOrder = "crishim.io/stop-order"
+	StopFirst = "crishim.io/stop-first"
+)
+
+// Pod is what an order is made from.
+type Pod struct {
+	Annotations map[string]string
+	// Containers names all that the pod is known to have.
+	Containers []string
+	// Regular and Native name the spec's containers and its native sidecars,
+	// in the spec's order. Both are nil where the spec is not known.
+	Regular, Native []string
+}
+
+// Plan is one pod's order: those of stop-first, everything unnamed, those of
+// stop-order, the known sidecars, and last the native sidecars in reverse. No
+// annotation moves a native sidecar, because the kubelet withholds its stop
+// until the regular containers are gone.
+type Plan struct {
+	off                bool
+	first, last, known Stages
+	regular, native    []string
+}
+
+// New makes a pod's plan, and lists what is wrong with its annotations. A
+// malformed one turns ordering off. A name that the pod lacks is passed over.
+func New(pod Pod, known Stages) (plan Plan, problems []string) {
+	plan = Plan{known: known, regular: pod.Regular, native: pod.Native}
+	read := func(annotation string) Stages {
+		stages, err := Parse(pod.Annotations[annotation])
+		if err != nil {
+			plan.off = true
+			problems = append(problems, fmt.Sprintf("%s: %v; this pod stops in no order", annotation, err))
+		}
+		if stages.isNone() {
+			plan.off = plan.off || annotation == StopOrder
+			return nil
+		}
+		missing := slices.DeleteFunc(slices.Concat(stages...), func(name string) bool {
+			return slices.Contains(pod.Containers, name)
+		})
+		if len(missing) > 0 {
+			problems = append(problems, fmt.Sprintf("%s: the pod has no container %s", annotation, Stages{missing}))
+		}
+		return stages
+	}
+	plan.first, plan.last = read(StopFirst), read(StopOrder)
+	for _, name := range slices.Concat(plan.first...) {
+		if plan.last.index(name) >= 0 {
+			plan.off = true
+			return plan, append(problems, fmt.Sprintf("%s and %s both name %s; this pod stops in no order", StopFirst, StopOrder, name))
+		}
+	}
+	return plan, problems
+}
+
+// Before reports whether a must exit before b is signalled.
+func (p Plan) Before(a, b string) bool {
+	return !p.off && p.takesPart(a) && p.takesPart(b) && p.rank(a) < p.rank(b)
+}
+
+// Native reports whether the spec makes name a native sidecar.
+func (p Plan) Native(name string) bool { return slices.Contains(p.native, name) }
+
+// Follower reports whether name is a sidecar that should outlive the app.
+func (p Plan) Follower(name string) bool { return p.rank(name) > 0 }
+
+// Sidecar reports whether name is anything but the app.
+func (p Plan) Sidecar(name string) bool { return p.rank(name) != 0 }
+
+// takesPart leaves out plain init containers and ephemeral ones: a debug shell
+// that ignores SIGTERM should hold nothing back.
+func (p Plan) takesPart(name string) bool {
+	return p.regular == nil || slices.Contains(p.regular, name) || p.Native(name)
+}
+
+// rank is negative before the app, 0 for the app and positive after it.
+func (p Plan) rank(name string) int {
+	if i := slices.Index(p.native, name); i >= 0 {
+		return len(p.last) + len(p.known) + len(p.native) - i
+	}
+	if i := p.first.index(name); i >= 0 {
+		return i - len(p.first)
+	}
+	if i := p.last.index(name); i >= 0 {
+		return 1 + i
+	}
+	if i := p.known.index(name); i >= 0 {
+		return 1 + len(p.last) + i
+	}
+	return 0
+}
