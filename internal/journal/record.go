@@ -122,4 +122,6 @@ func (r Record) MarshalLogObject(enc zapcore.ObjectEncoder) error {
 }
 
 // Seconds converts a duration for HeldSeconds.
-func Seconds(d time.Duration) float64 { return float64(d.Round(time.Millisecond).Milliseconds()) / 1000 }
+func Seconds(d time.Duration) float64 {
+	return float64(d.Round(time.Millisecond).Milliseconds()) / 1000
+}

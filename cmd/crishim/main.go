@@ -1,0 +1,79 @@
+// Command crishim is a CRI proxy that makes pods end once, in order and on time.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crishim/crishim/internal/display"
+)
+
+// The exit codes, beside 0.
+const (
+	exitFailed    = 1
+	exitUsage     = 2
+	exitUnhealthy = 3
+	exitNotFound  = 4
+)
+
+// exitError is an error with an exit code of its own.
+type exitError struct {
+	code int
+	error
+}
+
+func usageError(format string, args ...any) error {
+	return exitError{exitUsage, fmt.Errorf(format, args...)}
+}
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	command, err := rootCommand().ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	exit := exitError{code: exitUsage} // what cobra itself refuses
+	errors.As(err, &exit)
+	fmt.Fprintln(os.Stderr, "crishim:", display.Lines(err.Error()))
+	if exit.code == exitUsage {
+		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", command.CommandPath())
+	}
+	return exit.code
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "crishim",
+		Short: "A CRI proxy that makes pods end once, in order and on time",
+		Long: `crishim sits between the kubelet and containerd, and makes pods end once, in
+order, on time and with their true exit status. It records why it did what it did.
+
+Exit codes: 0 success, 1 failure, 2 wrong usage, 3 unhealthy, 4 no such pod.`,
+		Example: `  crishim doctor                  # can this node take it?
+  crishim install --mode observe  # point the kubelet at it, changing nothing yet
+  crishim report                  # what would it gain?
+  crishim explain shop/web-0      # why did this pod end like that?`,
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	root.AddCommand(serveCommand(), versionCommand())
+	for _, command := range root.Commands() {
+		run := command.RunE
+		command.RunE = func(command *cobra.Command, args []string) error {
+			err := run(command, args)
+			if err != nil && !errors.As(err, new(exitError)) {
+				return exitError{exitFailed, err}
+			}
+			return err
+		}
+	}
+	return root
+}

@@ -1,0 +1,133 @@
+// Package daemon wires the proxy, the rules and the outputs into a running crishim.
+package daemon
+
+import (
+	"context"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/metrics"
+	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/terminate"
+)
+
+// exitWait bounds how long background work may delay an exit.
+const exitWait = 2 * time.Second
+
+// Options is the command line of serve. The three sockets are absolute paths.
+type Options struct {
+	Listen, Runtime, Image string
+	ConfigFile, StateDir   string
+	Kubeconfig, NodeName   string
+	MetricsAddress         string
+	LogLevel               zapcore.Level
+	Log                    io.Writer
+	Boot                   terminate.Boot
+}
+
+// Daemon is one crishim. Its methods are safe for concurrent use.
+type Daemon struct {
+	// These do not change once calls flow.
+	options    Options
+	started    time.Time
+	logQueue   *journal.Queue
+	log        *zap.Logger
+	journal    *journal.Writer
+	metrics    *metrics.Metrics // nil if they are off
+	watch      *apiwatch.Watch  // nil if it is off, and so is events
+	events     *apiwatch.Events
+	runtime    proxy.Caller
+	pods       *pods.Registry
+	terminator *terminate.Terminator
+	layers     []proxy.Layer
+
+	config        atomic.Pointer[config.Config]
+	configProblem atomic.Pointer[string]
+
+	exiting context.Context
+	exit    context.CancelFunc
+	// working is held for reading by all background work, so that Close can wait for it.
+	working sync.RWMutex
+}
+
+// New starts everything but the sockets. Close it afterwards.
+func New(options Options, cfg *config.Config, runtime proxy.Caller) *Daemon {
+	d := &Daemon{options: options, started: time.Now(), runtime: runtime}
+	d.exiting, d.exit = context.WithCancel(context.Background())
+	d.config.Store(cfg)
+	d.configProblem.Store(new(""))
+	d.openOutputs()
+	d.wire(runtime)
+	if options.Kubeconfig != "" {
+		d.startWatch()
+	}
+	return d
+}
+
+// Layers returns the rules, for a proxy to put before the runtime.
+func (d *Daemon) Layers() []proxy.Layer { return d.layers }
+
+// Pods returns the registry.
+func (d *Daemon) Pods() *pods.Registry { return d.pods }
+
+func (d *Daemon) background(breaker *proxy.Breaker, work func(context.Context)) {
+	counted := d.working.TryRLock() // fails only once Close is waiting
+	go func() {
+		if counted {
+			defer d.working.RUnlock()
+		}
+		breaker.Do(func() { work(d.exiting) })
+	}()
+}
+
+func (d *Daemon) startWatch() {
+	client := apiwatch.NewClient(d.options.Kubeconfig)
+	d.watch = apiwatch.NewWatch(client, d.options.NodeName, d.pods, func(err error) {
+		if err != nil {
+			d.log.Warn("the API watch is down; rules that need it rest", zap.Error(err))
+		} else {
+			d.log.Info("watching pods", zap.String("node", d.options.NodeName))
+		}
+	})
+	breaker := proxy.NewBreaker("watch", d.panicked)
+	d.background(breaker, d.events.Run)
+	d.background(breaker, func(ctx context.Context) {
+		for ctx.Err() == nil && !breaker.Off() {
+			breaker.Do(func() { d.watch.Run(ctx) })
+		}
+	})
+}
+
+// Reload reads the configuration file again. A bad one keeps the old in force.
+func (d *Daemon) Reload() {
+	cfg, err := config.Load(d.options.ConfigFile, RuleNames())
+	if err != nil {
+		d.configProblem.Store(new(err.Error()))
+		d.log.Error("kept the old configuration", zap.Error(err))
+		return
+	}
+	d.config.Store(cfg)
+	d.configProblem.Store(new(""))
+	d.terminator.Reconsider()
+	d.log.Info("reloaded the configuration", zap.String("mode", string(cfg.Mode)))
+}
+
+// Close hands the ending pods over, ends background work and flushes the logs.
+func (d *Daemon) Close() {
+	d.terminator.HandOver()
+	d.exit()
+	for until := time.Now().Add(exitWait); time.Now().Before(until) && !d.working.TryLock(); {
+		time.Sleep(5 * time.Millisecond)
+	}
+	d.journal.Close()
+	d.logQueue.Close()
+}

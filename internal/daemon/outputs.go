@@ -1,0 +1,99 @@
+package daemon
+
+import (
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"google.golang.org/grpc/codes"
+
+	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/metrics"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/terminate"
+)
+
+// openOutputs sets up all that records go to. None of it can block a call.
+func (d *Daemon) openOutputs() {
+	encoding := zap.NewProductionEncoderConfig()
+	encoding.TimeKey, encoding.EncodeTime = "time", zapcore.RFC3339NanoTimeEncoder
+	d.logQueue = journal.NewQueue(d.options.Log, func(error) {})
+	d.log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(d.logQueue), d.options.LogLevel))
+
+	d.journal = journal.NewWriter(d.options.StateDir, d.config.Load().JournalMiB, func(err error) {
+		d.log.Warn("the call log cannot be written", zap.Error(err))
+	})
+	if d.options.MetricsAddress != "" {
+		d.metrics = metrics.New(d.metricsState)
+	}
+	if d.options.Kubeconfig != "" {
+		d.events = apiwatch.NewEvents(apiwatch.NewClient(d.options.Kubeconfig), d.options.NodeName, func(err error) {
+			d.log.Warn("Events cannot be posted", zap.Error(err))
+		})
+	}
+}
+
+func (d *Daemon) record(r journal.Record) {
+	if r.Time.IsZero() {
+		r.Time = time.Now()
+	}
+	d.journal.Append(r)
+	if entry := d.log.Check(r.Level(), string(r.Event)); entry != nil {
+		entry.Write(zap.Inline(r))
+	}
+	if d.metrics != nil {
+		d.metrics.Record(r)
+	}
+	if notice, ok := noticeOf(r); ok && d.events != nil {
+		d.events.Post(notice)
+	}
+}
+
+// finished hears of every call, so it must cost nothing while its outputs are off.
+func (d *Daemon) finished(method string, code codes.Code, took time.Duration) {
+	if d.metrics != nil {
+		d.metrics.Call(method, code, took)
+	}
+	if entry := d.log.Check(zap.DebugLevel, "call"); entry != nil {
+		entry.Write(zap.String("method", method), zap.Stringer("code", code), zap.Duration("seconds", took))
+	}
+}
+
+func (d *Daemon) panicked(p proxy.Panic) {
+	d.log.Error("panic", zap.String("layer", p.Layer), zap.String("cause", p.Cause), zap.String("stack", p.Stack))
+	reason := "panicked; its calls were forwarded untouched"
+	if p.TurnedOff {
+		reason = fmt.Sprintf("panicked %d times, and is off until crishim restarts", proxy.MaxPanics)
+	}
+	d.record(journal.Record{Event: journal.Warning, Rule: p.Layer, Reason: reason})
+	if d.metrics != nil {
+		d.metrics.Panic(p.Layer)
+	}
+}
+
+// noticeOf picks the records that a pod's owners should see in kubectl describe.
+func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
+	n := apiwatch.Notice{Namespace: r.Namespace, Pod: r.Pod, UID: r.UID}
+	switch {
+	case r.Observed || r.UID == "":
+		return n, false
+	case r.Rule == terminate.BadAnnotation:
+		n.Reason, n.Message, n.Key = "BadAnnotation", r.Reason, r.Reason
+		return n, true
+	case !r.Intervened():
+		return n, false
+	}
+	switch r.LimitedBy {
+	case terminate.ClampGrace, terminate.HugeGrace:
+		n.Reason = "GraceClamped"
+	case terminate.ShortenedGrace, terminate.ForceDelete, terminate.EarliestDeadline:
+		n.Reason = "DeadlineShortened"
+	default:
+		return n, false
+	}
+	n.Key = r.LimitedBy + r.Container
+	n.Message = fmt.Sprintf("Rule %s gives container %s until %s to stop", r.LimitedBy, r.Container, r.Deadline.UTC().Format(time.RFC3339))
+	return n, !r.Deadline.IsZero()
+}

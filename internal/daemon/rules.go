@@ -1,0 +1,55 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+
+	"github.com/crishim/crishim/internal/admission"
+	"github.com/crishim/crishim/internal/cancelpull"
+	"github.com/crishim/crishim/internal/dedupe"
+	"github.com/crishim/crishim/internal/exitstatus"
+	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/rule"
+	"github.com/crishim/crishim/internal/stalestatus"
+	"github.com/crishim/crishim/internal/terminate"
+)
+
+// rules are in the order in which they see a call. The terminator follows them,
+// and last the registry, which so learns only what the runtime really said.
+var rules = []rule.Rule{
+	admission.Rule,
+	cancelpull.Rule,
+	exitstatus.Rule,
+	dedupe.Rule,
+	stalestatus.Rule,
+}
+
+// RuleNames lists every rule that the configuration may name.
+func RuleNames() []string {
+	names := slices.Clone(terminate.Rules)
+	for _, r := range rules {
+		names = append(names, r.Name)
+	}
+	return names
+}
+
+// wire builds the layers between the kubelet and runtime.
+func (d *Daemon) wire(runtime proxy.Caller) {
+	podsBreaker := proxy.NewBreaker("pods", d.panicked)
+	d.pods = pods.NewRegistry(runtime, podsBreaker, d.record)
+	env := func(breaker *proxy.Breaker) rule.Env {
+		return rule.Env{
+			Pods: d.pods, Config: d.config.Load, Record: d.record, Runtime: runtime,
+			Go: func(work func(context.Context)) { d.background(breaker, work) },
+		}
+	}
+	for _, r := range rules {
+		breaker := proxy.NewBreaker(r.Name, d.panicked)
+		d.layers = append(d.layers, proxy.Layer{Breaker: breaker, Methods: r.New(env(breaker))})
+	}
+	breaker := proxy.NewBreaker("terminate", d.panicked)
+	d.terminator = terminate.New(env(breaker), breaker, d.options.StateDir, d.options.Boot)
+	d.layers = append(d.layers, d.terminator.Layer(), d.pods.Layer())
+	d.background(podsBreaker, d.pods.Run)
+}

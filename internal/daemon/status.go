@@ -1,0 +1,139 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/metrics"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/version"
+)
+
+// probeTimeout is how long a healthy runtime may take over a Version call.
+const probeTimeout = 2 * time.Second
+
+// Status is what `crishim status` shows.
+type Status struct {
+	// Problems is empty when crishim is healthy.
+	Problems []string  `json:"problems"`
+	Version  string    `json:"version"`
+	PID      int       `json:"pid"`
+	Started  time.Time `json:"started"`
+
+	RuntimeEndpoint string `json:"runtimeEndpoint"`
+	// Runtime is its name and version, and empty if it does not answer.
+	Runtime string `json:"runtime"`
+	// Watch is off, up or down.
+	Watch string                 `json:"watch"`
+	Mode  config.Mode            `json:"mode"`
+	Rules map[string]config.Mode `json:"rules"`
+
+	Sandboxes    int                `json:"sandboxes"`
+	Containers   int                `json:"containers"`
+	Ending       []terminate.Ending `json:"ending"`
+	Peers        []proxy.Peer       `json:"peers"`
+	DroppedLines int64              `json:"droppedLines"`
+
+	layersOff int
+}
+
+// Status asks the runtime for its version, and gathers the rest.
+func (d *Daemon) Status(ctx context.Context) Status {
+	cfg := d.config.Load()
+	s := Status{
+		Problems: []string{}, Version: version.String(), PID: os.Getpid(), Started: d.started,
+		RuntimeEndpoint: d.options.Runtime, Watch: "off", Mode: cfg.Mode, Rules: map[string]config.Mode{},
+		Ending:       append([]terminate.Ending{}, d.terminator.Endings()...),
+		DroppedLines: d.journal.Dropped() + d.logQueue.Dropped(),
+	}
+	s.Sandboxes, s.Containers = d.pods.Size()
+	for _, name := range RuleNames() {
+		s.Rules[name] = cfg.ModeOf(name)
+	}
+	var err error
+	if s.Runtime, err = RuntimeVersion(ctx, d.runtime); err != nil {
+		s.Problems = append(s.Problems, fmt.Sprintf("the runtime at %s does not answer: %v", d.options.Runtime, status.Code(err)))
+	}
+	if d.watch != nil {
+		s.Watch = "up"
+		if err := d.watch.Err(); err != nil {
+			s.Watch, s.Problems = "down", append(s.Problems, "the API watch is down: "+err.Error())
+		}
+	}
+	if problem := *d.configProblem.Load(); problem != "" {
+		s.Problems = append(s.Problems, "the configuration was not reloaded: "+problem)
+	}
+	for _, layer := range d.layers {
+		if layer.Breaker.Off() {
+			s.layersOff++
+			s.Problems = append(s.Problems, layer.Breaker.Name()+" kept panicking, and is off until crishim restarts")
+		}
+	}
+	return s
+}
+
+func (d *Daemon) metricsState() metrics.State {
+	s := d.Status(d.exiting)
+	return metrics.State{
+		RuntimeUp: s.Runtime != "", Watching: s.Watch != "off", WatchUp: s.Watch == "up", ConfigOK: *d.configProblem.Load() == "",
+		EndingPods: len(s.Ending), LayersOff: s.layersOff, DroppedLines: s.DroppedLines,
+	}
+}
+
+// RuntimeVersion returns a runtime's name and version.
+func RuntimeVersion(ctx context.Context, runtime proxy.Caller) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	reply := runtime(ctx, cri.RuntimeService_Version_FullMethodName, nil)
+	if reply.Err != nil {
+		return "", reply.Err
+	}
+	var v cri.VersionResponse
+	_ = proto.Unmarshal(reply.Bytes(), &v) // any answer shows that it is there
+	return v.GetRuntimeName() + " " + v.GetRuntimeVersion(), nil
+}
+
+// Probe is RuntimeVersion over a connection of its own.
+func Probe(ctx context.Context, socket string) (string, error) {
+	runtime, err := proxy.Dial(socket)
+	if err != nil {
+		return "", err
+	}
+	defer runtime.Close()
+	return RuntimeVersion(ctx, runtime.Call)
+}
+
+// statusSocket is beside the CRI socket, which must serve nothing but CRI.
+func statusSocket(listen string) string { return listen + ".status" }
+
+// FetchStatus asks the crishim that serves CRI at listen.
+func FetchStatus(ctx context.Context, listen string) (s Status, err error) {
+	client := http.Client{Timeout: 3 * probeTimeout, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", statusSocket(listen))
+		},
+	}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://crishim/status", nil)
+	if err != nil {
+		return s, err
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return s, fmt.Errorf("no crishim answers for %s: %w", listen, errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+	return s, json.NewDecoder(response.Body).Decode(&s)
+}

@@ -1,0 +1,130 @@
+package terminate
+
+import (
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/pods"
+)
+
+// SavedPod is what the next process needs to finish a pod's ending. Its JSON
+// is version 1 of the saved deadlines, and holds nothing secret.
+type SavedPod struct {
+	Sandbox     string            `json:"sandbox"`
+	Namespace   string            `json:"namespace"`
+	Name        string            `json:"name"`
+	UID         string            `json:"uid"`
+	Workload    string            `json:"workload,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Regular     []string          `json:"regular,omitempty"`
+	Native      []string          `json:"native,omitempty"`
+
+	Deleted      uptime `json:"deleted,omitempty"`
+	GraceSeconds int64  `json:"graceSeconds,omitempty"`
+	Shortened    bool   `json:"shortened,omitempty"`
+	Forced       uptime `json:"forced,omitempty"`
+
+	Containers []savedContainer `json:"containers"`
+}
+
+type savedContainer struct {
+	ID        string `json:"id"`
+	Name      string `json:"name"`
+	Began     uptime `json:"began,omitempty"`
+	Asked     uptime `json:"asked,omitempty"`
+	Granted   uptime `json:"granted,omitempty"`
+	Signalled uptime `json:"signalled,omitempty"`
+	Hooked    uptime `json:"hooked,omitempty"`
+	// ShortestSeconds is the shortest timeout asked, if Asked is set.
+	ShortestSeconds int64 `json:"shortestSeconds,omitempty"`
+	Wanted          bool  `json:"wanted,omitempty"`
+	Awaited         bool  `json:"awaited,omitempty"`
+}
+
+// uptime is a time as milliseconds since boot, which no setting of the wall
+// clock moves. 0 is no time.
+type uptime int64
+
+func sinceBoot(t, boot time.Time) uptime {
+	if t.IsZero() {
+		return 0
+	}
+	return uptime(t.Sub(boot).Milliseconds() + 1) // rounded up, to be never early
+}
+
+func (u uptime) time(boot time.Time) time.Time {
+	if u <= 0 {
+		return time.Time{}
+	}
+	return boot.Add(time.Duration(min(int64(u), grace.MaxSeconds*1000)) * time.Millisecond)
+}
+
+// Save returns what is worth saving of a pod, if anything is.
+func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool) {
+	deletion := pod.API.Deletion
+	saved = SavedPod{
+		Sandbox: pod.Sandbox, Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Workload: pod.Workload,
+		Annotations: pod.Annotations, Regular: pod.API.Regular, Native: pod.API.Native,
+		Deleted: sinceBoot(deletion.Seen, boot), GraceSeconds: deletion.Grace,
+		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot),
+	}
+	awaited := map[string]bool{}
+	for _, t := range m.tracks {
+		if t.signalled.IsZero() && !t.held.unsure {
+			awaited[t.held.on.ID] = true
+		}
+	}
+	for _, c := range pod.Containers {
+		t := m.tracks[c.ID]
+		if t == nil {
+			t = &track{}
+		}
+		if !c.Running() || t.stopped {
+			continue
+		}
+		container := savedContainer{
+			ID: c.ID, Name: c.Name, Began: sinceBoot(t.began, boot), Asked: sinceBoot(t.asked, boot),
+			Granted: sinceBoot(t.granted, boot), Signalled: sinceBoot(t.signalled, boot),
+			ShortestSeconds: int64(t.shortest / time.Second),
+			Wanted:          t.orphaned || t.adopted != "" || m.hasCall(c.ID), Awaited: awaited[c.ID],
+		}
+		if t.hook.kind == PreStop {
+			container.Hooked = sinceBoot(t.hook.began, boot)
+		}
+		saved.Containers = append(saved.Containers, container)
+		worth = worth || pod.Deleted() || container.Asked != 0 || container.Granted != 0 || container.Hooked != 0
+	}
+	return saved, worth
+}
+
+// Restore returns the machine and the pod that were saved.
+func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
+	m := &Machine{}
+	pod := pods.Pod{
+		Sandbox: p.Sandbox, Namespace: p.Namespace, Name: p.Name, UID: p.UID, Workload: p.Workload, Annotations: p.Annotations,
+		API: pods.Object{Regular: p.Regular, Native: p.Native, Deletion: pods.Deletion{
+			Seen: p.Deleted.time(boot), Grace: grace.Clamp(p.GraceSeconds), Shortened: p.Shortened, Forced: p.Forced.time(boot),
+		}},
+	}
+	for _, c := range p.Containers {
+		pod.Containers = append(pod.Containers, pods.Container{ID: c.ID, Name: c.Name, State: cri.ContainerState_CONTAINER_RUNNING})
+		t := track{
+			began: c.Began.time(boot), asked: c.Asked.time(boot), granted: c.Granted.time(boot),
+			signalled: c.Signalled.time(boot), shortest: grace.Duration(c.ShortestSeconds), awaited: c.Awaited,
+		}
+		// A container that has long outlived its deadline is one that somebody
+		// has since let live.
+		deadline := grace.Earliest(t.asked, t.granted)
+		current := !deadline.IsZero() && now.Before(deadline.Add(overdue))
+		if t.orphaned = c.Wanted && current; !current && !pod.Deleted() {
+			t = track{awaited: c.Awaited}
+		}
+		if began := c.Hooked.time(boot); !began.IsZero() && (current || pod.Deleted() || now.Sub(began) < giveUp) {
+			t.hook = hook{kind: PreStop, began: began, ended: now} // it died with its call
+		}
+		*m.track(c.ID) = t
+	}
+	return m, pod
+}

@@ -1,0 +1,134 @@
+package terminate
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/rule"
+)
+
+// Terminator gives each ending pod an owner. It is safe for concurrent use.
+type Terminator struct {
+	env     rule.Env
+	breaker *proxy.Breaker
+	store   *store
+	warned  *lru.Cache[string, struct{}] // about annotations, by UID and text
+
+	lastCall atomic.Uint64
+	frozen   atomic.Bool
+
+	mu     sync.Mutex // never held while an owner's is taken
+	owners map[string]*owner
+}
+
+// New takes up the endings that an earlier process saved under stateDir. It
+// becomes the listener of env.Pods.
+func New(env rule.Env, breaker *proxy.Breaker, stateDir string, boot Boot) *Terminator {
+	t := &Terminator{env: env, breaker: breaker, owners: map[string]*owner{}}
+	t.warned, _ = lru.New[string, struct{}](pods.MaxPods) // fails only for a size below 1
+	t.store = newStore(stateDir, boot, func(reason string) {
+		env.Record(journal.Record{Event: journal.Warning, Rule: SandboxGuard, Reason: reason})
+	})
+	env.Pods.OnChange(t.changed)
+	breaker.Do(t.restore)
+	env.Go(t.store.run)
+	env.Go(func(exiting context.Context) {
+		<-exiting.Done()
+		t.HandOver()
+	})
+	return t
+}
+
+func (t *Terminator) restore() {
+	for _, saved := range t.store.load() {
+		machine, pod := saved.Restore(time.Now(), t.store.boot.At)
+		t.env.Pods.Seed(pod)
+		t.with(pod.Sandbox, func(o *owner) {
+			o.live = *machine
+			o.dispatch(Tick{})
+		})
+	}
+}
+
+// HandOver leaves every ending as it stands, saved for the next process.
+func (t *Terminator) HandOver() {
+	t.frozen.Store(true)
+	t.store.freeze()
+	for _, o := range t.all() {
+		o.mu.Lock()
+		o.sleep()
+		o.mu.Unlock()
+	}
+}
+
+// changed hears that the registry knows more of a sandbox.
+func (t *Terminator) changed(sandbox string) {
+	pod, _ := t.env.Pods.Pod(sandbox)
+	completing := len(pod.API.Finished) > 0 && pod.Annotations[pods.StopOnCompletion] != ""
+	t.mu.Lock()
+	owned := t.owners[sandbox] != nil
+	t.mu.Unlock()
+	if owned || (pod.Running() && (pod.Deleted() || completing)) {
+		t.dispatch(sandbox, Tick{})
+	}
+}
+
+func (t *Terminator) dispatch(sandbox string, event Event) {
+	t.with(sandbox, func(o *owner) { o.dispatch(event) })
+}
+
+// with runs f under the lock of a sandbox's owner, which it creates if need be.
+func (t *Terminator) with(sandbox string, f func(*owner)) {
+	for done := false; !done; {
+		t.mu.Lock()
+		o := t.owners[sandbox]
+		if o == nil {
+			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[CallID]chan Release{}, hooks: map[string]*hookRun{}}
+			t.owners[sandbox] = o
+		}
+		t.mu.Unlock()
+		func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			if done = !o.retired; done {
+				f(o)
+			}
+		}()
+	}
+}
+
+func (t *Terminator) all() []*owner {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.owners))
+}
+
+// Reconsider looks at every ending pod again, after the configuration has changed.
+func (t *Terminator) Reconsider() {
+	for _, o := range t.all() {
+		t.dispatch(o.sandbox, Tick{})
+	}
+}
+
+// Endings describes the pods that are ending now.
+func (t *Terminator) Endings() (endings []Ending) {
+	for _, o := range t.all() {
+		if ending := o.describe(); len(ending.Containers) > 0 {
+			endings = append(endings, ending)
+		}
+	}
+	slices.SortFunc(endings, func(a, b Ending) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
+	})
+	return endings
+}
