@@ -19,6 +19,9 @@ func (s *step) advance(c pods.Container) {
 		return
 	}
 	if w := s.hold(c); w != (wait{}) {
+		if t.held.rule == SilentHooks && t.held.on.ID == w.on.ID {
+			w.rule = SilentHooks // without which it would not have got this far
+		}
 		t.held = w
 		for _, call := range s.calls {
 			if call.container == c.ID {

@@ -1,0 +1,190 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/test/node"
+)
+
+var draining = containers{{Name: "app", Drain: 9 * second}, {Name: "istio-proxy"}}
+
+// midDrain deletes a pod whose app drains for 9 s, and makes trouble 2 s in.
+func midDrain(t *testing.T, n *node.Node, stock bool, trouble func()) *run {
+	r := started(t, n, node.PodSpec{Name: podName(t), Grace: 30, Containers: draining}, stock)
+	must(t, r.pod.Delete())
+	r.at("app", node.Term)
+	time.Sleep(2 * second)
+	trouble()
+	return r
+}
+
+func podName(t *testing.T) string {
+	return strings.ToLower(t.Name()[strings.LastIndexByte(t.Name(), '/')+1:])
+}
+
+// unharmed checks that the app had its 9 s, and that its sidecar followed it.
+func (r *run) unharmed() {
+	r.Helper()
+	r.drains("app")
+	r.about("the drain", r.at("app", node.Died)-r.at("app", node.Term), 9*second)
+	r.follows("app", "istio-proxy")
+}
+
+func reconfigure(t *testing.T, n *node.Node, config string) {
+	must(t, os.WriteFile(n.File("crishim.yaml"), []byte(config), 0o600))
+	must(t, n.Proxy.Signal(syscall.SIGHUP))
+	time.Sleep(300 * time.Millisecond)
+}
+
+func kubeletRestart(t *testing.T, n *node.Node) {
+	r := started(t, n, node.PodSpec{Name: podName(t), Grace: 12, Containers: stubborn}, !n.Crishim)
+	must(t, r.pod.Delete())
+	r.at("app", node.Term)
+	time.Sleep(4 * second)
+	if n.Crishim { // so that the deadline must come from the disk
+		must(t, n.Kubelet.Stop(syscall.SIGKILL))
+		must(t, n.Proxy.Restart(syscall.SIGKILL, 0))
+		must(t, n.Kubelet.Start())
+		r.diesAtGrace("app", 12*second)
+		return
+	}
+	must(t, n.Kubelet.Restart(syscall.SIGKILL, 0))
+	r.between("the app's death", r.at("app", node.Died), 16*second, 40*second)
+}
+
+func runtimeRestart(t *testing.T, n *node.Node) {
+	r := midDrain(t, n, !n.Crishim, func() { must(t, n.Runtime.Restart(syscall.SIGKILL, second)) })
+	if r.stock {
+		r.overtakes("istio-proxy", "app")
+		return
+	}
+	r.unharmed()
+}
+
+// TestFaultsStock shows what restarts do to a node without crishim.
+func TestFaultsStock(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, node.Options{Name: "faults-stock", Versions: newest()})
+	t.Run("RuntimeRestart", func(t *testing.T) { runtimeRestart(t, n) })
+	t.Run("KubeletRestart", func(t *testing.T) { kubeletRestart(t, n) })
+}
+
+// TestFaults runs without the watch, so that saved deadlines are all there is.
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, node.Options{Name: "faults", Versions: newest(), Crishim: true})
+	bystander := started(t, n, node.PodSpec{Name: "bystander", Grace: 30, Containers: meshed}, false)
+	bystander.pod.Mark()
+	restart := func(t *testing.T, signal syscall.Signal) func() {
+		return func() { must(t, n.Proxy.Restart(signal, 0)) }
+	}
+
+	t.Run("CrashWithoutGuard", func(t *testing.T) {
+		reconfigure(t, n, "rules: {sandbox-guard: off}")
+		defer reconfigure(t, n, "")
+		r := midDrain(t, n, true, restart(t, syscall.SIGKILL))
+		r.between("the app's death", r.at("app", node.Died), 2*second, 8*second)
+	})
+	t.Run("Crash", func(t *testing.T) {
+		r := midDrain(t, n, false, restart(t, syscall.SIGKILL))
+		r.unharmed()
+		r.logged("sandbox-guard")
+		must(t, r.pod.AwaitGone(20*second))
+	})
+	t.Run("Upgrade", func(t *testing.T) {
+		starting := create(t, n, node.PodSpec{Name: "starting", Grace: 1, Containers: containers{{Name: "app", PostStart: node.StartHook(5 * second)}}})
+		_, err := starting.Await("app", node.PostStartHook, 30*second)
+		must(t, err)
+		r := midDrain(t, n, false, restart(t, syscall.SIGTERM))
+		r.unharmed()
+		r.expect(n.Ready() == nil && !strings.Contains(n.Read("kubelet.log"), "Node became not ready"), "the node stays Ready")
+		r.expect(len(starting.Times("app", node.PostStartHook+"-end")) == 1 && len(starting.Times("app", node.Died)) == 0, "the postStart hook finishes")
+	})
+	t.Run("RuntimeRestart", func(t *testing.T) { runtimeRestart(t, n) })
+	t.Run("RuntimeHangs", func(t *testing.T) {
+		midDrain(t, n, false, func() { hang(t, n.Runtime, 4*second) }).unharmed()
+	})
+	t.Run("KubeletRestart", func(t *testing.T) { kubeletRestart(t, n) })
+	t.Run("DamagedState", func(t *testing.T) {
+		must(t, n.Proxy.Stop(syscall.SIGKILL))
+		must(t, os.WriteFile(n.File("state/deadlines.json"), []byte(`{"version": 1, "pods": [{"san`), 0o600))
+		must(t, n.Proxy.Start())
+		inOrder("app", "istio-proxy")(started(t, n, node.PodSpec{Name: podName(t), Grace: 30, Containers: meshed}, false))
+		if warnings := strings.Count(n.Read("crishim.log"), "the file is damaged"); warnings != 1 {
+			t.Errorf("%d warnings, not 1", warnings)
+		}
+	})
+	t.Run("FullDisk", func(t *testing.T) {
+		_, err := n.Run("sh", "-c", `mount -t tmpfs -o size=4k full "$0" && head -c 4096 /dev/zero >"$0/filler"`, n.File("state"))
+		must(t, err)
+		inOrder("app", "istio-proxy")(started(t, n, node.PodSpec{Name: podName(t), Grace: 30, Containers: meshed}, false))
+		if warnings := strings.Count(n.Read("crishim.log"), "will not survive a restart"); warnings != 1 {
+			t.Errorf("%d warnings, not 1", warnings)
+		}
+	})
+
+	bystander.expect(len(bystander.pod.Moments()) == 0, "nothing happens to another pod")
+}
+
+func hang(t *testing.T, service *node.Service, pause time.Duration) {
+	must(t, service.Signal(syscall.SIGSTOP))
+	time.Sleep(pause)
+	must(t, service.Signal(syscall.SIGCONT))
+}
+
+// TestFaultsWithWatch has what needs the API server, or takes it away.
+func TestFaultsWithWatch(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, node.Options{Name: "faults-watch", Versions: newest(), Crishim: true, Watch: true})
+	watchIs := func(t *testing.T, state string) {
+		must(t, node.Await(30*second, "the watch to be "+state, func() error {
+			if status, err := n.Status(); err != nil || status.Watch != state {
+				return errors.Join(err, errors.New("it is "+status.Watch))
+			}
+			return nil
+		}))
+	}
+	shortens := func(t *testing.T) {
+		cutShort(node.Term, 6, sixSeconds)(started(t, n, node.PodSpec{Name: podName(t), Grace: 14, Containers: stubborn}, false))
+	}
+
+	t.Run("APIServerHangs", func(t *testing.T) {
+		midDrain(t, n, false, func() { hang(t, n.APIServer, 9*second) }).unharmed()
+	})
+	t.Run("KubeletHangs", func(t *testing.T) {
+		r := started(t, n, node.PodSpec{Name: podName(t), Grace: 30, Containers: containers{
+			{Name: "app", Drain: 4 * second, PreStop: node.ExecHook(second)}, {Name: "istio-proxy"},
+		}}, false)
+		must(t, n.Kubelet.Signal(syscall.SIGSTOP))
+		must(t, r.pod.Delete())
+		r.at("app", node.Term)
+		must(t, n.Kubelet.Signal(syscall.SIGCONT))
+		r.drains("app")
+		r.follows("app", "istio-proxy")
+		r.expect(r.count("app", node.Hook) == 1, "the hook runs once")
+	})
+	t.Run("APIServerRestart", func(t *testing.T) {
+		r := midDrain(t, n, false, func() { must(t, n.APIServer.Stop(syscall.SIGKILL)) })
+		watchIs(t, "down")
+		r.unharmed()
+
+		// The watch comes back with a certificate that will soon expire.
+		must(t, n.IssueCertificate("crishim.pem", 15*second))
+		expiry := time.Now().Add(15 * second)
+		must(t, n.APIServer.Start())
+		watchIs(t, "up")
+		must(t, n.IssueCertificate("crishim.pem", time.Hour))
+		time.Sleep(time.Until(expiry))
+		must(t, n.APIServer.Restart(syscall.SIGKILL, 0))
+		watchIs(t, "up")
+		must(t, n.Kubelet.Restart(syscall.SIGKILL, 0)) // its own watch backs off for long
+	})
+	t.Run("RotatedCertificate", shortens)
+}

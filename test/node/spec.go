@@ -1,0 +1,90 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// PodSpec is a pod whose containers report their lives.
+type PodSpec struct {
+	// Namespace is "default" if it is empty.
+	Namespace, Name string
+	Grace           int64
+	Annotations     map[string]string
+	Containers      []Container
+	// Edit, if set, has the last word.
+	Edit func(*corev1.Pod)
+}
+
+// Ignores is the Drain of a container that does not heed SIGTERM.
+const Ignores time.Duration = -1
+
+// Container is one container of a PodSpec.
+type Container struct {
+	Name string
+	// Drain is how long it takes from SIGTERM to its exit with Code.
+	Drain time.Duration
+	Code  int
+	// Script runs once it has started.
+	Script             string
+	Native             bool
+	PreStop, PostStart *corev1.LifecycleHandler
+	// Unstarted says that starting the pod does not wait for it.
+	Unstarted bool
+	Edit      func(*corev1.Container)
+}
+
+// ExecHook is a hook that reports "hook", sleeps and reports "hook-end".
+func ExecHook(sleep time.Duration) *corev1.LifecycleHandler { return execHook(Hook, sleep) }
+
+// StartHook is ExecHook for postStart, and reports "start-hook".
+func StartHook(sleep time.Duration) *corev1.LifecycleHandler { return execHook(PostStartHook, sleep) }
+
+func execHook(event string, sleep time.Duration) *corev1.LifecycleHandler {
+	script := fmt.Sprintf(`echo %[1]s >$LIFE; sleep %[2]g; echo %[1]s-end >$LIFE`, event, sleep.Seconds())
+	return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", script}}}
+}
+
+// object makes each container hold a FIFO in dir open and write to it, so that
+// its life is timed from outside Kubernetes: end of file is its death.
+func (s PodSpec) object(dir string) *corev1.Pod {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: cmp.Or(s.Namespace, "default"), Name: s.Name, Annotations: s.Annotations},
+		Spec: corev1.PodSpec{
+			NodeName: "node", TerminationGracePeriodSeconds: &s.Grace, DNSPolicy: corev1.DNSDefault,
+			Volumes: []corev1.Volume{{Name: "life", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}}},
+		},
+	}
+	for _, c := range s.Containers {
+		onTerm := "echo term >&3"
+		if c.Drain != Ignores {
+			// Its exit must not wait for a second SIGTERM's drain.
+			onTerm += fmt.Sprintf(`; trap "" TERM; sleep %g; echo drained >&3; exit %d`, c.Drain.Seconds(), c.Code)
+		}
+		container := corev1.Container{
+			Name: c.Name, Image: Busybox, ImagePullPolicy: corev1.PullNever,
+			Command: []string{"sh", "-c", fmt.Sprintf(
+				"exec 3>$LIFE; trap '%s' TERM; echo start >&3\n%s\nwhile :; do sleep 3600 & wait; done", onTerm, c.Script)},
+			Env:          []corev1.EnvVar{{Name: "LIFE", Value: "/life/" + c.Name}},
+			VolumeMounts: []corev1.VolumeMount{{Name: "life", MountPath: "/life"}},
+			Lifecycle:    &corev1.Lifecycle{PreStop: c.PreStop, PostStart: c.PostStart},
+		}
+		if c.Edit != nil {
+			c.Edit(&container)
+		}
+		if c.Native {
+			container.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+			pod.Spec.InitContainers = append(pod.Spec.InitContainers, container)
+		} else {
+			pod.Spec.Containers = append(pod.Spec.Containers, container)
+		}
+	}
+	if s.Edit != nil {
+		s.Edit(pod)
+	}
+	return pod
+}

@@ -1,0 +1,67 @@
+// Package node runs a real one-node Kubernetes (etcd, kube-apiserver, kubelet,
+// containerd, runc) in namespaces of its own, with no Docker, registry or
+// network. It needs root and Linux. There is no scheduler, so pods name their node.
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// Versions is a kubelet and the containerd that it runs on.
+type Versions struct{ Kubelet, Containerd string }
+
+func (v Versions) String() string { return v.Kubelet + "/" + v.Containerd }
+
+// Pairs returns the versions in $CRISHIM_NODES, such as "1.34.3/2.4.2 1.30.3/1.6.20".
+func Pairs() (pairs []Versions) {
+	for pair := range strings.FieldsSeq(cmp.Or(os.Getenv("CRISHIM_NODES"), "1.34.3/2.4.2 1.30.3/1.6.20")) {
+		kubelet, containerd, _ := strings.Cut(pair, "/")
+		pairs = append(pairs, Versions{kubelet, containerd})
+	}
+	return pairs
+}
+
+// Tools is the cache that test/tools/fetch fills, and the checkout that it is for.
+type Tools struct{ Cache, Checkout string }
+
+// Bin returns the path of a tool.
+func (t Tools) Bin(name string) string { return filepath.Join(t.Cache, "bin", name) }
+
+// Possible says why this machine cannot run a node, or is nil.
+func Possible() error {
+	switch {
+	case runtime.GOOS != "linux":
+		return errors.New("a real node needs Linux")
+	case os.Geteuid() != 0:
+		return errors.New("a real node needs root")
+	}
+	return nil
+}
+
+// Fetch gets the named groups of tools, and builds crishim from the checkout.
+func Fetch(progress io.Writer, groups ...string) (Tools, error) {
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return Tools{}, fmt.Errorf("find the checkout: %w", err)
+	}
+	tools := Tools{Checkout: filepath.Dir(strings.TrimSpace(string(module)))}
+	fetch := exec.Command(filepath.Join(tools.Checkout, "test/tools/fetch"), groups...)
+	fetch.Stderr = progress
+	cache, err := fetch.Output()
+	if err != nil {
+		return tools, fmt.Errorf("the tools could not be fetched: %w", err)
+	}
+	tools.Cache = strings.TrimSpace(string(cache))
+
+	build := exec.Command("go", "build", "-trimpath", "-o", tools.Bin("crishim"), "./cmd/crishim")
+	build.Dir, build.Env, build.Stderr = tools.Checkout, append(os.Environ(), "CGO_ENABLED=0"), progress
+	return tools, build.Run()
+}
