@@ -4,19 +4,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/install"
 	"github.com/crishim/crishim/internal/proxy"
-)
-
-const (
-	defaultListen   = "/run/crishim/crishim.sock"
-	defaultRuntime  = "/run/containerd/containerd.sock"
-	defaultStateDir = "/var/lib/crishim"
 )
 
 // socketFlag takes a path or a unix:// URL, and holds an absolute path.
@@ -37,12 +33,12 @@ func (f socketFlag) Set(endpoint string) (err error) {
 }
 
 func addListenFlag(command *cobra.Command, path *string) {
-	*path = defaultListen
+	*path = install.Socket
 	command.Flags().Var(socketFlag{path}, "listen", "the socket that the kubelet dials")
 }
 
 func addStateDirFlag(command *cobra.Command, dir *string) {
-	command.Flags().StringVar(dir, "state-dir", defaultStateDir, "the folder of the call log and the saved deadlines")
+	command.Flags().StringVar(dir, "state-dir", install.StateDir, "the folder of the call log and the saved deadlines")
 	_ = command.MarkFlagDirname("state-dir")
 }
 
@@ -103,6 +99,14 @@ func (f timeFlag) Set(text string) error {
 		}
 	}
 	return fmt.Errorf("give an age such as 10m or 2d, or a time such as %s", time.Now().Format(time.RFC3339))
+}
+
+func checkMetricsAddress(address string) error {
+	_, port, _ := net.SplitHostPort(address)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil && address != "" {
+		return usageError("--metrics-address %q is not HOST:PORT, such as 127.0.0.1:9464", address)
+	}
+	return nil
 }
 
 // splitPod takes NAMESPACE/NAME, or a bare name for any namespace.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -14,11 +13,12 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/install"
 	"github.com/crishim/crishim/internal/terminate"
 )
 
 func serveCommand() *cobra.Command {
-	options, level := daemon.Options{Runtime: defaultRuntime}, "info"
+	options, level := daemon.Options{Runtime: install.DefaultRuntime}, "info"
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the proxy",
@@ -44,6 +44,7 @@ func serveCommand() *cobra.Command {
 	flags.Var(socketFlag{&options.Runtime}, "runtime-endpoint", "the runtime's socket")
 	flags.Var(socketFlag{&options.Image}, "image-endpoint", "the image service's socket (default: the runtime's)")
 	flags.StringVar(&options.ConfigFile, "config", "", "a YAML or JSON configuration file")
+	flags.BoolVar(&options.ObserveOnBadConfig, "observe-on-bad-config", false, "with a bad configuration, start in observe mode and report it, instead of refusing")
 	addStateDirFlag(command, &options.StateDir)
 	addChoiceFlag(command, &level, "log-level", "", "what shows on standard error", "debug", "info", "warn", "error")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "watch this node's pods with these credentials; the kubelet's will do")
@@ -57,8 +58,8 @@ func completeServeOptions(options *daemon.Options) error {
 	if options.StateDir == "" {
 		return usageError("--state-dir is empty")
 	}
-	if _, _, err := net.SplitHostPort(options.MetricsAddress); err != nil && options.MetricsAddress != "" {
-		return usageError("--metrics-address %q is not HOST:PORT, such as 127.0.0.1:9464", options.MetricsAddress)
+	if err := checkMetricsAddress(options.MetricsAddress); err != nil {
+		return err
 	}
 	if options.NodeName != "" && options.Kubeconfig == "" {
 		return usageError("--node-name is for the watch, which needs --kubeconfig too")

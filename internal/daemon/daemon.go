@@ -27,11 +27,16 @@ const exitWait = 2 * time.Second
 type Options struct {
 	Listen, Runtime, Image string
 	ConfigFile, StateDir   string
-	Kubeconfig, NodeName   string
-	MetricsAddress         string
-	LogLevel               zapcore.Level
-	Log                    io.Writer
-	Boot                   terminate.Boot
+	// ObserveOnBadConfig starts with a bad ConfigFile all the same, so that a
+	// typo cannot keep a node down after a restart.
+	ObserveOnBadConfig   bool
+	Kubeconfig, NodeName string
+	MetricsAddress       string
+	LogLevel             zapcore.Level
+	Log                  io.Writer
+	Boot                 terminate.Boot
+	// CallLog is set by Serve, to the files under StateDir.
+	CallLog io.WriteCloser
 }
 
 // Daemon is one crishim. Its methods are safe for concurrent use.
@@ -111,14 +116,18 @@ func (d *Daemon) startWatch() {
 func (d *Daemon) Reload() {
 	cfg, err := config.Load(d.options.ConfigFile, RuleNames())
 	if err != nil {
-		d.configProblem.Store(new(err.Error()))
-		d.log.Error("kept the old configuration", zap.Error(err))
+		d.refuseConfig("kept the old configuration", err)
 		return
 	}
 	d.config.Store(cfg)
 	d.configProblem.Store(new(""))
 	d.terminator.Reconsider()
 	d.log.Info("reloaded the configuration", zap.String("mode", string(cfg.Mode)))
+}
+
+func (d *Daemon) refuseConfig(instead string, err error) {
+	d.configProblem.Store(new(instead + ": " + err.Error()))
+	d.log.Error(instead, zap.Error(err))
 }
 
 // Close hands the ending pods over, ends background work and flushes the logs.

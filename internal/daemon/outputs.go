@@ -22,7 +22,7 @@ func (d *Daemon) openOutputs() {
 	d.logQueue = journal.NewQueue(d.options.Log, func(error) {})
 	d.log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(d.logQueue), d.options.LogLevel))
 
-	d.journal = journal.NewWriter(d.options.StateDir, d.config.Load().JournalMiB, func(err error) {
+	d.journal = journal.NewWriter(d.options.CallLog, func(err error) {
 		d.log.Warn("the call log cannot be written", zap.Error(err))
 	})
 	if d.options.MetricsAddress != "" {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/version"
 )
@@ -26,9 +27,13 @@ func init() {
 // Serve runs crishim until ctx ends, and then shuts down without harm to a
 // container. It reloads the configuration for each value on reload.
 func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error {
-	cfg, err := config.Load(options.ConfigFile, RuleNames())
-	if err != nil {
-		return err
+	cfg, configErr := config.Load(options.ConfigFile, RuleNames())
+	if configErr != nil {
+		if !options.ObserveOnBadConfig {
+			return configErr
+		}
+		cfg = config.Default()
+		cfg.Mode = config.Observe
 	}
 	listener, err := listen(&options)
 	if err != nil {
@@ -42,8 +47,12 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 	defer runtime.Close()
 	defer image.Close()
 
+	options.CallLog = journal.Files(options.StateDir, cfg.JournalMiB)
 	d := New(options, cfg, runtime.Call)
 	defer d.Close()
+	if configErr != nil {
+		d.refuseConfig("only observing until the configuration is mended", configErr)
+	}
 	server := proxy.NewServer(proxy.Options{Runtime: runtime, Image: image, Layers: d.layers, Finished: d.finished})
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()

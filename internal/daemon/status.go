@@ -73,7 +73,7 @@ func (d *Daemon) Status(ctx context.Context) Status {
 		}
 	}
 	if problem := *d.configProblem.Load(); problem != "" {
-		s.Problems = append(s.Problems, "the configuration was not reloaded: "+problem)
+		s.Problems = append(s.Problems, problem)
 	}
 	for _, layer := range d.layers {
 		if layer.Breaker.Off() {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"encoding/json"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -18,15 +19,19 @@ const (
 // waits for the disk.
 type Writer struct {
 	*Queue
-	file *file
+	file io.Closer
 }
 
-// NewWriter writes at most maxMiB under dir, and tells failed when it cannot.
-func NewWriter(dir string, maxMiB int, failed func(error)) *Writer {
-	f := &file{Logger: lumberjack.Logger{
+// NewWriter writes to out, and tells failed when it cannot.
+func NewWriter(out io.WriteCloser, failed func(error)) *Writer {
+	return &Writer{Queue: NewQueue(out, failed), file: out}
+}
+
+// Files returns the log's files under dir, which rotate to stay within maxMiB.
+func Files(dir string, maxMiB int) io.WriteCloser {
+	return &file{Logger: lumberjack.Logger{
 		Filename: filepath.Join(dir, currentFile), MaxSize: maxMiB / fileCount, MaxBackups: fileCount - 1,
 	}}
-	return &Writer{Queue: NewQueue(f, failed), file: f}
 }
 
 // Append adds one record.

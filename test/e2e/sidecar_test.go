@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -68,6 +69,13 @@ func completes(r *run) {
 	r.expect(r.count("istio-proxy", node.Hook) == 1 && r.at("istio-proxy", node.HookEnd) <= r.at("istio-proxy", node.Term), "the hook runs once, before SIGTERM")
 }
 
+// strands reports whether the kubelet waits for native sidecars that are not running.
+func strands(n *node.Node) bool {
+	var minor, patch int
+	_, _ = fmt.Sscanf(n.Versions.Kubelet, "1.%d.%d", &minor, &patch)
+	return (minor == 29 && patch <= 7) || (minor == 30 && patch <= 3)
+}
+
 var sidecarScenarios = []scenario{
 	{
 		name: "StrandedSidecars", needsWatch: true, since: 29,
@@ -77,20 +85,19 @@ var sidecarScenarios = []scenario{
 		}},
 		check: func(r *run) {
 			must(r, r.pod.Delete())
-			faulty := r.node.Versions.Kubelet == "1.30.3" || r.node.Versions.Kubelet == "1.29.4"
-			if r.stock && faulty {
+			if r.stock && strands(r.node) {
 				r.between("the first SIGTERM", r.at("second", node.Term), 14*second, 20*second)
 				return
 			}
 			r.between("the first SIGTERM", r.at("second", node.Term), 0, 2*second+late)
-			if r.follows("second", "first"); faulty {
+			if r.follows("second", "first"); strands(r.node) {
 				r.logged("stranded-sidecars")
 			}
 		},
 	},
 	{
-		name: "MiddleSidecarDown", rule: "native-order", needsWatch: true, since: 29,
-		pod: node.PodSpec{Grace: 30, Containers: containers{
+		name: "MiddleSidecarDown", needsWatch: true, since: 29,
+		pod: node.PodSpec{Grace: 14, Containers: containers{
 			{Name: "first", Native: true}, {Name: "middle", Native: true, Script: untilTold},
 			{Name: "last", Native: true, Drain: 3 * second}, {Name: "app"},
 		}},
@@ -101,12 +108,14 @@ var sidecarScenarios = []scenario{
 				return middle.RestartCount > 0 && middle.State.Running == nil
 			})
 			must(r, r.pod.Delete())
-			if r.stock && kubeletAtLeast(r.node, 31) {
+			switch {
+			case r.stock && strands(r.node):
+				r.between("the first one's SIGTERM", r.at("first", node.Term), 14*second, 20*second)
+			case r.stock:
 				r.overtakes("first", "last")
-			} else if r.stock { // older ones wait for the middle one until the grace is over
-				r.between("the first one's SIGTERM", r.at("first", node.Term), 30*second, 36*second)
-			} else {
+			default:
 				r.follows("app", "last", "first")
+				r.logged(map[bool]string{true: "stranded-sidecars", false: "native-order"}[strands(r.node)])
 			}
 		},
 	},

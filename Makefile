@@ -1,0 +1,44 @@
+VERSION ?= $(shell git describe --tags --match 'v*' 2>/dev/null | sed 's/^v//' | grep . || echo "0.1.0-dev.$$(git rev-list --count HEAD 2>/dev/null || echo 0)")
+FUZZTIME ?= 1m
+TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
+
+# The race detector needs a C compiler.
+RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+
+.PHONY: build demo test e2e lint soak bench fuzz package clean
+
+build: ## bin/crishim, one static binary
+	CGO_ENABLED=0 go build -trimpath -o bin/crishim ./cmd/crishim
+
+demo: ## the same pods without and with crishim
+	@go run ./test/demo
+
+test: ## unit tests and the simulation; no root needed
+	$(if $(RACE),,@echo "no C compiler, so no race detector"; [ -z "$$CI" ])
+	go test $(RACE) ./...
+
+e2e: ## scenarios on real nodes; needs root
+	go test -tags e2e -count 1 -timeout 25m -parallel 10 -v ./test/e2e $(ARGS)
+
+lint:
+	go build ./... && GOOS=darwin go build ./... && go vet -tags e2e,soak ./...
+	$(call TOOL,lint,golangci-lint) run
+	$(call TOOL,lint,shellcheck) $$(git grep -lE '^#!.*sh$$' -- ':!*.go' ':!*.md')
+
+soak: ## 300 pod lifecycles under 100 kills and restarts; needs root
+	go test -tags e2e,soak -count 1 -timeout 60m -v -run TestSoak ./test/e2e $(ARGS)
+
+bench: build ## the cost of a call beside other proxies, and scale
+	@test/tools/fetch bench >/dev/null
+	go run ./test/bench $(ARGS)
+	go test -run '^$$' -bench . -benchtime 1x ./test/scale
+
+fuzz: ## each fuzz target for FUZZTIME
+	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|(.*)/[^/]*:func (Fuzz[A-Za-z]*).*|./\1 \2|' | \
+		while read -r package target; do go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$package" || exit; done
+
+package: ## deb, rpm, tarballs, checksums and an OCI image in dist/
+	VERSION=$(VERSION) NFPM=$(call TOOL,package,nfpm) deploy/package/build dist
+
+clean:
+	rm -rf bin dist

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/display"
+)
+
+func statusCommand() *cobra.Command {
+	var listen, output string
+	command := &cobra.Command{
+		Use:     "status",
+		Short:   "Show the running proxy's health, and the pods that are ending now",
+		Long:    "Show the running proxy's health, and the pods that are ending now. It exits with 3 when unhealthy.",
+		Example: "  crishim status\n  crishim status -o json | jq .ending",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			status, err := daemon.FetchStatus(command.Context(), listen)
+			if err != nil {
+				return exitError{exitUnhealthy, err}
+			}
+			if output == "json" {
+				err = printJSON(command.OutOrStdout(), status)
+			} else {
+				err = printStatus(display.NewPrinter(command.OutOrStdout()), status)
+			}
+			if err == nil && len(status.Problems) > 0 {
+				return exitError{exitUnhealthy, errors.New("unhealthy")}
+			}
+			return err
+		},
+	}
+	addListenFlag(command, &listen)
+	addOutputFlag(command, &output)
+	return command
+}
+
+func printStatus(p *display.Printer, s daemon.Status) error {
+	p.Line("crishim   %s, PID %d, up for %s", s.Version, s.PID, display.Span(time.Since(s.Started).Round(time.Second)))
+	p.Line("runtime   %s at %s", cmp.Or(s.Runtime, "no answer"), s.RuntimeEndpoint)
+	p.Line("watch     %s", s.Watch)
+	p.Line("mode      %s", string(s.Mode))
+	for _, rule := range slices.Sorted(maps.Keys(s.Rules)) {
+		if s.Rules[rule] != s.Mode {
+			p.Line("          %s: %s", rule, string(s.Rules[rule]))
+		}
+	}
+	p.Line("known     %d sandboxes, %d containers", s.Sandboxes, s.Containers)
+	for _, problem := range s.Problems {
+		p.Line("%s   %s", p.Paint(display.Red, "problem"), problem)
+	}
+	if len(s.Ending) == 0 {
+		p.Line("\nNo pod is ending.")
+		return p.Err()
+	}
+	rows := [][]string{{"ENDING POD", "CONTAINER", "TIME LEFT", "WAITS FOR"}}
+	for _, pod := range s.Ending {
+		for _, c := range pod.Containers {
+			left := "-"
+			if !c.Deadline.IsZero() {
+				left = display.Span(time.Until(c.Deadline))
+			}
+			rows = append(rows, []string{pod.Namespace + "/" + pod.Pod, c.Name, left, c.WaitsFor})
+		}
+	}
+	p.Line("")
+	p.Table(rows)
+	return p.Err()
+}

@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/crishim/crishim/internal/install"
+)
+
+func uninstallCommand() *cobra.Command {
+	var options install.Options
+	command := &cobra.Command{
+		Use:     "uninstall",
+		Short:   "Point the kubelet back at its runtime, and stop crishim",
+		Long:    "Restore the kubelet's files, restart it, and stop crishim. Running pods are not restarted.",
+		Example: "  crishim uninstall --dry-run\n  crishim uninstall --purge",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			host, err := hostToChange(command, options)
+			if err != nil {
+				return err
+			}
+			return host.Uninstall(command.Context(), options)
+		},
+	}
+	addChangeFlags(command, &options)
+	command.Flags().BoolVar(&options.Purge, "purge", false, "remove the call log and the configuration too")
+	return command
+}

@@ -1,0 +1,105 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/proxy"
+)
+
+// The levels of a Finding.
+const (
+	OK      = "ok"
+	Note    = "note"
+	Problem = "problem"
+)
+
+// Finding is the result of one check.
+type Finding struct {
+	Level string `json:"level"`
+	Text  string `json:"text"`
+	// Fix says what to do, perhaps in several lines.
+	Fix string `json:"fix,omitempty"`
+}
+
+type findings []Finding
+
+func (f *findings) add(level, fix, format string, args ...any) {
+	*f = append(*f, Finding{level, fmt.Sprintf(format, args...), fix})
+}
+
+func (f *findings) addError(err error) {
+	if refused, ok := errors.AsType[*Refusal](err); ok {
+		f.add(Problem, refused.Steps, "crishim install would refuse: %s", refused.Why)
+	} else if err != nil {
+		f.add(Problem, "", "%v", err)
+	}
+}
+
+// Doctor checks the chain from the kubelet to the runtime. It changes nothing.
+func (h Host) Doctor(ctx context.Context) []Finding {
+	var f findings
+	r, err := h.loadRecord()
+	f.addError(err)
+	if r.Endpoint != "" && !r.Complete {
+		f.add(Problem, "Run crishim install to finish it, or crishim uninstall to undo it.", "an install was interrupted")
+	}
+	if data, _ := h.read(configFile); data != nil {
+		if _, err := config.Parse(data, daemon.RuleNames()); err != nil {
+			f.add(Problem, "Mend it, and run systemctl reload crishim.", "%s: %v", configFile, err)
+		}
+	}
+
+	k, err := h.findKubelet(ctx)
+	if err != nil {
+		f.addError(err)
+		return f
+	}
+	f.add(OK, "", "the kubelet (PID %d) has %s, %s", k.pid, k.endpoint, k.where())
+	for _, note := range k.caveats() {
+		f.add(Note, "", "%s", note)
+	}
+	runtime := h.runtimeEndpoint(ctx, k, r)
+	socket, _ := proxy.SocketPath(runtime)
+	if version, err := h.Probe(ctx, socket); err != nil {
+		f.add(Problem, "See systemctl status containerd.", "the runtime at %s does not answer: %v", runtime, err)
+	} else {
+		f.add(OK, "", "%s answers at %s", version, runtime)
+	}
+
+	if isCrishim(k.endpoint) {
+		h.checkCrishim(ctx, k, &f)
+	} else if c, err := h.pointAt(k, endpoint); err != nil || k.supported() != nil {
+		f.addError(errors.Join(k.supported(), err))
+	} else {
+		f.add(Note, "To see the change: crishim install --mode observe --dry-run", "the kubelet does not use crishim; an install would set its endpoint in %s", c.path)
+	}
+	return f
+}
+
+func (h Host) checkCrishim(ctx context.Context, k *kubelet, f *findings) {
+	const rescue = "See journalctl -u crishim. To take crishim out of the way: crishim uninstall"
+	if _, err := h.Systemctl(ctx, "is-enabled", "crishim.socket"); err != nil {
+		f.add(Problem, "systemctl enable crishim.socket crishim.service", "crishim.socket is not enabled, so the kubelet would not start after a reboot")
+	}
+	if _, err := h.Probe(ctx, Socket); err != nil {
+		f.add(Problem, rescue, "the runtime does not answer through crishim: %v", err)
+	}
+	status, err := h.Status(ctx, Socket)
+	if err != nil {
+		f.add(Problem, rescue, "%v", err)
+		return
+	}
+	f.add(OK, "", "crishim %s runs in %s mode, with the watch %s", status.Version, status.Mode, status.Watch)
+	for _, problem := range status.Problems {
+		f.add(Problem, "See crishim status.", "%s", problem)
+	}
+	if calls := h.answered(ctx, k.pid); calls > 0 {
+		f.add(OK, "", "%d of the kubelet's calls have come through crishim", calls)
+	} else {
+		f.add(Problem, "systemctl restart kubelet", "none of the kubelet's calls has come through crishim")
+	}
+}

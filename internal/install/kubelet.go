@@ -1,0 +1,156 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/crishim/crishim/internal/proxy"
+)
+
+const (
+	kubeletUnit  = "kubelet.service"
+	endpointFlag = "container-runtime-endpoint"
+	endpointKey  = "containerRuntimeEndpoint"
+	extraArgs    = "KUBELET_EXTRA_ARGS"
+)
+
+// kubelet is the running kubelet, and where its settings come from.
+type kubelet struct {
+	pid           int
+	args, environ []string
+	// unitFiles and envFiles are in the order in which systemd reads them.
+	unitFiles, envFiles []string
+	execStart           string
+
+	// endpoint is the runtime's, as the kubelet was given it. It was set by a
+	// flag or not, in the file source, which is empty if none was found.
+	endpoint string
+	byFlag   bool
+	source   string
+}
+
+// flag returns the last value of a flag on the command line.
+func (k *kubelet) flag(name string) (value string) {
+	for i, arg := range k.args {
+		if text, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
+			value = text
+		} else if arg == "--"+name && i+1 < len(k.args) {
+			value = k.args[i+1]
+		}
+	}
+	return value
+}
+
+func (k *kubelet) getenv(name string) string {
+	for _, entry := range k.environ {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+func isCrishim(kubeletEndpoint string) bool {
+	socket, err := proxy.SocketPath(kubeletEndpoint)
+	return err == nil && proxy.SameSocket(socket, Socket)
+}
+
+// where says where the endpoint is set.
+func (k *kubelet) where() string {
+	switch {
+	case k.byFlag:
+		return "by --" + endpointFlag + " in " + cmp.Or(k.source, "a file that its unit does not name")
+	case k.source != "":
+		return "by " + endpointKey + " in " + k.source
+	}
+	return "by default"
+}
+
+var errNotRunning = errors.New("the kubelet is not running: start it, or after an interrupted install run crishim uninstall")
+
+// findKubelet reads the settings of the process, not those that its files promise.
+func (h Host) findKubelet(ctx context.Context) (*kubelet, error) {
+	u, err := h.unit(ctx, kubeletUnit)
+	if err != nil {
+		return nil, fmt.Errorf("cannot ask systemd for the kubelet: %w", err)
+	}
+	if !u.loaded() {
+		return nil, h.withoutKubeletUnit(ctx)
+	}
+	k := &kubelet{unitFiles: append([]string{u["FragmentPath"]}, strings.Fields(u["DropInPaths"])...), execStart: u["ExecStart"]}
+	for line := range strings.Lines(u["EnvironmentFiles"]) {
+		file, _, _ := strings.Cut(line, " (")
+		k.envFiles = append(k.envFiles, file)
+	}
+	if k.pid, _ = strconv.Atoi(u["MainPID"]); k.pid == 0 {
+		return nil, errNotRunning
+	}
+	cmdline, err := h.read(fmt.Sprintf("/proc/%d/cmdline", k.pid))
+	environ, envErr := h.read(fmt.Sprintf("/proc/%d/environ", k.pid))
+	if err := errors.Join(err, envErr); err != nil {
+		return nil, fmt.Errorf("cannot read the kubelet's command line (are you root?): %w", err)
+	}
+	k.args, k.environ = strings.Split(string(cmdline), "\x00"), strings.Split(string(environ), "\x00")
+	if path.Base(k.args[0]) != "kubelet" {
+		return nil, refusal(fmt.Sprintf("%s runs %q, not the kubelet itself", kubeletUnit, k.args[0]), manualSteps)
+	}
+	return k, h.findEndpoint(k)
+}
+
+// findEndpoint follows the kubelet: a flag beats --config-dir, which beats --config.
+func (h Host) findEndpoint(k *kubelet) error {
+	if k.endpoint = k.flag(endpointFlag); k.endpoint != "" {
+		k.byFlag = true
+		for _, file := range slices.Concat(k.unitFiles, k.envFiles) {
+			data, err := h.read(file)
+			if err != nil {
+				return err
+			}
+			// After an interrupted run, the file is ahead of the process.
+			if hasFlag(string(data), k.endpoint) || hasFlag(string(data), endpoint) {
+				k.source = file
+			}
+		}
+		return nil
+	}
+	k.endpoint = "unix://" + DefaultRuntime
+	for _, file := range h.configFiles(k) {
+		data, err := h.read(file)
+		var config struct {
+			Endpoint string `yaml:"containerRuntimeEndpoint"`
+		}
+		if err := errors.Join(err, yaml.Unmarshal(data, &config)); err != nil {
+			return fmt.Errorf("cannot read the kubelet's %s: %w", file, err)
+		}
+		if config.Endpoint != "" {
+			k.endpoint, k.source = config.Endpoint, file
+		}
+	}
+	return nil
+}
+
+// configFiles lists the kubelet's configuration files, the strongest last.
+func (h Host) configFiles(k *kubelet) (files []string) {
+	if file := k.flag("config"); file != "" {
+		files = append(files, file)
+	}
+	if dir := k.flag("config-dir"); dir != "" {
+		_ = fs.WalkDir(os.DirFS(h.Root+dir), ".", func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() && path.Ext(name) == ".conf" {
+				files = append(files, path.Join(dir, name))
+			}
+			return nil
+		})
+	}
+	return files
+}

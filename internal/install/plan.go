@@ -1,0 +1,186 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crishim/crishim/deploy"
+	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/proxy"
+)
+
+// Where crishim goes when no package has brought it.
+const (
+	localProgram = "/usr/local/bin/crishim"
+	localUnits   = "/etc/systemd/system"
+)
+
+// Options is the command line of install and uninstall.
+type Options struct {
+	DryRun bool
+	// Timeout is how long the kubelet gets to come back.
+	Timeout time.Duration
+
+	// Config, unless nil, replaces the configuration file, and Mode sets its mode.
+	Config []byte
+	Mode   string
+	// MetricsAddress, unless nil, replaces the one of an earlier install.
+	MetricsAddress *string
+
+	// Purge makes an uninstall remove the call log and the configuration too.
+	Purge bool
+}
+
+// plan is what an install has to change.
+type plan struct {
+	kubelet *kubelet
+	// before is the record as it was found, and after has the changes too.
+	before, after record
+	own, kubelets []change
+}
+
+func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
+	if p.kubelet, err = h.findKubelet(ctx); err != nil {
+		return p, err
+	}
+	if err := p.kubelet.supported(); err != nil {
+		return p, err
+	}
+	if p.before, err = h.loadRecord(); err != nil {
+		return p, err
+	}
+	p.after = p.before
+	p.after.Endpoint = h.runtimeEndpoint(ctx, p.kubelet, p.before)
+	runtime, err := proxy.SocketPath(p.after.Endpoint)
+	if err == nil {
+		_, err = h.Probe(ctx, runtime)
+	}
+	if err != nil {
+		return p, fmt.Errorf("the runtime at %s does not answer: %w", p.after.Endpoint, err)
+	}
+
+	if p.own, err = h.ownFiles(ctx, p.kubelet, runtime, options); err != nil {
+		return p, err
+	}
+	if !isCrishim(p.kubelet.endpoint) {
+		c, err := h.pointAt(p.kubelet, endpoint)
+		if err != nil {
+			return p, err
+		}
+		p.kubelets = slices.DeleteFunc([]change{c}, change.empty)
+	}
+	for i, c := range slices.Concat(p.own, p.kubelets) {
+		p.after = p.after.with(c, i >= len(p.own))
+	}
+	return p, nil
+}
+
+// runtimeEndpoint returns the real runtime's, even if the kubelet has crishim's already.
+func (h Host) runtimeEndpoint(ctx context.Context, k *kubelet, r record) string {
+	if !isCrishim(k.endpoint) {
+		return k.endpoint
+	}
+	if r.Endpoint != "" {
+		return r.Endpoint
+	}
+	if status, err := h.Status(ctx, Socket); err == nil {
+		return "unix://" + status.RuntimeEndpoint
+	}
+	return "unix://" + DefaultRuntime
+}
+
+// ownFiles returns the changes to crishim's flags, configuration, units and program.
+func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options Options) ([]change, error) {
+	env, envErr := h.edit(envFile, func(text string) (string, error) { return serveFlags(text, k, runtime, options) })
+	cfg, cfgErr := h.edit(configFile, func(text string) (string, error) { return configuration(text, options) })
+	service, unitErr := h.unit(ctx, "crishim.service")
+	changes, err := []change{env, cfg}, errors.Join(envErr, cfgErr, unitErr)
+
+	if packaged := service.loaded() && !strings.HasPrefix(service["FragmentPath"], localUnits); !packaged {
+		program, programErr := os.ReadFile(h.Root + "/proc/self/exe")
+		err = errors.Join(err, programErr)
+		for _, c := range []change{
+			{path: localProgram, after: program, mode: 0o755},
+			{path: localUnits + "/crishim.socket", after: []byte(deploy.Socket), mode: 0o644},
+			{path: localUnits + "/crishim.service", after: []byte(strings.Replace(deploy.Service, "/usr/bin/crishim", localProgram, 1)), mode: 0o644},
+		} {
+			var readErr error
+			c.before, readErr = h.read(c.path)
+			changes, err = append(changes, c), errors.Join(err, readErr)
+		}
+	}
+	return slices.DeleteFunc(changes, change.empty), err
+}
+
+// serveFlags sets what the kubelet decides in CRISHIM_ARGS, and keeps the
+// flags and lines that someone has added.
+func serveFlags(text string, k *kubelet, runtime string, options Options) (string, error) {
+	const variable = "CRISHIM_ARGS="
+	var words []string
+	kept := ""
+	for line := range strings.Lines(text) {
+		if value, ok := strings.CutPrefix(line, variable); ok {
+			words = strings.Fields(strings.Trim(strings.TrimSpace(value), `"'`))
+		} else {
+			kept += line
+		}
+	}
+	flags := [][2]string{{"--runtime-endpoint", runtime}, {"--config", configFile}}
+	if kubeconfig := k.flag("kubeconfig"); kubeconfig != "" {
+		flags = append(flags, [2]string{"--kubeconfig", kubeconfig}, [2]string{"--node-name", k.flag("hostname-override")})
+	}
+	if options.MetricsAddress != nil {
+		flags = append(flags, [2]string{"--metrics-address", *options.MetricsAddress})
+	}
+	for _, flag := range flags {
+		name, value := flag[0], flag[1]
+		if strings.ContainsAny(value, " \t\r\n\"'\\$") {
+			return "", fmt.Errorf("%s %q cannot be passed through systemd", name, value)
+		}
+		words = withFlag(words, name, value)
+	}
+	return appendLine(kept, variable+strings.Join(words, " ")), nil
+}
+
+// withFlag sets a flag in its place, or last. An empty value removes it, but
+// for --node-name, which the kubelet may not know.
+func withFlag(words []string, name, value string) []string {
+	var set []string
+	if value != "" {
+		set = []string{name + "=" + value}
+	} else if name == "--node-name" {
+		return words
+	}
+	for i, word := range words {
+		if word == name {
+			return slices.Replace(words, i, min(i+2, len(words)), set...)
+		} else if strings.HasPrefix(word, name+"=") {
+			return slices.Replace(words, i, i+1, set...)
+		}
+	}
+	return append(words, set...)
+}
+
+func configuration(text string, options Options) (_ string, err error) {
+	if options.Config != nil {
+		text = string(options.Config)
+	}
+	cfg, err := config.Parse([]byte(text), daemon.RuleNames())
+	switch {
+	case err != nil:
+		return "", err
+	case options.Mode != "" && (text == "" || options.Mode != string(cfg.Mode)):
+		if text, err = setKey(text, "mode", options.Mode); err == nil {
+			_, err = config.Parse([]byte(text), daemon.RuleNames())
+		}
+	case text == "":
+		text = "mode: " + string(cfg.Mode) + "\n"
+	}
+	return text, err
+}
