@@ -25,7 +25,7 @@ import (
 
 const (
 	name = "remove-once"
-	// removalTimeout bounds a shared removal whose first caller set no deadline.
+	// removalTimeout is what the kubelet gives a removal by default.
 	removalTimeout = 2 * time.Minute
 	fullIDLength   = 64
 )
@@ -84,12 +84,13 @@ func (d *dedupe) remove(ctx context.Context, request []byte, next proxy.Next) pr
 // share lets the callers that overlap have one run of remove, which outlives
 // any of them.
 func (d *dedupe) share(ctx context.Context, pod pods.Pod, id string, remove func(context.Context) proxy.Reply) proxy.Reply {
+	c, _ := pod.Container(id)
 	for {
 		f, led := d.join(id)
 		if led {
 			d.Go(func(context.Context) {
 				defer d.land(id, f)
-				ctx, cancel := outlive(ctx)
+				ctx, cancel := outlive(ctx, c.Running())
 				defer cancel()
 				f.reply = new(remove(ctx).Detached())
 			})
@@ -129,11 +130,11 @@ func (d *dedupe) land(id string, f *flight) {
 	close(f.done)
 }
 
-// outlive drops a caller's cancellation and keeps its deadline, from which
-// CRI-O takes the grace of a container that still runs.
-func outlive(ctx context.Context) (context.Context, context.CancelFunc) {
+// outlive drops a caller's cancellation and lengthens a short deadline, but not
+// for a container that still runs: CRI-O takes its grace from the deadline.
+func outlive(ctx context.Context, running bool) (context.Context, context.CancelFunc) {
 	deadline, ok := ctx.Deadline()
-	if !ok {
+	if !ok || (!running && time.Until(deadline) < removalTimeout) {
 		deadline = time.Now().Add(removalTimeout)
 	}
 	return context.WithDeadline(context.WithoutCancel(ctx), deadline)

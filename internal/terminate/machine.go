@@ -24,8 +24,9 @@ const (
 	// gather is how long a stop waits to see whether its siblings are stopping
 	// too. The kubelet sends their calls within a millisecond or so.
 	gather = 300 * time.Millisecond
-	// patience is how long the kubelet gets to act on a deletion.
-	patience = 2 * time.Second
+	// patience is how long the kubelet gets to act on a deletion. It may first
+	// wait out two of its relists, a second apart.
+	patience = 3 * time.Second
 	// rounding is how far apart the kubelet puts the deadlines of one pod's
 	// containers: it counts the time that a hook took in whole seconds.
 	rounding = 1250 * time.Millisecond

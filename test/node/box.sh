@@ -91,6 +91,7 @@ shield_from_systemd() {
     mount -t overlay overlay -o lowerdir=/$dir,upperdir=/run/overlay/$dir/upper,workdir=/run/overlay/$dir/work /$dir
   done
   rm -rf /etc/systemd/system/* /usr/lib/systemd/system/* /usr/lib/systemd/system-generators /usr/sbin/policy-rc.d
+  rm -f /etc/hostname # or systemd renames the node
   for target in sysinit basic sockets timers multi-user shutdown; do echo '[Unit]' >/usr/lib/systemd/system/$target.target; done
   for dir in /tmp /var/tmp; do [[ $NODE == $dir/* ]] || mount -t tmpfs tmp $dir; done
   mount --bind /proc/sys/net /proc/sys/net
