@@ -14,7 +14,7 @@ import (
 // and at its deadline to SIGKILL.
 func (s *step) advance(c pods.Container) {
 	t := s.track(c.ID)
-	if !s.alive(c) || !s.wanted(c) {
+	if !s.alive(c) || !s.wanted(c) || s.deadline(c).at.IsZero() { // no deadline must never read as one long past
 		t.held = wait{}
 		return
 	}
@@ -80,7 +80,7 @@ func (s *step) expiry(c pods.Container) time.Time {
 // releaseIdleCalls passes on the stops of containers that are not running.
 func (s *step) releaseIdleCalls() {
 	for _, call := range s.calls {
-		if c, _ := s.Pod.Container(call.container); call.container != "" && !call.released && !s.alive(c) {
+		if c := s.container(call.container); call.container != "" && !call.released && !s.alive(c) {
 			s.release(call, deadline{})
 		}
 	}
@@ -104,7 +104,7 @@ func (s *step) release(call *call, d deadline) {
 	if record.Sent = &timeout; record.Event == journal.Forwarded && timeout != call.asked {
 		record.Event, record.Rule = journal.Changed, cmp.Or(record.LimitedBy, EarliestDeadline)
 	}
-	c, _ := s.Pod.Container(call.container)
+	c := s.container(call.container)
 	record.Reason += s.unfinished(call.held)
 	s.record(c, record)
 }

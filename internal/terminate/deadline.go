@@ -42,7 +42,7 @@ func (d deadline) end(t *track) time.Time {
 func (s *step) deadline(c pods.Container) deadline {
 	t := s.track(c.ID)
 	l := limit{at: t.asked}.lower(s.cut(t.began)).lower(limit{t.granted, t.adopted})
-	if deleted := s.deletionDeadline(); s.Rules.On(EarliestDeadline) && !deleted.IsZero() && t.asked.After(deleted.Add(leeway)) {
+	if deleted := s.deletionDeadline(); s.Rules.On(EarliestDeadline) && !deleted.IsZero() && l.at.After(deleted.Add(leeway)) {
 		l = l.lower(limit{deleted, EarliestDeadline}) // the kubelet began late, or anew
 	}
 	if l.at.IsZero() {

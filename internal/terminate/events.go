@@ -26,7 +26,7 @@ type Stop struct {
 }
 
 func (e Stop) apply(s *step) {
-	c, _ := s.Pod.Container(e.Container)
+	c := s.container(e.Container)
 	if len(s.calls) >= maxCalls || (grace.Clamp(e.Timeout) != e.Timeout && !s.Rules.On(ClampGrace)) {
 		s.Actions = append(s.Actions, Release{e.Call, e.Timeout})
 		s.record(c, journal.Record{Event: journal.Forwarded, Method: "StopContainer", Asked: &e.Timeout, Sent: &e.Timeout})
@@ -67,7 +67,7 @@ func (e Returned) apply(s *step) {
 	call := s.calls[i]
 	s.calls = slices.Delete(s.calls, i, i+1)
 	if !call.released {
-		c, _ := s.Pod.Container(call.container)
+		c := s.container(call.container)
 		record := call.record(s.Now)
 		record.Reason += ", and the call ended first"
 		s.record(c, record)
@@ -96,12 +96,13 @@ func (e SignalReturned) apply(s *step) {
 }
 
 func (s *step) stopEnded(id string, code codes.Code, sent bool) {
-	c, _ := s.Pod.Container(id)
+	c := s.container(id)
 	t := s.track(id)
 	if code == codes.OK || code == codes.NotFound {
 		t.stopped = c.Running() // one that has not started yet still may
 		return
 	}
+	t.awaited = t.awaited || code != codes.Canceled // the kubelet will come back to it
 	if sent {
 		s.record(c, journal.Record{Event: journal.Failed, Method: "StopContainer", Reason: code.String()})
 		if code == codes.Unavailable && s.Now.Sub(t.signalled) < gather { // the runtime never heard it
@@ -136,7 +137,7 @@ func (e HookBegan) apply(s *step) {
 		return
 	}
 	t.hook = hook{kind: e.Kind, call: e.Call, began: s.Now}
-	if c, _ := s.Pod.Container(e.Container); e.Kind == PreStop {
+	if c := s.container(e.Container); e.Kind == PreStop {
 		s.record(c, journal.Record{Event: journal.HookBegan, Method: "ExecSync"})
 	}
 }
@@ -156,7 +157,7 @@ func (e HookEnded) apply(s *step) {
 		return
 	}
 	t.hook.ended = s.Now
-	if c, _ := s.Pod.Container(e.Container); t.hook.kind == PreStop {
+	if c := s.container(e.Container); t.hook.kind == PreStop {
 		s.record(c, journal.Record{Event: journal.HookEnded})
 	}
 }

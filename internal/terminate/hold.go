@@ -86,6 +86,8 @@ func (s *step) blocker(c pods.Container) wait {
 		w := wait{rule: rule, on: other, reason: "waited for " + other.Name}
 		switch silent := other.PreStop != nil && other.PreStop.Exec == nil; {
 		case s.seenStopping(other, c):
+			t := s.track(other.ID)
+			t.awaited = t.awaited || !t.asked.IsZero() // whatever becomes of its call
 			return w
 		case !silent && s.Pod.Deleted():
 			return w

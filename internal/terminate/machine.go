@@ -129,7 +129,7 @@ type track struct {
 	// turn is when a native sidecar's predecessors were first found gone.
 	turn time.Time
 	// orphaned says that its caller lost the connection to an earlier process,
-	// and awaited that this process was holding another container for it.
+	// and awaited that it counts as stopping although no call for it may be in flight.
 	orphaned, awaited bool
 
 	hook hook
@@ -203,6 +203,13 @@ func (m *Machine) track(id string) *track {
 	return m.tracks[id]
 }
 
+// container returns one that is not running if the pod no longer has it.
+func (s *step) container(id string) pods.Container {
+	c, _ := s.Pod.Container(id)
+	c.ID = id
+	return c
+}
+
 func (s *step) alive(c pods.Container) bool { return c.Running() && !s.track(c.ID).stopped }
 
 func (m *Machine) hasCall(container string) bool {
@@ -215,8 +222,8 @@ func (s *step) wanted(c pods.Container) bool { return s.hasCall(c.ID) || s.track
 // forget drops what no longer bears on any decision.
 func (s *step) forget() {
 	for id, t := range s.tracks {
-		c, _ := s.Pod.Container(id)
-		if !s.Rules.On(t.adopted) {
+		c := s.container(id)
+		if t.adopted != "" && !s.Rules.On(t.adopted) {
 			t.adopted, t.granted = "", time.Time{}
 		}
 		if s.lapsed(c, t) {
@@ -244,14 +251,22 @@ func (s *step) remembers(c pods.Container, t *track) bool {
 		return !s.reached(t.asked.Add(rounding))
 	case !t.asked.IsZero(), t.adopted != "", t.orphaned, t.stopped, t.hook.running(), t.postStart != 0, s.Pod.Deleted():
 		return true
-	case t.awaited:
-		for _, other := range s.tracks {
-			if other.orphaned || (other.adopted != "" && other.signalled.IsZero()) {
-				return true
-			}
-		}
+	case t.awaited && s.busy():
+		return true
+	case t.hook.kind == PreStop && !s.reached(t.hook.began.Add(grace.Duration(c.Grace))): // so that it runs once
+		return true
 	}
 	return !s.reached(t.hook.ended.Add(patience))
+}
+
+// busy reports whether any container's stop is under way.
+func (m *Machine) busy() bool {
+	for _, t := range m.tracks {
+		if t.orphaned || t.adopted != "" || (t.hook.kind == PreStop && t.hook.running()) {
+			return true
+		}
+	}
+	return len(m.calls) > 0
 }
 
 func (s *step) record(c pods.Container, r journal.Record) {

@@ -88,7 +88,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 			ID: c.ID, Name: c.Name, Began: sinceBoot(t.began, boot), Asked: sinceBoot(t.asked, boot),
 			Granted: sinceBoot(t.granted, boot), Signalled: sinceBoot(t.signalled, boot),
 			ShortestSeconds: int64(t.shortest / time.Second),
-			Wanted:          t.orphaned || t.adopted != "" || m.hasCall(c.ID), Awaited: awaited[c.ID],
+			Wanted:          t.orphaned || t.adopted != "" || m.hasCall(c.ID), Awaited: t.awaited || awaited[c.ID],
 		}
 		if t.hook.kind == PreStop {
 			container.Hooked = sinceBoot(t.hook.began, boot)
@@ -119,7 +119,7 @@ func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
 		deadline := grace.Earliest(t.asked, t.granted)
 		current := !deadline.IsZero() && now.Before(deadline.Add(overdue))
 		if t.orphaned = c.Wanted && current; !current && !pod.Deleted() {
-			t = track{awaited: c.Awaited}
+			t = track{awaited: c.Awaited && deadline.IsZero()}
 		}
 		if began := c.Hooked.time(boot); !began.IsZero() && (current || pod.Deleted() || now.Sub(began) < giveUp) {
 			t.hook = hook{kind: PreStop, began: began, ended: now} // it died with its call

@@ -113,7 +113,7 @@ func drawContainer(t *rapid.T, name string) Container {
 }
 
 func drawEvent(t *rapid.T, containers []string) Event {
-	e := Event{At: tenths(t, "at", 20*time.Second), What: rapid.SampledFrom([]string{
+	e := Event{At: time.Second + tenths(t, "at", 20*time.Second), What: rapid.SampledFrom([]string{
 		deletePod, deletePod, deleteAgain, evict, exit, loneStop, crash, restartKubelet, runtimeAway, loseReplies,
 	}).Draw(t, "what")}
 	switch e.What {

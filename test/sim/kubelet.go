@@ -36,7 +36,6 @@ func (w *world) alive(f func()) func() {
 }
 
 func (w *world) startKubelet() {
-	w.apiGrace, w.watchGrace = -1, -1
 	if w.PostStartHangs {
 		w.busy = true
 		app := w.containers[0]

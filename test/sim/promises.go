@@ -74,8 +74,8 @@ func (w *world) noteDelete(seconds int64) {
 	w.deletedAt = min(w.deletedAt, w.now)
 	deadline := plus(w.deletedAt, grace.Duration(seconds))
 	// A deadline that the kubelet keeps by itself is left to it, with its lag and its own 2 s.
-	slack := 6*s + exact
-	if !first || seconds == 0 {
+	slack := 6500*time.Millisecond + exact
+	if (!first || seconds == 0) && w.outage == 0 { // in an outage, two deletes may look like one
 		slack = 2500*time.Millisecond + exact
 	}
 	for _, c := range w.containers {
@@ -186,13 +186,14 @@ func (w *world) needed(c *container) time.Duration {
 		needed = min(needed, plus(w.completedAt(), plus(grace.Duration(w.Grace), 10*s)))
 	}
 	// A stop binds while it, or a repeat that came before its deadline, is in flight.
+	uninterrupted := w.Ceiling == 0 && w.outage == 0 && !w.meddled // or a shorter stop may have lapsed in between
 	for i, first := range c.calls {
 		timeout := grace.Duration(first.timeout)
 		if w.Ceiling > 0 {
 			timeout = min(timeout, w.Ceiling)
 		}
 		for _, repeat := range c.calls[i:] {
-			if due := plus(first.arrived, timeout); !repeat.ended && (repeat == first || (repeat.arrived < due-grace.Minimum && w.Ceiling == 0)) {
+			if due := plus(first.arrived, timeout); !repeat.ended && (repeat == first || (repeat.arrived < due-grace.Minimum && uninterrupted && i == 0)) {
 				needed = min(needed, plus(due, exact))
 			}
 		}

@@ -68,7 +68,7 @@ type stop struct {
 
 // Run plays a history, and returns the first promise that it breaks.
 func Run(h History, sabotage Sabotage) error {
-	w := &world{History: h, sabotage: sabotage, truth: newTruth()}
+	w := &world{History: h, sabotage: sabotage, truth: newTruth(), kubelet: kubelet{apiGrace: -1, watchGrace: -1}}
 	for _, c := range h.Containers {
 		w.containers = append(w.containers, &container{Container: c, running: !c.Down, termAt: never, diedAt: never, entitled: never, needed: never})
 	}
