@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e lint soak bench fuzz package clean
+.PHONY: build demo test e2e lint soak bench bench-node fuzz package clean
 
 build: ## bin/crishim, one static binary
 	CGO_ENABLED=0 go build -trimpath -o bin/crishim ./cmd/crishim
@@ -32,6 +32,9 @@ bench: build ## the cost of a call beside other proxies, and scale
 	@test/tools/fetch bench >/dev/null
 	go run ./test/bench $(ARGS)
 	go test -run '^$$' -bench . -benchtime 1x ./test/scale
+
+bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
+	go test -tags e2e -timeout 20m -run '^$$' -bench . -benchtime 1x ./test/e2e
 
 fuzz: ## each fuzz target for FUZZTIME
 	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|(.*)/[^/]*:func (Fuzz[A-Za-z]*).*|./\1 \2|' | \

@@ -80,3 +80,15 @@ func (l *Life) String() string {
 	}
 	return strings.Join(parts, ", ")
 }
+
+// Starts returns when a container started, also before Mark.
+func (l *Life) Starts(container string) (times []time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, m := range l.moments {
+		if m.Container == container && m.Event == Started {
+			times = append(times, m.Time)
+		}
+	}
+	return times
+}

@@ -1,0 +1,148 @@
+// Package scale has the benchmarks of many pods, on the in-memory runtime and a real clock.
+package scale
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/terminate"
+	mem "github.com/crishim/crishim/test/memruntime"
+	"github.com/crishim/crishim/test/usage"
+)
+
+type node struct {
+	*testing.B
+	mem.Kubelet
+	runtime *mem.Runtime
+	daemon  *daemon.Daemon
+}
+
+func start(b *testing.B) node {
+	n, dir := node{B: b, runtime: mem.New()}, b.TempDir()
+	n.daemon = daemon.New(daemon.Options{StateDir: dir, Log: io.Discard, CallLog: journal.Files(dir, 50), Boot: terminate.ThisBoot()}, config.Default(), n.runtime.Call)
+	b.Cleanup(n.daemon.Close)
+	n.Kubelet = mem.NewKubelet(mem.Conn(func(ctx context.Context, method string, request []byte) proxy.Reply {
+		return proxy.Chain(method, n.runtime.Call, n.daemon.Layers())(ctx, request)
+	}))
+	return n
+}
+
+func (n node) run(i int, grace int64, app, sidecar time.Duration) *mem.Pod {
+	pod, err := n.Kubelet.Run(n.Context(), mem.Pod{
+		Name: fmt.Sprint("pod-", i), Grace: grace, Containers: []mem.Container{{Name: "app", Drain: app}, {Name: "istio-proxy", Drain: sidecar}},
+	})
+	if err != nil {
+		n.Error(err)
+	}
+	return pod
+}
+
+// end deletes a pod, with the watch on, and removes it.
+func (n node) end(pod *mem.Pod) {
+	sighting := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Grace: &pod.Grace}
+	sighting.Regular = []string{"app", "istio-proxy"}
+	n.daemon.Pods().Sight(sighting)
+	if err := n.Kill(n.Context(), pod); err != nil || n.Clean(n.Context(), pod) > 0 {
+		n.Errorf("%s did not end cleanly: %v", pod.Name, err)
+	}
+	sighting.Grace, sighting.Gone = new(int64(0)), true
+	n.daemon.Pods().Sight(sighting)
+}
+
+func heapMiB() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // which empties the pools
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc) / (1 << 20)
+}
+
+// BenchmarkEndingAtOnce ends pods whose app drains for 1 s and whose sidecar
+// must be killed at 5 s. The figures per pod show how cost grows with their number.
+func BenchmarkEndingAtOnce(b *testing.B) {
+	for _, count := range []int{110, 500, 1100} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			for b.Loop() {
+				endAtOnce(start(b), count)
+			}
+		})
+	}
+}
+
+func endAtOnce(n node, count int) {
+	var reports sync.Map
+	n.runtime.Report = func(pod, container, event string) { reports.Store(pod+container+event, time.Now()) }
+	at := func(pod *mem.Pod, report string) time.Time {
+		value, _ := reports.Load(pod.Name + report)
+		return value.(time.Time)
+	}
+	heap, running := heapMiB(), make([]*mem.Pod, count)
+	for i := range running {
+		running[i] = n.run(i, 5, time.Second, mem.Ignores)
+	}
+
+	cpu, began := usage.CPU(os.Getpid()), make([]time.Time, count)
+	var ending sync.WaitGroup
+	for i, pod := range running {
+		ending.Go(func() { began[i] = time.Now(); n.end(pod) })
+	}
+	time.Sleep(3 * time.Second)
+	gc := usage.CPU(os.Getpid())
+	n.ReportMetric((heapMiB()-heap)*1024/float64(count), "heap-KiB/pod")
+	cpu += usage.CPU(os.Getpid()) - gc
+	ending.Wait()
+	n.ReportMetric(float64((usage.CPU(os.Getpid())-cpu).Microseconds())/float64(count), "cpu-µs/pod")
+
+	var follows, late []time.Duration
+	for i, pod := range running {
+		follows, late = append(follows, at(pod, "istio-proxyterm").Sub(at(pod, "appdied"))), append(late, at(pod, "istio-proxydied").Sub(began[i])-5*time.Second)
+	}
+	if usage.Quantile(follows, 0) < 0 || usage.Quantile(late, 0) < 0 || usage.Quantile(late, 1) > time.Second {
+		n.Errorf("out of order by %v, or off the deadline by %v to %v", usage.Quantile(follows, 0), usage.Quantile(late, 0), usage.Quantile(late, 1))
+	}
+	n.ReportMetric(float64(usage.Quantile(follows, 1).Milliseconds()), "worst-follow-ms")
+	n.ReportMetric(float64(usage.Quantile(late, 1).Milliseconds()), "worst-late-ms")
+}
+
+// BenchmarkLifecycles compares the heap after 100,000 pods with that after the
+// first 20,000, which fill every cache to its bound.
+func BenchmarkLifecycles(b *testing.B) {
+	for b.Loop() {
+		n, lived := start(b), 0
+		live := func(count int) (heap float64, goroutines int) {
+			const workers = 50
+			var all sync.WaitGroup
+			for w := range workers {
+				all.Go(func() {
+					for i := w; i < count; i += workers {
+						n.end(n.run(lived+i, 30, time.Millisecond, 0))
+					}
+				})
+			}
+			all.Wait()
+			lived += count
+			time.Sleep(12 * time.Second) // past the longest timer
+			return heapMiB(), runtime.NumGoroutine()
+		}
+		empty := heapMiB()
+		heap, goroutines := live(20_000)
+		heapAfter, goroutinesAfter := live(100_000)
+		b.ReportMetric(heap-empty, "full-caches-MiB")
+		b.ReportMetric(heapAfter-heap, "heap-growth-MiB")
+		b.ReportMetric(float64(goroutinesAfter-goroutines), "goroutine-growth")
+		if heapAfter > 1.1*heap || goroutinesAfter > goroutines {
+			b.Errorf("from %.1f MiB and %d goroutines to %.1f and %d", heap, goroutines, heapAfter, goroutinesAfter)
+		}
+	}
+}
