@@ -1,0 +1,42 @@
+package terminate
+
+import (
+	"os"
+	"testing"
+	"time"
+)
+
+// FuzzSavedDeadlines restores any file, and runs what it gives. No file may
+// make a machine panic, spin or send a timeout that a runtime would misread.
+func FuzzSavedDeadlines(f *testing.F) {
+	released, err := os.ReadFile("testdata/deadlines-v1.json")
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(released, uint32(3605))
+	f.Add([]byte(`{"version":1,"boot":"boot","pods":[{"deleted":9223372036854775807,"graceSeconds":-1,"native":["a"],"containers":[{"name":"a"},{}]}]}`), uint32(0))
+	boot := time.Now()
+	f.Fuzz(func(t *testing.T, file []byte, secondsUp uint32) {
+		saved, _ := decodeStore(file, "boot")
+		for _, p := range saved {
+			facts := Facts{Now: boot.Add(time.Duration(secondsUp) * time.Second), Rules: Select(func(string) bool { return true })}
+			machine, pod := p.Restore(facts.Now, boot)
+			facts.Pod = pod
+			facts.Plan, _ = PlanFor(pod, nil)
+			for i := 0; i < 20 && !facts.Now.IsZero(); i++ {
+				outcome := machine.Step(facts, Tick{})
+				for _, action := range outcome.Actions {
+					if signal, ok := action.(Signal); ok && time.Duration(signal.Timeout)*time.Second < 0 {
+						t.Errorf("sent %+v", signal)
+					}
+				}
+				if !outcome.Wake.IsZero() && !outcome.Wake.After(facts.Now) {
+					t.Errorf("at %v it asks to wake at %v", facts.Now, outcome.Wake)
+				}
+				machine.Describe(facts)
+				machine.Save(pod, boot)
+				facts.Now = outcome.Wake
+			}
+		}
+	})
+}
