@@ -84,9 +84,11 @@ func (g gate) await(ctx context.Context, pod pods.Pod) bool {
 
 // predecessors returns the pods that must stop before pod may start. One that
 // cannot be killed must not slow every start on the node, so a force delete
-// holds other names only for maxWait.
+// holds other names only for maxWait, and not at all if it asked to be left alone.
 func (g gate) predecessors(pod pods.Pod) []pods.Pod {
-	forced := slices.DeleteFunc(g.Pods.Forced(), func(p pods.Pod) bool { return time.Since(p.API.Deletion.Forced) > maxWait })
+	forced := slices.DeleteFunc(g.Pods.Forced(), func(p pods.Pod) bool {
+		return time.Since(p.API.Deletion.Forced) > maxWait || rule.AskedMode(p) != config.Enforce
+	})
 	return slices.DeleteFunc(append(g.Pods.Named(pod.Namespace, pod.Name), forced...), func(p pods.Pod) bool {
 		return p.UID == pod.UID || !p.Running()
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"
 )
@@ -45,6 +46,10 @@ func TestWhatANewPodWaitsFor(t *testing.T) {
 			r.Until(31 * s)
 			r.Mark()
 		}},
+		"not for one that asked to be left alone": {name: "other", old: func(r *rig.Rig, old *mem.Pod) {
+			old.Annotations = map[string]string{pods.Mode: "observe"}
+			r.Sight(old, pods.Object{}, 0)
+		}},
 		"nothing when observing": {config: "mode: observe", name: "db-0", old: runs, held: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -61,4 +66,21 @@ func TestWhatANewPodWaitsFor(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAForceDeleteDuringAStartHoldsToo(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		old := mem.Pod{Namespace: "default", Name: "old", UID: "old", Containers: []mem.Container{{Name: "old", Drain: mem.Ignores}}}
+		r.Tamper("StartContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			r.Tamper("StartContainer", nil)
+			r.Sight(&old, pods.Object{}, 0)
+			return next(ctx, request)
+		})
+		_, err := r.Kubelet.Run(r.Context(), old)
+		r.Must(err)
+		r.Until(50 * time.Millisecond)
+		_, err = r.Kubelet.Run(r.Context(), mem.Pod{Name: "new", Containers: []mem.Container{{Name: "new"}}})
+		r.Must(err)
+		r.Expect(rig.Times{"old died": 2 * time.Second, "new start": 2050 * time.Millisecond})
+	})
 }

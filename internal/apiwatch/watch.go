@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// pageSize keeps a list from setting crishim's peak memory.
+	// pageSize bounds a list that comes from etcd. The API server's cache ignores it.
 	pageSize    = 50
 	listTimeout = time.Minute
 	// watchFor, and up to as long again, is how long one watch request lasts.

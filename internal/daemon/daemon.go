@@ -57,6 +57,7 @@ type Daemon struct {
 
 	config        atomic.Pointer[config.Config]
 	configProblem atomic.Pointer[string]
+	listenProblem atomic.Pointer[string] // nil if there is none
 
 	exiting context.Context
 	exit    context.CancelFunc
@@ -114,6 +115,10 @@ func (d *Daemon) startWatch() {
 
 // Reload reads the configuration file again. A bad one keeps the old in force.
 func (d *Daemon) Reload() {
+	if d.options.ConfigFile == "" {
+		d.log.Warn("nothing to reload: crishim was started without --config")
+		return
+	}
 	cfg, err := config.Load(d.options.ConfigFile, RuleNames())
 	if err != nil {
 		d.refuseConfig("kept the old configuration", err)

@@ -56,8 +56,8 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 	server := proxy.NewServer(proxy.Options{Runtime: runtime, Image: image, Layers: d.layers, Finished: d.finished})
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
-	defer d.serveStatus(server)()
 	defer d.serveMetrics()()
+	defer d.serveStatus(server)()
 	d.log.Info("serving", zap.String("version", version.String()), zap.String("listen", options.Listen),
 		zap.String("runtime", options.Runtime), zap.String("mode", string(cfg.Mode)))
 	d.notifyReady()
@@ -71,7 +71,7 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 		case <-ctx.Done():
 			d.log.Info("shutting down")
 			notifyStopping()
-			server.Shutdown(d.terminator.HandOver)
+			server.Shutdown(d.terminator.InHook, d.terminator.HandOver)
 			return <-served
 		}
 	}
@@ -142,6 +142,7 @@ func (d *Daemon) serveMetrics() (stop func()) {
 func (d *Daemon) serveHTTP(what string, listener net.Listener, err error, handler http.Handler) (stop func()) {
 	if err != nil {
 		d.log.Error("cannot serve "+what, zap.Error(err))
+		d.listenProblem.Store(new("cannot serve " + what + ": " + err.Error()))
 		return func() {}
 	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, ErrorLog: zap.NewStdLog(d.log)}

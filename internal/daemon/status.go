@@ -75,6 +75,15 @@ func (d *Daemon) Status(ctx context.Context) Status {
 	if problem := *d.configProblem.Load(); problem != "" {
 		s.Problems = append(s.Problems, problem)
 	}
+	if problem := d.listenProblem.Load(); problem != nil {
+		s.Problems = append(s.Problems, *problem)
+	}
+	if err := d.journal.Err(); err != nil {
+		s.Problems = append(s.Problems, "the call log cannot be written: "+err.Error())
+	}
+	if err := d.terminator.SaveErr(); err != nil {
+		s.Problems = append(s.Problems, "deadlines cannot be saved: "+err.Error())
+	}
 	for _, layer := range d.layers {
 		if layer.Breaker.Off() {
 			s.layersOff++

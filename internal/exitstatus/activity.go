@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
@@ -67,25 +68,25 @@ func (k *keeper) premature(pod pods.Pod, id string) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	a := k.stopping[pod.Sandbox]
-	return k.pending[id] || (a != nil && !a.stopped && len(k.pending) < maxPending && (a.inFlight > 0 || inSilentHook(pod)))
+	return k.pending[id] || (a != nil && !a.stopped && len(k.pending) < maxPending && (a.inFlight > 0 || inSilentHook(pod, 0)))
 }
 
 // over reports whether the kubelet has read the pod's final status, or has
 // given up stopping it.
-func (k *keeper) over(sandbox string) bool {
+func (k *keeper) over(sandbox string, waited time.Duration) bool {
 	pod, _ := k.Pods.Pod(sandbox)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if a := k.stopping[sandbox]; a != nil {
 		return a.stopped && time.Since(a.last) >= settle
 	}
-	return !inSilentHook(pod)
+	return !inSilentHook(pod, waited)
 }
 
-// inSilentHook reports whether a container may be in a sleep or HTTP hook,
-// during which the kubelet makes no call.
-func inSilentHook(pod pods.Pod) bool {
+// inSilentHook reports whether a container may still be in a sleep or HTTP
+// hook, during which the kubelet makes no call.
+func inSilentHook(pod pods.Pod, after time.Duration) bool {
 	return slices.ContainsFunc(pod.Containers, func(c pods.Container) bool {
-		return c.Running() && c.PreStop != nil && c.PreStop.Exec == nil
+		return c.Running() && c.PreStop != nil && c.PreStop.Exec == nil && after < grace.Duration(c.Grace)
 	})
 }

@@ -83,7 +83,7 @@ func (k *keeper) remove(ctx context.Context, request []byte, next proxy.Next) pr
 func (k *keeper) awaitEnd(exiting context.Context, sandbox string) {
 	ctx, cancel := context.WithTimeout(exiting, maxDelay)
 	defer cancel()
-	for ctx.Err() == nil && !k.over(sandbox) {
+	for began := time.Now(); ctx.Err() == nil && !k.over(sandbox, time.Since(began)); {
 		select {
 		case <-ctx.Done():
 		case <-time.After(checkEvery):

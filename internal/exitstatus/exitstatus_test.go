@@ -93,3 +93,13 @@ func TestARemovalAfterALoneStopIsNotPutOff(t *testing.T) {
 		}
 	})
 }
+
+func TestASilentHookPutsARemovalOffForNoMoreThanTheGrace(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		sleeps := &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}
+		id := r.Pod(mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app"}, {Name: "other", PreStop: sleeps}}}).IDs["app"]
+		r.Must(r.StopContainer(r.Context(), id, 30))
+		r.Must(r.Kubelet.Remove(r.Context(), id))
+		removedBetween(r, 29*time.Second, 31*time.Second)
+	})
+}

@@ -20,6 +20,7 @@ type Queue struct {
 	lines         chan []byte
 	closing, done chan struct{}
 	dropped       atomic.Int64
+	err           atomic.Pointer[error] // of the last write
 }
 
 // NewQueue writes to out in the background until Close. It calls failed once
@@ -54,6 +55,7 @@ func (q *Queue) run(out io.Writer, failed func(error)) {
 			}
 		}
 		torn = err != nil
+		q.err.Store(&err)
 	}
 }
 
@@ -65,6 +67,14 @@ func (q *Queue) Write(line []byte) (int, error) {
 		q.dropped.Add(1)
 	}
 	return len(line), nil
+}
+
+// Err returns the error of the last write, if it had one.
+func (q *Queue) Err() error {
+	if err := q.err.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // Dropped counts the lines that were lost.

@@ -58,8 +58,12 @@ type file struct {
 	begun bool
 }
 
-// Write first ends a line that an earlier process left torn.
+// Write first ends a line that an earlier process left torn, and begins anew
+// if someone has deleted the file.
 func (f *file) Write(line []byte) (int, error) {
+	if _, err := os.Stat(f.Filename); err != nil {
+		_ = f.Close()
+	}
 	if !f.begun && endsTorn(f.Filename) {
 		line = append([]byte{'\n'}, line...)
 	}

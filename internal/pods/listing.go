@@ -17,7 +17,7 @@ import (
 
 const (
 	// lookupWait is how long a call with an unknown ID waits for a listing.
-	lookupWait  = 400 * time.Millisecond
+	lookupWait  = 200 * time.Millisecond
 	listTimeout = 10 * time.Second
 	// syncEvery bounds how long a removal that bypassed crishim goes unnoticed.
 	syncEvery = time.Minute
@@ -130,7 +130,7 @@ func (r *Registry) sync() error {
 		for _, pod := range listed {
 			r.addSandbox(pod)
 		}
-		r.pruneObjects()
+		r.pruneObjects(keepGone)
 		return dropped
 	})
 	return r.Refresh(ctx, "")

@@ -2,7 +2,6 @@ package pods
 
 import (
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
@@ -90,11 +89,12 @@ func (r *Registry) Forced() (found []Pod) {
 
 func (r *Registry) setObject(uid string, entry *objectEntry) {
 	if r.objects[uid] == nil && len(r.objects) >= maxObjects {
-		return
+		if r.pruneObjects(0); len(r.objects) >= maxObjects {
+			return
+		}
 	}
 	r.objects[uid] = entry
-	running := slices.ContainsFunc(r.sandboxesOf(uid, entry.name), func(s *sandboxEntry) bool { return s.Running() })
-	if running && !entry.Deletion.Forced.IsZero() {
+	if !entry.Deletion.Forced.IsZero() {
 		r.forced[uid] = entry.name
 	}
 }
@@ -108,9 +108,9 @@ func (r *Registry) sandboxesOf(uid string, name podName) (found []*sandboxEntry)
 	return found
 }
 
-func (r *Registry) pruneObjects() {
+func (r *Registry) pruneObjects(goneFor time.Duration) {
 	maps.DeleteFunc(r.objects, func(uid string, entry *objectEntry) bool {
-		return !entry.gone.IsZero() && time.Since(entry.gone) > keepGone && r.sandboxesOf(uid, entry.name) == nil
+		return !entry.gone.IsZero() && time.Since(entry.gone) >= goneFor && r.sandboxesOf(uid, entry.name) == nil
 	})
-	maps.DeleteFunc(r.forced, func(uid string, name podName) bool { return r.sandboxesOf(uid, name) == nil })
+	maps.DeleteFunc(r.forced, func(uid string, _ podName) bool { return r.objects[uid] == nil })
 }

@@ -76,6 +76,8 @@ type Container struct {
 	// Started is when its StartContainer came back, if that came through this process.
 	Started     time.Time
 	FromKubelet bool
+	// Seeded says that only an earlier process has told of it, so its hook is not known.
+	Seeded bool
 	// Grace is the spec's terminationGracePeriodSeconds.
 	Grace int64
 	// PreStop is nil if there is no hook. It may hold secrets.

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -34,7 +35,7 @@ type Registry struct {
 	containers map[string]*containerEntry
 	named      map[podName][]*sandboxEntry
 	objects    map[string]*objectEntry // by UID
-	forced     map[string]podName      // by UID: force-deleted while it ran
+	forced     map[string]podName      // by UID: seen with a grace of 0
 }
 
 type podName struct{ namespace, name string }
@@ -90,6 +91,13 @@ func (r *Registry) Named(namespace, name string) (found []Pod) {
 		found = append(found, pod)
 	}
 	return found
+}
+
+// Sandboxes returns the IDs of all that are known.
+func (r *Registry) Sandboxes() []string {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.Collect(maps.Keys(r.sandboxes))
 }
 
 // Size returns how many sandboxes and containers are known.
@@ -161,8 +169,9 @@ func (r *Registry) addContainer(sandbox string, c Container) bool {
 	if r.containers[c.ID] != nil {
 		return r.updateContainer(c.ID, func(known *Container) {
 			advance(known, c.State)
-			if !known.FromKubelet && c.FromKubelet { // it was seeded
-				known.FromKubelet, known.Attempt, known.Grace, known.PreStop = true, c.Attempt, c.Grace, c.PreStop
+			if known.Seeded {
+				c.State, c.Started = known.State, known.Started
+				*known = c
 			}
 		})
 	}

@@ -110,8 +110,7 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) (err error) {
 		r.name = "other"
 	}
 	if isFragile(ctx, method) {
-		s.fragile.Add(1)
-		defer s.fragile.Add(-1)
+		defer s.fragile.begin()()
 	}
 
 	start := time.Now()

@@ -97,7 +97,7 @@ func start(t *testing.T, runtime stub, options Options) chain {
 	must(t, err)
 	c.server = NewServer(options)
 	go c.server.Serve(listener) //nolint:errcheck // a caller sees any failure
-	c.shutdown = sync.OnceFunc(func() { c.server.Shutdown(func() {}) })
+	c.shutdown = sync.OnceFunc(func() { c.server.Shutdown(func() bool { return false }, func() {}) })
 	t.Cleanup(c.shutdown)
 
 	c.ClientConn, err = grpc.NewClient("unix://"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()),

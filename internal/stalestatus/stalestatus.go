@@ -9,6 +9,7 @@ import (
 	"context"
 	"hash/maphash"
 	"path"
+	"slices"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -24,6 +25,8 @@ import (
 const (
 	name     = "stale-status"
 	maxExits = pods.MaxContainers
+	// maxTries bounds the calls for one reply, while containers keep exiting.
+	maxTries = 5
 )
 
 // Rule is stale-status.
@@ -51,37 +54,39 @@ type guard struct {
 
 func (g *guard) intercept(method string, layout wire.Layout) proxy.Interceptor {
 	return func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
-		reply := next(ctx, request)
-		if g.Config().ModeOf(name) == config.Off {
-			return reply
-		}
-		again := false
-		for _, id := range g.revived(layout, reply) {
-			pod, _ := g.Pods.PodOf(id)
-			record := journal.Record{
-				Event: journal.Originated, Rule: name, Method: method, ContainerID: id,
-				Reason: "asked again, because the reply had an exited container running",
+		var doubted []string
+		for try := 1; ; try++ {
+			reply := next(ctx, request)
+			if g.Config().ModeOf(name) == config.Off {
+				return reply
 			}
-			if g.Act(pod, record) {
-				again = true
-			} else {
-				g.forget(id)
+			if doubted = g.doubt(method, g.revived(layout, reply), doubted); doubted == nil || try == maxTries {
+				return reply
 			}
 		}
-		if !again {
-			return reply
-		}
-		reply = next(ctx, request)
-		for _, id := range g.revived(layout, reply) {
-			g.forget(id) // or every later list would be fetched twice
-			pod, _ := g.Pods.PodOf(id)
-			g.Record(pod.Stamp(journal.Record{
-				Event: journal.Warning, Rule: name, Method: method, ContainerID: id,
-				Reason: "the runtime insists that an exited container is running",
-			}))
-		}
-		return reply
 	}
+}
+
+// doubt returns the revived containers that are worth asking again for. One
+// that was doubted before this reply was asked for is no overtaking: the
+// runtime means it, and is believed, or every later list would be fetched twice.
+func (g *guard) doubt(method string, revived, doubted []string) (again []string) {
+	for _, id := range revived {
+		pod, _ := g.Pods.PodOf(id)
+		record := journal.Record{
+			Event: journal.Originated, Rule: name, Method: method, ContainerID: id,
+			Reason: "asked again, because the reply had an exited container running",
+		}
+		if slices.Contains(doubted, id) {
+			record.Event, record.Reason = journal.Warning, "the runtime insists that an exited container is running"
+			g.Record(pod.Stamp(record))
+		} else if g.Act(pod, record) {
+			again = append(again, id)
+			continue
+		}
+		g.exited.Remove(maphash.String(g.seed, id))
+	}
+	return again
 }
 
 // revived notes the exits in a reply, and returns the IDs that it has running
@@ -98,5 +103,3 @@ func (g *guard) revived(layout wire.Layout, reply proxy.Reply) (ids []string) {
 	})
 	return ids
 }
-
-func (g *guard) forget(id string) { g.exited.Remove(maphash.String(g.seed, id)) }

@@ -75,3 +75,26 @@ func TestARuntimeThatInsistsIsBelievedAndAskedTwiceOnlyOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestTheFreshReplyIsCheckedToo(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := r.Pod(mem.Pod{Name: "web", Containers: []mem.Container{{Name: "a"}, {Name: "b"}}})
+		exiting := []string{pod.IDs["a"], pod.IDs["b"]}
+		r.Tamper("ListContainers", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			reply := next(ctx, request)
+			if len(exiting) > 0 {
+				r.Runtime.Exit(exiting[0], 0)
+				readers["ContainerStatus"](r, exiting[0])
+				exiting = exiting[1:]
+			}
+			return reply
+		})
+		list, err := r.Kubelet.ListContainers(r.Context(), &cri.ListContainersRequest{})
+		r.Must(err)
+		for _, c := range list.GetContainers() {
+			if c.GetState() != cri.ContainerState_CONTAINER_EXITED {
+				r.Errorf("%s is %v", c.GetMetadata().GetName(), c.GetState())
+			}
+		}
+	})
+}

@@ -24,6 +24,12 @@ func (s *step) adopt(c pods.Container) {
 	if !t.asked.IsZero() && s.Pod.Deleted() && s.take(c, EarliestDeadline, time.Time{}) {
 		return // its caller left
 	}
+	if t.failed && s.take(c, s.holdingFor(c), time.Time{}) {
+		return // its caller will not try again while a sibling's stop is held
+	}
+	if c.Seeded && !s.pastSaving(c) {
+		return // it may be in its hook, or be owed one
+	}
 	if rule := s.outOfTime(c); s.take(c, rule, s.deletionDeadline()) {
 		return
 	}
@@ -33,6 +39,12 @@ func (s *step) adopt(c pods.Container) {
 	if s.completed(c) {
 		s.take(c, StopOnCompletion, s.Now.Add(grace.Duration(c.Grace)))
 	}
+}
+
+// pastSaving reports whether a deleted pod's container can wait no longer for SIGTERM.
+func (s *step) pastSaving(c pods.Container) bool {
+	l := limit{at: s.deletionDeadline()}.lower(s.cut(s.firstSign(c)))
+	return s.Pod.Deleted() && !l.at.IsZero() && s.reached(l.lastCall())
 }
 
 // take adopts a container if rule is on. Its deadline is granted, unless a

@@ -49,7 +49,7 @@ func (s *step) advance(c pods.Container) {
 	}
 	overdueBy := func(d time.Duration) bool { return !t.due.IsZero() && s.reached(t.due.Add(d)) }
 	switch expiry := s.expiry(c); {
-	case overdueBy(giveUp):
+	case overdueBy(giveUp), !s.Rules.On(t.answersFor(d)):
 	case expiry.IsZero() && (first || s.reached(t.retry)):
 		s.signal(c, d, first)
 	case expiry.After(d.kill.Add(precision)) && t.kill.IsZero() && s.reached(d.kill) && s.reached(t.retry):
@@ -109,12 +109,17 @@ func (s *step) release(call *call, d deadline) {
 	s.record(c, record)
 }
 
+// answersFor names the rule by which crishim would make a stop of its own.
+func (t *track) answersFor(d deadline) string {
+	return cmp.Or(t.adopted, d.rule, t.held.rule, EarliestDeadline)
+}
+
 // signal makes a stop of crishim's own with the time that is left.
 func (s *step) signal(c pods.Container, d deadline, first bool) {
 	t, timeout := s.track(c.ID), grace.Timeout(s.Now, d.kill)
 	record := journal.Record{
 		Event: journal.Originated, Method: "StopContainer", Sent: &timeout,
-		Rule: cmp.Or(t.adopted, d.rule, t.held.rule, EarliestDeadline), LimitedBy: d.rule, Deadline: d.kill,
+		Rule: t.answersFor(d), LimitedBy: d.rule, Deadline: d.kill,
 	}
 	switch {
 	case timeout == 0:

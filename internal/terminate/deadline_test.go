@@ -220,3 +220,35 @@ func TestAStopThatNeverReturnsIsReportedOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestAShorterStopThatIsCancelledLeavesTheLongerOne(t *testing.T) {
+	for _, config := range []string{"", "mode: observe", "rules: {earliest-deadline: off}"} {
+		for repeated, dies := range map[bool]time.Duration{false: 30 * s, true: 6 * s} {
+			rig.Run(t, config, func(r *rig.Rig) {
+				id := r.Pod(stubborn()).IDs["app"]
+				stop(r.Context(), r, id, 30)
+				r.Until(s)
+				ctx, cancel := context.WithTimeout(r.Context(), s)
+				defer cancel()
+				stop(ctx, r, id, 5)
+				if r.Until(3 * s); repeated {
+					stop(r.Context(), r, id, 30)
+				}
+				if r.Until(time.Minute); config != "" {
+					dies = 30 * s
+				}
+				r.Expect(times{"app died": dies})
+			})
+		}
+	}
+}
+
+func TestAGraceShortenedDuringASleepHookEndsOnTime(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: mem.Ignores, PreStop: sleepHook(25)}}})
+		r.Sight(pod, pods.Object{}, 30)
+		time.AfterFunc(3*s, func() { r.Sight(pod, pods.Object{}, 10) })
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"app term": 8 * s, "app died": 10 * s})
+	})
+}

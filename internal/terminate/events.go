@@ -32,14 +32,15 @@ func (e Stop) apply(s *step) {
 		s.record(c, journal.Record{Event: journal.Forwarded, Method: "StopContainer", Asked: &e.Timeout, Sent: &e.Timeout})
 		return
 	}
-	s.calls = append(s.calls, &call{id: e.Call, container: e.Container, asked: e.Timeout, arrived: s.Now})
-
 	t, timeout := s.track(e.Container), grace.Duration(e.Timeout)
 	if t.asked.IsZero() || !s.Rules.On(EarliestDeadline) {
 		t.asked, t.shortest = s.Now.Add(timeout), timeout
+	} else if s.Now.Before(t.dropped) {
+		t.asked = grace.Earliest(t.asked, t.dropped)
 	}
 	t.asked, t.shortest = grace.Earliest(t.asked, s.Now.Add(timeout)), min(t.shortest, timeout)
 	t.arrived, t.began = s.Now, s.firstSign(c)
+	s.calls = append(s.calls, &call{id: e.Call, container: e.Container, asked: e.Timeout, arrived: s.Now, deadline: t.asked})
 }
 
 // StopSandbox is a caller's StopPodSandbox. It waits for a Release, and ends with a Returned.
@@ -72,9 +73,23 @@ func (e Returned) apply(s *step) {
 		record.Reason += ", and the call ended first"
 		s.record(c, record)
 	}
+	if call.container != "" && s.hasCall(call.container) && (e.Code == codes.Canceled || e.Code == codes.DeadlineExceeded) {
+		s.drop(call)
+	}
 	for _, c := range s.Pod.Containers {
 		if c.ID == call.container || (call.container == "" && e.Code == codes.OK) {
 			s.stopEnded(c.ID, e.Code, call.released)
+		}
+	}
+}
+
+// drop leaves a container's deadline to the stops that are still in flight.
+func (s *step) drop(left *call) {
+	t := s.track(left.container)
+	t.asked, t.dropped = time.Time{}, left.deadline
+	for _, call := range s.calls {
+		if call.container == left.container {
+			t.asked = grace.Earliest(t.asked, call.deadline)
 		}
 	}
 }
@@ -87,7 +102,8 @@ type SignalReturned struct {
 
 func (e SignalReturned) apply(s *step) {
 	t := s.track(e.Container)
-	if t.retry = s.Now.Add(retryEvery); e.Timeout > 0 {
+	pause := min(s.Now.Sub(t.arrived)/20, s.deadline(s.container(e.Container)).kill.Sub(s.Now), retryAtLeast)
+	if t.retry = s.Now.Add(max(pause, retryEvery)); e.Timeout > 0 {
 		t.term = time.Time{}
 	} else {
 		t.kill = time.Time{}
@@ -102,8 +118,8 @@ func (s *step) stopEnded(id string, code codes.Code, sent bool) {
 		t.stopped = c.Running() // one that has not started yet still may
 		return
 	}
-	t.awaited = t.awaited || code != codes.Canceled // the kubelet will come back to it
 	if sent {
+		t.failed = code != codes.Canceled
 		s.record(c, journal.Record{Event: journal.Failed, Method: "StopContainer", Reason: code.String()})
 		if code == codes.Unavailable && s.Now.Sub(t.signalled) < gather { // the runtime never heard it
 			t.signalled = time.Time{}

@@ -44,7 +44,7 @@ func (s *step) inOwedHook(c pods.Container) bool {
 	case t.hook.kind == PreStop:
 		return t.hook.running()
 	}
-	return !s.reached(t.arrived.Add(hookChance)) // the kubelet runs it, unseen
+	return !s.reached(t.began.Add(hookChance)) // the kubelet runs it, unseen
 }
 
 // pressed reports whether there is no time left for order. Containers that are
@@ -71,10 +71,7 @@ func (s *step) heldBack(c pods.Container) bool {
 
 // blocker returns the first container that must exit before c is signalled.
 func (s *step) blocker(c pods.Container) wait {
-	rule := StopOrder
-	if s.Plan.Native(c.Name) {
-		rule = NativeOrder
-	}
+	rule := s.orderRule(c)
 	// The rule that begins a stop answers for its order as well.
 	if !s.Rules.On(rule) && s.track(c.ID).adopted != StrandedSidecars {
 		return wait{}
@@ -102,6 +99,23 @@ func (s *step) blocker(c pods.Container) wait {
 	return wait{}
 }
 
+func (s *step) orderRule(c pods.Container) string {
+	if s.Plan.Native(c.Name) {
+		return NativeOrder
+	}
+	return StopOrder
+}
+
+// holdingFor names the rule by which a caller's stop waits for c to exit, if one does.
+func (s *step) holdingFor(c pods.Container) string {
+	for _, call := range s.calls {
+		if later := s.container(call.container); !call.released && s.alive(later) && s.Plan.Before(c.Name, later.Name) && s.seenStopping(c, later) {
+			return s.orderRule(later)
+		}
+	}
+	return ""
+}
+
 // seenStopping reports whether CRI shows other to be ending along with c. Short
 // of a deletion that is all there is to go by: other may be a native sidecar,
 // whose stop the kubelet withholds until c is gone.
@@ -123,8 +137,9 @@ func (s *step) inSilentHook(other, c pods.Container) bool {
 	}
 	own := s.track(c.ID)
 	together := false
-	for _, t := range s.tracks {
-		together = together || (t != own && grace.Near(t.asked, own.asked, rounding) && grace.Near(t.began, own.began, gather))
+	for id, t := range s.tracks {
+		atOnce := grace.Near(t.arrived, own.arrived, gather) || c.PreStop != nil || s.container(id).PreStop != nil
+		together = together || (t != own && atOnce && grace.Near(t.asked, own.asked, rounding))
 	}
 	if !together || s.Pod.API.Regular != nil {
 		return together

@@ -36,8 +36,10 @@ const (
 	precision = 100 * time.Millisecond
 	// hookChance is what a preStop hook gets when no grace is left for it.
 	hookChance = 500 * time.Millisecond
-	// retryEvery spaces crishim's own stops while the runtime fails them.
-	retryEvery = 500 * time.Millisecond
+	// retryEvery spaces crishim's own stops while the runtime fails them. In a
+	// long grace the pause grows to retryAtLeast.
+	retryEvery   = 500 * time.Millisecond
+	retryAtLeast = time.Minute
 	// overdue after its deadline, a stop is reported. After giveUp, crishim
 	// leaves it to the kubelet, whose own calls have timed out by then.
 	overdue = 10 * time.Second
@@ -104,7 +106,9 @@ type call struct {
 	container string
 	asked     int64
 	arrived   time.Time
-	released  bool
+	// deadline is its own, or the earlier one of a stop that it repeats.
+	deadline time.Time
+	released bool
 	// expires is when the runtime will kill for it, once it is released.
 	expires time.Time
 	// held is the last reason for which it waited.
@@ -120,6 +124,9 @@ type track struct {
 	// shortest timeout.
 	asked    time.Time
 	shortest time.Duration
+	// dropped is the deadline of a stop whose caller left while a longer one
+	// went on. It counts again only if the stop is repeated before it.
+	dropped time.Time
 
 	// adopted names the rule under which crishim sees this stop through
 	// whether or not a caller waits, and granted is the deadline if no caller gave one.
@@ -131,6 +138,8 @@ type track struct {
 	// orphaned says that its caller lost the connection to an earlier process,
 	// and awaited that it counts as stopping although no call for it may be in flight.
 	orphaned, awaited bool
+	// failed says that the runtime has failed a stop.
+	failed bool
 
 	hook hook
 	// postStart is the postStart hook in flight, if there is one.
@@ -223,7 +232,7 @@ func (s *step) wanted(c pods.Container) bool { return s.hasCall(c.ID) || s.track
 func (s *step) forget() {
 	for id, t := range s.tracks {
 		c := s.container(id)
-		if t.adopted != "" && !s.Rules.On(t.adopted) {
+		if !t.orphaned && !s.Rules.On(t.adopted) {
 			t.adopted, t.granted = "", time.Time{}
 		}
 		if s.lapsed(c, t) {

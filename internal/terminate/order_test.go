@@ -219,3 +219,25 @@ func TestStopOnCompletion(t *testing.T) {
 		})
 	}
 }
+
+func TestAnEarlierStopDoesNotMakeALoneOneWait(t *testing.T) {
+	t.Run("another restart", func(t *testing.T) {
+		rig.Run(t, "", func(r *rig.Rig) {
+			pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: sleepHook(10)}, {Name: "worker", Drain: s}, {Name: "istio-proxy"}}})
+			r.Must(r.StopContainer(r.Context(), pod.IDs["worker"], 30))
+			r.Must(r.StopContainer(r.Context(), pod.IDs["istio-proxy"], 30))
+			r.Expect(times{"istio-proxy term": 1300 * ms, "app term": never})
+		})
+	})
+	t.Run("one that failed", func(t *testing.T) {
+		rig.Run(t, "", func(r *rig.Rig) {
+			pod := r.Pod(meshed(mem.Container{}))
+			r.Tamper("StopContainer", rig.Unavailable)
+			stop(r.Context(), r, pod.IDs["app"], 30)
+			r.Until(5 * s)
+			r.Tamper("StopContainer", nil)
+			r.Must(r.StopContainer(r.Context(), pod.IDs["istio-proxy"], 30))
+			r.Expect(times{"istio-proxy term": 5300 * ms, "app term": never})
+		})
+	})
+}

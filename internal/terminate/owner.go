@@ -119,7 +119,9 @@ func (o *owner) perform(pod pods.Pod, action Action) {
 		c, _ := pod.Container(action.Container)
 		run := &hookRun{rule: action.Rule, done: make(chan struct{})}
 		o.hooks[c.ID] = run
+		o.hooksRunning.Add(1)
 		o.env.Go(func(ctx context.Context) {
+			defer o.hooksRunning.Add(-1)
 			defer o.Terminator.dispatch(o.sandbox, HookEnded{Container: c.ID})
 			o.runHook(ctx, pod, c, run)
 		})

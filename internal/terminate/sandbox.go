@@ -54,6 +54,8 @@ func (s *step) podDeadline() limit {
 			l.at = grace.Latest(l.at, d.end(t))
 		case s.overflowed(c):
 			l.at = grace.Latest(l.at, s.Now.Add(grace.Duration(grace.MaxSeconds)))
+		case t.hook.kind == PreStop && !s.Pod.Deleted(): // its stop was lost
+			l.at = grace.Latest(l.at, t.hook.began.Add(grace.Duration(c.Grace)))
 		default:
 			l.at = grace.Latest(l.at, s.deletionDeadline())
 		}

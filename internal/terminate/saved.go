@@ -39,8 +39,10 @@ type savedContainer struct {
 	Hooked    uptime `json:"hooked,omitempty"`
 	// ShortestSeconds is the shortest timeout asked, if Asked is set.
 	ShortestSeconds int64 `json:"shortestSeconds,omitempty"`
-	Wanted          bool  `json:"wanted,omitempty"`
-	Awaited         bool  `json:"awaited,omitempty"`
+	// SpecSeconds is the grace in the pod's spec.
+	SpecSeconds int64 `json:"specSeconds,omitempty"`
+	Wanted      bool  `json:"wanted,omitempty"`
+	Awaited     bool  `json:"awaited,omitempty"`
 }
 
 // uptime is a time as milliseconds since boot, which no setting of the wall
@@ -87,8 +89,8 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 		container := savedContainer{
 			ID: c.ID, Name: c.Name, Began: sinceBoot(t.began, boot), Asked: sinceBoot(t.asked, boot),
 			Granted: sinceBoot(t.granted, boot), Signalled: sinceBoot(t.signalled, boot),
-			ShortestSeconds: int64(t.shortest / time.Second),
-			Wanted:          t.orphaned || t.adopted != "" || m.hasCall(c.ID), Awaited: t.awaited || awaited[c.ID],
+			ShortestSeconds: int64(t.shortest / time.Second), SpecSeconds: c.Grace,
+			Wanted: t.orphaned || t.adopted != "" || m.hasCall(c.ID), Awaited: t.awaited || awaited[c.ID],
 		}
 		if t.hook.kind == PreStop {
 			container.Hooked = sinceBoot(t.hook.began, boot)
@@ -109,7 +111,9 @@ func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
 		}},
 	}
 	for _, c := range p.Containers {
-		pod.Containers = append(pod.Containers, pods.Container{ID: c.ID, Name: c.Name, State: cri.ContainerState_CONTAINER_RUNNING})
+		pod.Containers = append(pod.Containers, pods.Container{
+			ID: c.ID, Name: c.Name, State: cri.ContainerState_CONTAINER_RUNNING, Seeded: true, Grace: c.SpecSeconds,
+		})
 		t := track{
 			began: c.Began.time(boot), asked: c.Asked.time(boot), granted: c.Granted.time(boot),
 			signalled: c.Signalled.time(boot), shortest: grace.Duration(c.ShortestSeconds), awaited: c.Awaited,

@@ -45,6 +45,7 @@ type store struct {
 	mu     sync.Mutex
 	pods   map[string]SavedPod
 	frozen bool
+	err    error // of the last write
 }
 
 func newStore(dir string, boot Boot, warn func(string)) *store {
@@ -109,14 +110,17 @@ func (s *store) freeze() {
 
 // run writes each change, and once more when ctx ends.
 func (s *store) run(ctx context.Context) {
-	failing := false
 	for last := false; !last; {
 		last = ctx.Err() != nil
 		err := s.write()
+		s.mu.Lock()
+		failing := s.err != nil
+		s.err = err
+		s.mu.Unlock()
 		if err != nil && !failing {
 			s.warn(fmt.Sprintf("deadlines will not survive a restart: %v", err))
 		}
-		if failing = err != nil; last {
+		if last {
 			return
 		}
 		time.Sleep(storePause)

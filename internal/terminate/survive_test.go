@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/journal"
@@ -158,5 +159,94 @@ func TestVersion1OfTheSavedDeadlinesOpens(t *testing.T) {
 		r.Start()
 		r.Until(time.Minute)
 		r.Expect(times{"istio-proxy term": 8 * s, "app died": 10 * s})
+	})
+}
+
+func TestARestartSpoilsNoHook(t *testing.T) {
+	for name, test := range map[string]struct {
+		hook     *corev1.LifecycleHandler
+		kubelet  bool
+		down, up time.Duration
+		want     times
+	}{
+		"the kubelet's sleep runs out":    {sleepHook(20), true, 5 * s, 5 * s, times{"app term": 20 * s}},
+		"an exec that is owed still runs": {mem.ExecHook(2 * s), false, s, 4 * s, times{"app hook": 4 * s, "app term": 6 * s}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				pod := r.Pod(meshed(mem.Container{PreStop: test.hook}))
+				if r.Sight(pod, pods.Object{}, 30); test.kubelet {
+					kill(r, pod)
+				}
+				r.Until(test.down)
+				r.Stop()
+				r.Until(test.up)
+				r.Start()
+				r.Until(time.Minute)
+				r.Expect(test.want)
+			})
+		})
+	}
+}
+
+func TestADeletedPodEndsOnTimeIfTheRuntimeWillNotList(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.Sight(r.Pod(stubborn()), pods.Object{}, 30)
+		r.Until(s)
+		r.Stop()
+		r.Tamper("ListPodSandbox", rig.Unavailable)
+		r.Start()
+		r.Until(time.Minute)
+		r.Expect(times{"app term": 28 * s, "app died": 30 * s})
+	})
+}
+
+func TestTheGuardCoversAPodThatWasInItsHook(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := interrupted(r, meshed(mem.Container{Drain: 5 * s, PreStop: mem.ExecHook(10 * s)}))
+		r.Start()
+		r.Must(stopSandbox(r.Context(), r, pod))
+		r.Expect(times{"app term": 2 * s, "app drained": 7 * s, "istio-proxy term": 7 * s})
+	})
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := interrupted(r, mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 5 * s, PreStop: mem.ExecHook(10 * s)}}})
+		r.Start()
+		r.Must(stopSandbox(r.Context(), r, pod))
+		r.Expect(times{"app term": 2 * s, "app drained": 7 * s})
+	})
+}
+
+func TestAFailedStopIsRepeatedWhileASidecarWaitsForIt(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := r.Pod(meshed(mem.Container{Drain: 9 * s}))
+		r.Tamper("StopContainer", rig.Unavailable)
+		time.AfterFunc(900*ms, func() { r.Tamper("StopContainer", nil) })
+		kill(r, pod)
+		r.Until(time.Minute)
+		r.Expect(times{"app term": s, "app drained": 10 * s, "istio-proxy term": 10 * s})
+	})
+}
+
+func TestFailingStopsThinOutInALongGrace(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.Tamper("StopContainer", rig.Unavailable)
+		r.Sight(r.Pod(stubborn()), pods.Object{}, 7200)
+		r.Until(time.Hour)
+		if calls := r.Calls("StopContainer"); calls < 60 || calls > 400 {
+			t.Errorf("%d stops in an hour", calls)
+		}
+	})
+}
+
+func TestASavedDeadlineDoesNotOutliveItsRule(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := r.Pod(stubborn())
+		r.Sight(pod, pods.Object{}, 30)
+		r.Until(10 * s)
+		r.Stop()
+		r.Configure("mode: observe")
+		r.Start()
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"app died": 40 * s})
 	})
 }

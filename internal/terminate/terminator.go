@@ -24,8 +24,9 @@ type Terminator struct {
 	store   *store
 	warned  *lru.Cache[string, struct{}] // about annotations, by UID and text
 
-	lastCall atomic.Uint64
-	frozen   atomic.Bool
+	lastCall     atomic.Uint64
+	hooksRunning atomic.Int64
+	frozen       atomic.Bool
 
 	mu     sync.Mutex // never held while an owner's is taken
 	owners map[string]*owner
@@ -58,6 +59,16 @@ func (t *Terminator) restore() {
 			o.dispatch(Tick{})
 		})
 	}
+}
+
+// InHook reports whether crishim is running a preStop hook, which its exit would cut off.
+func (t *Terminator) InHook() bool { return t.hooksRunning.Load() > 0 }
+
+// SaveErr returns why deadlines cannot be saved, or nil if they can.
+func (t *Terminator) SaveErr() error {
+	t.store.mu.Lock()
+	defer t.store.mu.Unlock()
+	return t.store.err
 }
 
 // HandOver leaves every ending as it stands, saved for the next process.
@@ -113,10 +124,10 @@ func (t *Terminator) all() []*owner {
 	return slices.Collect(maps.Values(t.owners))
 }
 
-// Reconsider looks at every ending pod again, after the configuration has changed.
+// Reconsider looks at every pod again, after the configuration has changed.
 func (t *Terminator) Reconsider() {
-	for _, o := range t.all() {
-		t.dispatch(o.sandbox, Tick{})
+	for _, sandbox := range t.env.Pods.Sandboxes() {
+		t.changed(sandbox)
 	}
 }
 

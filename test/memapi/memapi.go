@@ -13,14 +13,17 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// API lists its pods in pages, and passes on events to whoever watches.
+// API lists its pods, and passes on events to whoever watches.
 type API struct {
+	// Paged makes it heed a list's limit, which an API server's cache does not.
+	Paged bool
+
 	pods   []corev1.Pod
 	events chan metav1.WatchEvent
 }
 
 // New returns a server that lists pods.
-func New(pods ...corev1.Pod) *API { return &API{pods, make(chan metav1.WatchEvent)} }
+func New(pods ...corev1.Pod) *API { return &API{pods: pods, events: make(chan metav1.WatchEvent)} }
 
 // Kubeconfig returns a file for a server, with a bearer token.
 func Kubeconfig(url, token string) []byte {
@@ -59,7 +62,7 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (a *API) page(r *http.Request) corev1.PodList {
 	from, _ := strconv.Atoi(r.FormValue("continue"))
 	list := corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: a.pods[from:]}
-	if limit, _ := strconv.Atoi(r.FormValue("limit")); limit > 0 && limit < len(list.Items) {
+	if limit, _ := strconv.Atoi(r.FormValue("limit")); a.Paged && limit > 0 && limit < len(list.Items) {
 		list.Items, list.Continue = list.Items[:limit], strconv.Itoa(from+limit)
 	}
 	list.ResourceVersion = "1"

@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"maps"
 	"path"
 	"slices"
 	"sync"
@@ -56,13 +55,9 @@ type Rig struct {
 // Run runs a test under a configuration file's text.
 func Run(t *testing.T, configuration string, test func(*Rig)) {
 	t.Helper()
-	cfg, err := config.Parse([]byte(configuration), daemon.RuleNames())
-	if err != nil {
-		t.Fatal(err)
-	}
 	synctest.Test(t, func(t *testing.T) {
 		r := &Rig{
-			T: t, Runtime: memruntime.New(), config: cfg, zero: time.Now(),
+			T: t, Runtime: memruntime.New(), zero: time.Now(),
 			reports: map[string][]time.Time{}, calls: map[string]int{}, tamper: map[string]proxy.Interceptor{},
 		}
 		r.Runtime.Report = r.report
@@ -71,10 +66,19 @@ func Run(t *testing.T, configuration string, test func(*Rig)) {
 			StateDir: t.TempDir(), Log: &r.Stderr, CallLog: &r.CallLog, LogLevel: zap.DebugLevel,
 			Boot: terminate.Boot{ID: "boot", At: time.Now().Add(-time.Hour)},
 		}
+		r.Configure(configuration)
 		r.Start()
 		defer r.Stop()
 		test(r)
 	})
+}
+
+// Configure sets the configuration file's text for the next Start.
+func (r *Rig) Configure(configuration string) {
+	r.Helper()
+	var err error
+	r.config, err = config.Parse([]byte(configuration), daemon.RuleNames())
+	r.Must(err)
 }
 
 // Start starts a crishim, as Run does.
@@ -197,7 +201,7 @@ func (r *Rig) StopContainer(ctx context.Context, id string, timeout int64) error
 // Sight tells crishim of a pod as the watch would, deleted if a grace is given.
 func (r *Rig) Sight(pod *memruntime.Pod, object pods.Object, grace ...int64) {
 	s := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Object: object}
-	s.Annotations = maps.Clone(pod.Annotations)
+	s.Annotations = pods.OwnAnnotations(func(key string) string { return pod.Annotations[key] })
 	for _, c := range pod.Containers {
 		if !slices.Contains(object.Native, c.Name) && object.Regular == nil {
 			s.Regular = append(s.Regular, c.Name)
