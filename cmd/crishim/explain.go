@@ -30,9 +30,7 @@ func explainCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			chosen := len(endings) - 1
-			for ; chosen >= 0 && !strings.HasPrefix(endings[chosen].UID, uid); chosen-- {
-			}
+			chosen := choose(endings, uid)
 			if chosen < 0 {
 				return exitError{exitNotFound, fmt.Errorf("no pod %s has a UID that starts with %q", args[0], uid)}
 			}
@@ -52,8 +50,20 @@ func explainCommand() *cobra.Command {
 	}
 	addStateDirFlag(command, &stateDir)
 	addOutputFlag(command, &output)
-	command.Flags().StringVar(&uid, "uid", "", "of pods that shared the name, the one whose UID starts so (default: the latest)")
+	command.Flags().StringVar(&uid, "uid", "", "of pods that shared the name, the one whose UID starts so (default: the last to end)")
 	return command
+}
+
+// choose returns the last of the pods whose UID starts so, or -1. One that has
+// ended goes before a successor that still runs.
+func choose(endings []story.Ending, uid string) int {
+	chosen := -1
+	for i, e := range endings {
+		if strings.HasPrefix(e.UID, uid) && (chosen < 0 || e.Ended() || !endings[chosen].Ended()) {
+			chosen = i
+		}
+	}
+	return chosen
 }
 
 // endingsOf returns the endings of all pods that had a name, oldest first.

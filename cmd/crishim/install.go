@@ -30,7 +30,8 @@ to finish an interrupted run.`,
 		Example: `  crishim install --mode observe --dry-run
   crishim install --mode observe
   crishim install --mode enforce --metrics-address 127.0.0.1:9464`,
-		Args: cobra.NoArgs,
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{windsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if err := checkMetricsAddress(metrics); err != nil {
 				return err

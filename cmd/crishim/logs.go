@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/suggest"
 )
 
 func logsCommand() *cobra.Command {
@@ -20,6 +22,7 @@ func logsCommand() *cobra.Command {
 		filter                journal.Filter
 		follow                bool
 	)
+	rules := append(daemon.RuleNames(), daemon.WarningSources...)
 	command := &cobra.Command{
 		Use:   "logs",
 		Short: "Print the call log",
@@ -31,6 +34,12 @@ func logsCommand() *cobra.Command {
 			namespace, name, err := splitPod(pod)
 			if err != nil {
 				return err
+			}
+			if namespace != "" && filter.Namespace != "" && namespace != filter.Namespace {
+				return usageError("--pod names the namespace %s, and --namespace %s", namespace, filter.Namespace)
+			}
+			if filter.Rule != "" && !slices.Contains(rules, strings.ToLower(filter.Rule)) {
+				return usageError("%q is not a rule; %s", filter.Rule, suggest.Hint(filter.Rule, rules))
 			}
 			filter.Namespace, filter.Pod = cmp.Or(namespace, filter.Namespace), name
 			show := tableOfRecords(display.NewPrinter(command.OutOrStdout()))
@@ -57,7 +66,7 @@ func logsCommand() *cobra.Command {
 	flags.Var(timeFlag{&filter.Since}, "since", "only from this time or age on, such as 10m")
 	flags.Var(timeFlag{&filter.Until}, "until", "only up to this time or age")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on printing new lines")
-	_ = command.RegisterFlagCompletionFunc("rule", cobra.FixedCompletions(daemon.RuleNames(), cobra.ShellCompDirectiveNoFileComp))
+	_ = command.RegisterFlagCompletionFunc("rule", cobra.FixedCompletions(rules, cobra.ShellCompDirectiveNoFileComp))
 	_ = command.RegisterFlagCompletionFunc("pod", completePods(&stateDir))
 	return command
 }

@@ -2,11 +2,11 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -22,6 +22,10 @@ const (
 	exitNotFound  = 4
 )
 
+// windsDown is the annotation of a command that has work to finish or undo
+// after SIGINT or SIGTERM. Its context ends then; other commands die at once.
+const windsDown = "winds-down"
+
 // exitError is an error with an exit code of its own.
 type exitError struct {
 	code int
@@ -35,15 +39,13 @@ func usageError(format string, args ...any) error {
 func main() { os.Exit(run()) }
 
 func run() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	command, err := rootCommand().ExecuteContextC(ctx)
+	command, err := rootCommand().ExecuteC()
 	if err == nil {
 		return 0
 	}
 	exit := exitError{code: exitUsage} // what cobra itself refuses
 	errors.As(err, &exit)
-	fmt.Fprintln(os.Stderr, "crishim:", display.Lines(err.Error()))
+	fmt.Fprintln(os.Stderr, "crishim:", display.Lines(strings.ReplaceAll(strings.TrimSpace(err.Error()), "\t", "  ")))
 	if exit.code == exitUsage {
 		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", command.CommandPath())
 	}
@@ -69,6 +71,11 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 unhealthy, 4 no such pod.`,
 	for _, command := range root.Commands() {
 		run := command.RunE
 		command.RunE = func(command *cobra.Command, args []string) error {
+			if command.Annotations[windsDown] != "" {
+				ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+				defer stop()
+				command.SetContext(ctx)
+			}
 			err := run(command, args)
 			if err != nil && !errors.As(err, new(exitError)) {
 				return exitError{exitFailed, err}

@@ -19,9 +19,10 @@ func nodeInstallerCommand() *cobra.Command {
 		turns                = install.Turns{Namespace: os.Getenv("POD_NAMESPACE"), Pod: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID")}
 	)
 	command := &cobra.Command{
-		Use:    "node-installer [-- install|uninstall FLAG...]",
-		Short:  "From a pod: wait for a turn, and run a command on its node with $CRISHIM_CONFIG as input; with none, idle",
-		Hidden: true,
+		Use:         "node-installer [-- install|uninstall FLAG...]",
+		Short:       "From a pod: wait for a turn, and run a command on its node with $CRISHIM_CONFIG as input; with none, idle",
+		Hidden:      true,
+		Annotations: map[string]string{windsDown: "true"},
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				<-command.Context().Done()

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +18,7 @@ func reportCommand() *cobra.Command {
 	var (
 		stateDir, output, page string
 		filter                 journal.Filter
+		since                  time.Time
 	)
 	command := &cobra.Command{
 		Use:   "report",
@@ -39,7 +42,7 @@ func reportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			workloads := story.Report(collector.Endings())
+			workloads := story.Report(slices.DeleteFunc(collector.Endings(), func(e story.Ending) bool { return e.End.Before(since) }))
 			switch page = cmp.Or(append(args, page)...); {
 			case page == "-":
 				return story.WriteHTML(command.OutOrStdout(), workloads)
@@ -63,6 +66,6 @@ func reportCommand() *cobra.Command {
 	flags.StringVar(&page, "html", "", "write one self-contained page, with timelines, to this `file` or to standard output")
 	flags.Lookup("html").NoOptDefVal = "-"
 	flags.StringVarP(&filter.Namespace, "namespace", "n", "", "only this namespace")
-	flags.Var(timeFlag{&filter.Since}, "since", "only from this time or age on, such as 7d")
+	flags.Var(timeFlag{&since}, "since", "only from this time or age on, such as 7d")
 	return command
 }

@@ -25,7 +25,8 @@ func serveCommand() *cobra.Command {
 		Long:  "Run the proxy. SIGHUP reloads the configuration. SIGTERM hands ending pods to the next process.",
 		Example: `  crishim serve
   crishim serve --kubeconfig /etc/kubernetes/kubelet.conf --node-name worker-1`,
-		Args: cobra.NoArgs,
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{windsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := completeServeOptions(&options); err != nil {
 				return err

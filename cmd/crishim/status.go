@@ -53,6 +53,9 @@ func printStatus(p *display.Printer, s daemon.Status) error {
 		}
 	}
 	p.Line("known     %d sandboxes, %d containers", s.Sandboxes, s.Containers)
+	if s.DroppedLines > 0 {
+		p.Line("dropped   %d log lines", s.DroppedLines)
+	}
 	for _, problem := range s.Problems {
 		p.Line("%s   %s", p.Paint(display.Red, "problem"), problem)
 	}

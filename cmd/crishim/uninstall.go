@@ -9,11 +9,12 @@ import (
 func uninstallCommand() *cobra.Command {
 	var options install.Options
 	command := &cobra.Command{
-		Use:     "uninstall",
-		Short:   "Point the kubelet back at its runtime, and stop crishim",
-		Long:    "Restore the kubelet's files, restart it, and stop crishim. Running pods are not restarted.",
-		Example: "  crishim uninstall --dry-run\n  crishim uninstall --purge",
-		Args:    cobra.NoArgs,
+		Use:         "uninstall",
+		Short:       "Point the kubelet back at its runtime, and stop crishim",
+		Long:        "Restore the kubelet's files, restart it, and stop crishim. Running pods are not restarted.",
+		Example:     "  crishim uninstall --dry-run\n  crishim uninstall --purge",
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{windsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) error {
 			host, err := hostToChange(command, options)
 			if err != nil {

@@ -46,7 +46,7 @@ func Parse(data []byte, rules []string) (*Config, error) {
 
 // document returns the file's one document, which is null if the file is empty.
 func document(data []byte) (*yaml.Node, error) {
-	text, err := plainText(data)
+	text, err := PlainText(data)
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +112,9 @@ func foldKey(key string) string { return separators.Replace(strings.ToLower(key)
 func section(readers map[string]reader) reader {
 	names := slices.Sorted(maps.Keys(readers))
 	return func(n *yaml.Node) error {
+		if n.Kind == yaml.ScalarNode && !isNull(n) && !strings.Contains(n.Value, ":") {
+			return errorAt(n, `expected "key: value" pairs here; for the key, use one of %s`, strings.Join(names, ", "))
+		}
 		return eachKey(n, foldKey, func(key, value *yaml.Node) error {
 			i := slices.IndexFunc(names, func(name string) bool { return foldKey(name) == foldKey(key.Value) })
 			if outer, inner, dotted := strings.Cut(key.Value, "."); i < 0 && dotted && readers[outer] != nil {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"errors"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -24,11 +25,14 @@ var typography = strings.NewReplacer(
 
 var indentation = regexp.MustCompile(`(?m)^[ \t]+`)
 
-// plainText returns a file as UTF-8 that YAML accepts, with its lines in place.
-func plainText(data []byte) (string, error) {
+// PlainText returns a file as UTF-8 that YAML accepts, with its lines in place.
+func PlainText(data []byte) (string, error) {
 	decoded, err := encodingOf(data).NewDecoder().Bytes(data)
 	if err != nil {
 		return "", err
+	}
+	if len(data) > 0 && len(bytes.Trim(data, "\x00")) == 0 {
+		return "", errors.New("the file has only zero bytes, as a crash can leave it; write it again")
 	}
 	text := typography.Replace(strings.TrimRight(string(decoded), "\x00"))
 	return indentation.ReplaceAllStringFunc(text, expandTabs), nil

@@ -32,13 +32,19 @@ func oneOf(text string, modes ...Mode) (Mode, error) {
 		}
 		names = append(names, string(mode))
 	}
-	return "", fmt.Errorf("%q is not a mode; %s", text, suggest.Hint(text, names))
+	hint := suggest.Hint(text, names)
+	if text == "on" || text == "true" || text == "yes" {
+		hint = suggest.Hint(string(Enforce), names)
+	}
+	return "", fmt.Errorf("%q is not a mode; %s", text, hint)
 }
 
 var unitWords = strings.NewReplacer(" ", "",
 	"seconds", "s", "second", "s", "secs", "s", "sec", "s",
 	"minutes", "m", "minute", "m", "mins", "m", "min", "m",
 	"hours", "h", "hour", "h", "hrs", "h", "hr", "h")
+
+var splitNumber = regexp.MustCompile(`\d +\d`)
 
 func parseCeiling(text string) (time.Duration, error) {
 	if text == "none" || text == "off" || text == "false" {
@@ -50,7 +56,7 @@ func parseCeiling(text string) (time.Duration, error) {
 	}
 	d, err := time.ParseDuration(spelled)
 	switch {
-	case err != nil || d > grace.Duration(grace.MaxSeconds):
+	case err != nil || splitNumber.MatchString(text) || d > grace.Duration(grace.MaxSeconds):
 		return 0, fmt.Errorf(`%q is not a duration; write it as 30s, 1.5m or 1h30m, or "none" for no ceiling`, text)
 	case d < time.Second:
 		return 0, fmt.Errorf(`a ceiling of %q would kill with no time to drain; use at least 1s, or "none" for no ceiling`, text)
@@ -95,6 +101,11 @@ func (c *Config) readSidecars(n *yaml.Node) error {
 		return err
 	}
 	if c.Sidecars, err = order.Parse(text); err != nil {
+		for _, item := range n.Content {
+			if _, itemErr := order.Parse(item.Value); itemErr != nil && item.Value != "" {
+				return errorAt(item, "%v", itemErr)
+			}
+		}
 		return errorAt(n, "%v", err)
 	}
 	if c.Sidecars.String() == "none" {

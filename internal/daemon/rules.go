@@ -34,6 +34,10 @@ func RuleNames() []string {
 	return names
 }
 
+// WarningSources are what a warning may have in place of a rule: a pod's
+// annotations, or the part of crishim that panicked.
+var WarningSources = []string{terminate.BadAnnotation, "terminate", "pods", "watch", "watchdog"}
+
 // wire builds the layers between the kubelet and runtime.
 func (d *Daemon) wire(runtime proxy.Caller) {
 	podsBreaker := proxy.NewBreaker("pods", d.panicked)

@@ -44,7 +44,7 @@ func (h Host) Doctor(ctx context.Context) []Finding {
 	var f findings
 	r, err := h.loadRecord()
 	f.addError(err)
-	if r.Endpoint != "" && !r.Complete {
+	if r.Pending {
 		f.add(Problem, "Run crishim install to finish it, or crishim uninstall to undo it.", "an install was interrupted")
 	}
 	if data, _ := h.read(configFile); data != nil {
@@ -62,7 +62,10 @@ func (h Host) Doctor(ctx context.Context) []Finding {
 	for _, note := range k.caveats() {
 		f.add(Note, "", "%s", note)
 	}
-	runtime := h.runtimeEndpoint(ctx, k, r)
+	runtime := k.endpoint
+	if isCrishim(runtime) {
+		runtime = h.runtimeEndpoint(ctx, r)
+	}
 	socket, _ := proxy.SocketPath(runtime)
 	if version, err := h.Probe(ctx, socket); err != nil {
 		f.add(Problem, "See systemctl status containerd.", "the runtime at %s does not answer: %v", runtime, err)

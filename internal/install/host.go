@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -83,6 +84,22 @@ func (h Host) unit(ctx context.Context, name string) (unit, error) {
 }
 
 func (u unit) loaded() bool { return u["LoadState"] == "loaded" }
+
+func (u unit) pid() int {
+	pid, _ := strconv.Atoi(u["MainPID"])
+	return pid
+}
+
+// files and envFiles are in the order in which systemd reads them.
+func (u unit) files() []string { return strings.Fields(u["FragmentPath"] + " " + u["DropInPaths"]) }
+
+func (u unit) envFiles() (files []string) {
+	for line := range strings.Lines(u["EnvironmentFiles"]) {
+		file, _, _ := strings.Cut(line, " (")
+		files = append(files, file)
+	}
+	return files
+}
 
 // read returns nil for a file that does not exist.
 func (h Host) read(path string) ([]byte, error) {

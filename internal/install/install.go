@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -38,6 +37,10 @@ func (h Host) Install(ctx context.Context, options Options) error {
 	}
 	if err = h.carryOut(ctx, p, options); err == nil {
 		h.Say("the kubelet's calls come through crishim")
+		status, _ := h.Status(ctx, Socket)
+		for _, problem := range status.Problems {
+			h.Say("note: %s", problem)
+		}
 		return nil
 	}
 	h.Say("rolling back: %s", err)
@@ -64,14 +67,17 @@ func (h Host) carryOut(ctx context.Context, p plan, options Options) error {
 	if err := h.apply(p.own); err != nil {
 		return err
 	}
-	if err := h.startCrishim(ctx, len(p.own) > 0 || !p.before.Complete, options.Timeout); err != nil {
+	if err := h.startCrishim(ctx, len(p.own) > 0 || !p.before.settled(), options.Timeout); err != nil {
+		return err
+	}
+	if err := h.awaitMode(ctx, options); err != nil {
 		return err
 	}
 	if err := h.apply(p.kubelets); err != nil {
 		return err
 	}
 	// A kubelet that has crishim's endpoint already redials by itself.
-	settled := p.before.Complete && len(p.kubelets) == 0 && isCrishim(p.kubelet.endpoint)
+	settled := p.before.settled() && len(p.kubelets) == 0 && isCrishim(p.kubelet.endpoint)
 	if !settled && h.answered(ctx, p.kubelet.pid) == 0 {
 		if err := h.restartKubelet(ctx); err != nil {
 			return err
@@ -81,14 +87,14 @@ func (h Host) carryOut(ctx context.Context, p plan, options Options) error {
 	if err != nil {
 		return err
 	}
-	p.after.Complete = true
+	p.after.Complete, p.after.Pending = true, false
 	return h.saveRecord(p.after)
 }
 
 func (h Host) startCrishim(ctx context.Context, anew bool, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	start := "start"
+	start := "reload-or-restart" // its configuration may have been edited
 	if anew {
 		start = "restart"
 	}
@@ -99,6 +105,15 @@ func (h Host) startCrishim(ctx context.Context, anew bool, timeout time.Duration
 	return await(ctx, "the runtime to answer through crishim", func() bool {
 		_, err := h.Probe(ctx, Socket)
 		return err == nil
+	})
+}
+
+func (h Host) awaitMode(ctx context.Context, options Options) error {
+	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
+	defer cancel()
+	return await(ctx, "crishim to run in the mode of "+configFile, func() bool {
+		status, _ := h.Status(ctx, Socket)
+		return options.Mode == "" || options.Mode == string(status.Mode)
 	})
 }
 
@@ -134,7 +149,7 @@ func (h Host) awaitSteady(ctx context.Context, timeout time.Duration, what strin
 	)
 	return await(ctx, what, func() bool {
 		u, _ := h.unit(ctx, kubeletUnit)
-		pid, _ := strconv.Atoi(u["MainPID"])
+		pid := u.pid()
 		now := progress(pid)
 		if pid != watched || pid == 0 || from == 0 || now < from {
 			watched, since, from = pid, time.Now(), now

@@ -9,8 +9,8 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -26,8 +26,9 @@ const (
 
 // kubelet is the running kubelet, and where its settings come from.
 type kubelet struct {
-	pid           int
-	args, environ []string
+	pid     int
+	args    commandLine
+	environ []string
 	// unitFiles and envFiles are in the order in which systemd reads them.
 	unitFiles, envFiles []string
 	execStart           string
@@ -37,15 +38,26 @@ type kubelet struct {
 	endpoint string
 	byFlag   bool
 	source   string
+	// imageEndpoint is empty if it is the runtime's.
+	imageEndpoint string
 }
 
-// flag returns the last value of a flag on the command line.
-func (k *kubelet) flag(name string) (value string) {
-	for i, arg := range k.args {
+type commandLine []string
+
+// split takes the words of a text in systemd's syntax, roughly.
+func split(text string) commandLine {
+	return strings.FieldsFunc(text, func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(`"'\`, c) })
+}
+
+func (k *kubelet) flag(name string) string { return k.args.flag(name) }
+
+// flag returns the last value of a flag.
+func (args commandLine) flag(name string) (value string) {
+	for i, arg := range args {
 		if text, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
 			value = text
-		} else if arg == "--"+name && i+1 < len(k.args) {
-			value = k.args[i+1]
+		} else if arg == "--"+name && i+1 < len(args) {
+			value = args[i+1]
 		}
 	}
 	return value
@@ -87,12 +99,8 @@ func (h Host) findKubelet(ctx context.Context) (*kubelet, error) {
 	if !u.loaded() {
 		return nil, h.withoutKubeletUnit(ctx)
 	}
-	k := &kubelet{unitFiles: append([]string{u["FragmentPath"]}, strings.Fields(u["DropInPaths"])...), execStart: u["ExecStart"]}
-	for line := range strings.Lines(u["EnvironmentFiles"]) {
-		file, _, _ := strings.Cut(line, " (")
-		k.envFiles = append(k.envFiles, file)
-	}
-	if k.pid, _ = strconv.Atoi(u["MainPID"]); k.pid == 0 {
+	k := &kubelet{pid: u.pid(), unitFiles: u.files(), envFiles: u.envFiles(), execStart: u["ExecStart"]}
+	if k.pid == 0 {
 		return nil, errNotRunning
 	}
 	cmdline, err := h.read(fmt.Sprintf("/proc/%d/cmdline", k.pid))
@@ -109,42 +117,56 @@ func (h Host) findKubelet(ctx context.Context) (*kubelet, error) {
 
 // findEndpoint follows the kubelet: a flag beats --config-dir, which beats --config.
 func (h Host) findEndpoint(k *kubelet) error {
-	if k.endpoint = k.flag(endpointFlag); k.endpoint != "" {
-		k.byFlag = true
-		for _, file := range slices.Concat(k.unitFiles, k.envFiles) {
-			data, err := h.read(file)
-			if err != nil {
-				return err
-			}
-			// After an interrupted run, the file is ahead of the process.
-			if hasFlag(string(data), k.endpoint) || hasFlag(string(data), endpoint) {
-				k.source = file
-			}
-		}
-		return nil
-	}
 	k.endpoint = "unix://" + DefaultRuntime
-	for _, file := range h.configFiles(k) {
+	for _, file := range h.configFiles(k.args) {
 		data, err := h.read(file)
 		var config struct {
-			Endpoint string `yaml:"containerRuntimeEndpoint"`
+			Endpoint      string `yaml:"containerRuntimeEndpoint"`
+			ImageEndpoint string `yaml:"imageServiceEndpoint"`
 		}
 		if err := errors.Join(err, yaml.Unmarshal(data, &config)); err != nil {
 			return fmt.Errorf("cannot read the kubelet's %s: %w", file, err)
 		}
-		if config.Endpoint != "" {
+		if k.imageEndpoint = cmp.Or(config.ImageEndpoint, k.imageEndpoint); config.Endpoint != "" {
 			k.endpoint, k.source = config.Endpoint, file
+		}
+	}
+	k.imageEndpoint = cmp.Or(k.flag("image-service-endpoint"), k.imageEndpoint)
+	if k.byFlag = k.flag(endpointFlag) != ""; !k.byFlag {
+		return nil
+	}
+	k.endpoint, k.source = k.flag(endpointFlag), ""
+	for _, file := range slices.Concat(k.unitFiles, k.envFiles) {
+		data, err := h.read(file)
+		if err != nil {
+			return err
+		}
+		// After an interrupted run, the file is ahead of the process.
+		if hasFlag(string(data), k.endpoint) || hasFlag(string(data), endpoint) {
+			k.source = file
 		}
 	}
 	return nil
 }
 
+// settingFiles lists every file from which the kubelet's next start could take
+// its endpoint. It needs no running kubelet.
+func (h Host) settingFiles(u unit) []string {
+	files, settings := slices.Concat(u.files(), u.envFiles()), ""
+	for _, file := range files {
+		data, _ := h.read(file) // whoever edits it hears of the error
+		settings += eachSetting(string(data), func(line string) string { return strings.ReplaceAll(line, "=", " ") }) + "\n"
+	}
+	running, _ := h.read(fmt.Sprintf("/proc/%d/cmdline", u.pid()))
+	return slices.Concat(files, h.configFiles(split(settings)), h.configFiles(strings.Split(string(running), "\x00")))
+}
+
 // configFiles lists the kubelet's configuration files, the strongest last.
-func (h Host) configFiles(k *kubelet) (files []string) {
-	if file := k.flag("config"); file != "" {
+func (h Host) configFiles(args commandLine) (files []string) {
+	if file := args.flag("config"); file != "" {
 		files = append(files, file)
 	}
-	if dir := k.flag("config-dir"); dir != "" {
+	if dir := args.flag("config-dir"); dir != "" {
 		_ = fs.WalkDir(os.DirFS(h.Root+dir), ".", func(name string, entry fs.DirEntry, err error) error {
 			if err == nil && !entry.IsDir() && path.Ext(name) == ".conf" {
 				files = append(files, path.Join(dir, name))

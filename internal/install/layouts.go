@@ -8,25 +8,27 @@ import (
 	"strings"
 )
 
+const startSteps = `  2. echo "mode: observe" >` + configFile + `
+  3. systemctl enable --now crishim.socket crishim.service && crishim status
+`
+
 const manualSteps = `To do it by hand:
-  1. Install crishim's package, and put any flags of "crishim serve" into CRISHIM_ARGS in /etc/crishim/crishim.env.
-  2. systemctl enable --now crishim.socket crishim.service && crishim status
-  3. Set the kubelet's container runtime endpoint to ` + endpoint + `, and restart the kubelet.`
+  1. Install crishim's package, and put any flags of "crishim serve" into CRISHIM_ARGS in ` + envFile + `.
+` + startSteps + `  4. Set the kubelet's container runtime endpoint to ` + endpoint + `, and restart the kubelet.`
 
 const k3sSteps = `To do it by hand:
-  1. Install crishim's package, and write to /etc/crishim/crishim.env:
+  1. Install crishim's package, and write to ` + envFile + `:
        CRISHIM_ARGS=--runtime-endpoint /run/k3s/containerd/containerd.sock --kubeconfig /var/lib/rancher/k3s/agent/kubelet.kubeconfig
-  2. systemctl enable --now crishim.socket crishim.service
-  3. Write to /etc/rancher/k3s/config.yaml.d/crishim.yaml:
+` + startSteps + `  4. Write to ` + k3sConfig + `.d/crishim.yaml, and restart k3s:
        kubelet-arg+: ["container-runtime-endpoint=` + endpoint + `", "image-service-endpoint=` + endpoint + `"]
-     Do not set the top-level container-runtime-endpoint, which turns the embedded containerd off.
-  4. Restart the unit, and check with "crishim status".`
+     Do not set the top-level container-runtime-endpoint, which turns the embedded containerd off.`
 
 const gkeSteps = `To try it on one Ubuntu node, until its next boot:
-  1. Install crishim's package, and write to /etc/crishim/crishim.env:
+  1. Install crishim's package, and write to ` + envFile + `:
        CRISHIM_ARGS=--kubeconfig /var/lib/kubelet/kubeconfig
-  2. systemctl enable --now crishim.socket crishim.service && crishim status
-  3. In /etc/default/kubelet, set --container-runtime-endpoint=` + endpoint + `, and restart the kubelet.`
+` + startSteps + `  4. In /etc/default/kubelet, set --container-runtime-endpoint=` + endpoint + `, and restart the kubelet.`
+
+const k3sConfig = "/etc/rancher/k3s/config.yaml"
 
 // Refusal is a node that the installer cannot change safely.
 type Refusal struct{ Why, Steps string }
@@ -60,12 +62,18 @@ func (k *kubelet) supported() error {
 // kubeadmOverrides returns the file whose flags come last and outlast a kubeadm
 // upgrade, which rewrites both kubeadm-flags.env and the configuration. It is
 // empty on other nodes.
-func (k *kubelet) kubeadmOverrides() string {
-	last := len(k.envFiles) - 1
-	if last > 0 && slices.ContainsFunc(k.envFiles[:last], isKubeadmFlags) && strings.Contains(k.execStart, "$"+extraArgs) {
-		return k.envFiles[last]
+func (h Host) kubeadmOverrides(k *kubelet) (overrides string) {
+	i := slices.IndexFunc(k.envFiles, isKubeadmFlags)
+	if i < 0 || !strings.Contains(k.execStart, "$"+extraArgs) {
+		return ""
 	}
-	return ""
+	for _, file := range k.envFiles[i+1:] {
+		data, _ := h.read(file)
+		if _, _, assigns := findValue(string(data), extraArgs); assigns || (overrides == "" && path.Base(file) == "kubelet") {
+			overrides = file
+		}
+	}
+	return overrides
 }
 
 func isKubeadmFlags(file string) bool { return path.Base(file) == "kubeadm-flags.env" }
@@ -76,7 +84,7 @@ const dropIn = "zz-crishim.conf"
 // pointAt returns the one change that gives the kubelet another endpoint.
 func (h Host) pointAt(k *kubelet, target string) (change, error) {
 	flag := "--" + endpointFlag + "=" + target
-	switch overrides := k.kubeadmOverrides(); {
+	switch overrides := h.kubeadmOverrides(k); {
 	case overrides != "" && (!k.byFlag || isKubeadmFlags(k.source)):
 		return h.edit(overrides, func(text string) (string, error) {
 			if hasFlag(text, target) {
@@ -101,8 +109,8 @@ func (k *kubelet) caveats() (notes []string) {
 	if !k.byFlag && k.flag("config-dir") == "" && k.getenv("NODEADM_KUBELET_ARGS") != "" {
 		notes = append(notes, "nodeadm rewrites the kubelet's configuration at each boot. To keep crishim, set spec.kubelet.config."+endpointKey+" in the NodeConfig")
 	}
-	if image := k.flag("image-service-endpoint"); image != "" && !isCrishim(image) {
-		notes = append(notes, "--image-service-endpoint sends image pulls past crishim, so it cannot cancel those of deleted pods")
+	if k.imageEndpoint != "" && !isCrishim(k.imageEndpoint) {
+		notes = append(notes, "the kubelet's image service endpoint sends pulls past crishim, so it cannot cancel those of deleted pods")
 	}
 	if k.flag("kubeconfig") == "" {
 		notes = append(notes, "the kubelet has no --kubeconfig, so the rules that need the API watch will rest")

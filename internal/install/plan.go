@@ -21,6 +21,9 @@ const (
 	localUnits   = "/etc/systemd/system"
 )
 
+// argsVariable, in envFile, has the flags of crishim serve.
+const argsVariable = "CRISHIM_ARGS"
+
 // Options is the command line of install and uninstall.
 type Options struct {
 	DryRun bool
@@ -56,7 +59,10 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 		return p, err
 	}
 	p.after = p.before
-	p.after.Endpoint = h.runtimeEndpoint(ctx, p.kubelet, p.before)
+	p.after.Endpoint, p.after.Pending = p.kubelet.endpoint, true
+	if isCrishim(p.kubelet.endpoint) {
+		p.after.Endpoint = h.runtimeEndpoint(ctx, p.before)
+	}
 	runtime, err := proxy.SocketPath(p.after.Endpoint)
 	if err == nil {
 		_, err = h.Probe(ctx, runtime)
@@ -81,18 +87,20 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 	return p, nil
 }
 
-// runtimeEndpoint returns the real runtime's, even if the kubelet has crishim's already.
-func (h Host) runtimeEndpoint(ctx context.Context, k *kubelet, r record) string {
-	if !isCrishim(k.endpoint) {
-		return k.endpoint
-	}
+// runtimeEndpoint returns the runtime's that is behind crishim.
+func (h Host) runtimeEndpoint(ctx context.Context, r record) string {
 	if r.Endpoint != "" {
 		return r.Endpoint
 	}
 	if status, err := h.Status(ctx, Socket); err == nil {
 		return "unix://" + status.RuntimeEndpoint
 	}
-	return "unix://" + DefaultRuntime
+	env, _ := h.read(envFile)
+	socket, err := proxy.SocketPath(serveArgs(string(env)).flag("runtime-endpoint"))
+	if err != nil {
+		socket = DefaultRuntime
+	}
+	return "unix://" + socket
 }
 
 // ownFiles returns the changes to crishim's flags, configuration, units and program.
@@ -121,17 +129,11 @@ func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options 
 // serveFlags sets what the kubelet decides in CRISHIM_ARGS, and keeps the
 // flags and lines that someone has added.
 func serveFlags(text string, k *kubelet, runtime string, options Options) (string, error) {
-	const variable = "CRISHIM_ARGS="
-	var words []string
-	kept := ""
-	for line := range strings.Lines(text) {
-		if value, ok := strings.CutPrefix(line, variable); ok {
-			words = strings.Fields(strings.Trim(strings.TrimSpace(value), `"'`))
-		} else {
-			kept += line
-		}
+	if _, _, found := findValue(text, argsVariable); !found {
+		text = appendLine(text, argsVariable+"=")
 	}
-	flags := [][2]string{{"--runtime-endpoint", runtime}, {"--config", configFile}}
+	words := serveArgs(text)
+	flags := [][2]string{{"--runtime-endpoint", runtime}}
 	if kubeconfig := k.flag("kubeconfig"); kubeconfig != "" {
 		flags = append(flags, [2]string{"--kubeconfig", kubeconfig}, [2]string{"--node-name", k.flag("hostname-override")})
 	}
@@ -145,7 +147,13 @@ func serveFlags(text string, k *kubelet, runtime string, options Options) (strin
 		}
 		words = withFlag(words, name, value)
 	}
-	return appendLine(kept, variable+strings.Join(words, " ")), nil
+	from, to, _ := findValue(text, argsVariable)
+	return text[:from] + strings.Join(words, " ") + text[to:], nil
+}
+
+func serveArgs(envFile string) commandLine {
+	from, to, _ := findValue(envFile, argsVariable)
+	return split(envFile[from:to])
 }
 
 // withFlag sets a flag in its place, or last. An empty value removes it, but
@@ -176,6 +184,7 @@ func configuration(text string, options Options) (_ string, err error) {
 	case err != nil:
 		return "", err
 	case options.Mode != "" && (text == "" || options.Mode != string(cfg.Mode)):
+		text, _ = config.PlainText([]byte(text)) // it has been parsed
 		if text, err = setKey(text, "mode", options.Mode); err == nil {
 			_, err = config.Parse([]byte(text), daemon.RuleNames())
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"slices"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -19,16 +20,16 @@ type change struct {
 	mode          fs.FileMode // if it is new
 }
 
-func (h Host) edit(path string, rewrite func(text string) (string, error)) (change, error) {
-	before, err := h.read(path)
+func (h Host) edit(file string, rewrite func(text string) (string, error)) (change, error) {
+	before, err := h.read(file)
 	if err != nil {
 		return change{}, err
 	}
 	after, err := rewrite(string(before))
 	if err != nil {
-		return change{}, fmt.Errorf("%s: %w", path, err)
+		return change{}, fmt.Errorf("%s: %w", file, err)
 	}
-	return change{path, before, []byte(after), 0o644}, nil
+	return change{file, before, []byte(after), 0o644}, nil
 }
 
 func (c change) empty() bool {
@@ -65,18 +66,29 @@ type record struct {
 	Version int `json:"version"`
 	// Complete is false until the kubelet's calls have come through crishim.
 	Complete bool `json:"complete"`
+	// Pending is true from the start of any install to its end.
+	Pending bool `json:"pending,omitempty"`
 	// Endpoint is the one that the kubelet had.
 	Endpoint string         `json:"endpoint"`
 	Files    []recordedFile `json:"files"`
 }
+
+func (r record) settled() bool { return r.Complete && !r.Pending }
 
 type recordedFile struct {
 	Path    string `json:"path"`
 	Kubelet bool   `json:"kubelet,omitempty"`
 	// Original is null if there was no file.
 	Original []byte `json:"original"`
-	// Written is the SHA-256 of what an install last wrote.
+	// Written is the SHA-256 of what an install last wrote, and Earlier that of
+	// the install before it, which is still there if the last was interrupted.
 	Written string `json:"written"`
+	Earlier string `json:"earlier,omitempty"`
+}
+
+// edited reports whether the file has content that no install wrote.
+func (f recordedFile) edited(content []byte) bool {
+	return digest(content) != f.Written && digest(content) != f.Earlier
 }
 
 func digest(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
@@ -114,8 +126,8 @@ func (r record) with(c change, ofKubelet bool) record {
 		r.Files = append(r.Files, file)
 		return r
 	}
-	if r.Files[i].Written == digest(c.before) || c.isProgram() {
-		file.Original = r.Files[i].Original
+	if !r.Files[i].edited(c.before) || c.isProgram() {
+		file.Original, file.Earlier = r.Files[i].Original, digest(c.before)
 	}
 	r.Files[i] = file
 	return r
@@ -132,10 +144,10 @@ func (h Host) undo(r record) (kubelets, own []change, err error) {
 		if f.Path == localProgram {
 			c.mode = 0o755
 		}
-		if digest(c.before) != f.Written && (f.Kubelet || f.Path == configFile) {
+		if f.edited(c.before) && (f.Kubelet || path.Dir(f.Path) == configDir) {
 			c.after = c.before
-			if bytes.Contains(c.before, []byte(endpoint)) {
-				c.after = bytes.ReplaceAll(c.before, []byte(endpoint), []byte(r.Endpoint))
+			if c.before != nil && f.Kubelet && !bytes.Contains(f.Original, []byte(r.Endpoint)) {
+				c.after = []byte(inserted.ReplaceAllString(string(c.before), ""))
 			}
 		}
 		switch {

@@ -24,19 +24,49 @@ func replaceFlag(text, from, to string) string {
 	return flagWith(from).ReplaceAllString(text, "${1}"+strings.ReplaceAll(to, "$", "$$")+"${2}")
 }
 
-// addToVariable puts a flag first in a variable of an environment file. If the
+// findValue returns where the last assignment of a variable in an environment
+// file has its value, inside any quotes. It may run over several lines.
+func findValue(text, name string) (from, to int, found bool) {
+	all := regexp.MustCompile(`(?ms)^[ \t]*`+name+`[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|((?:[^\r\n\\]|\\\r?\n|\\.)*))`).FindAllStringSubmatchIndex(text, -1)
+	if len(all) == 0 {
+		return 0, 0, false
+	}
+	groups := slices.DeleteFunc(all[len(all)-1][2:], func(at int) bool { return at < 0 })
+	return groups[0], groups[1], true
+}
+
+// addToVariable puts a flag last in a variable of an environment file. If the
 // file does not set it yet, it would override the value that the variable has
 // from elsewhere, so that is repeated.
 func addToVariable(text, name, flag, inherited string) string {
-	assignments := regexp.MustCompile(`(?m)^[ \t]*`+name+`[ \t]*=[ \t]*["']?`).FindAllStringIndex(text, -1)
-	if len(assignments) == 0 {
-		return appendLine(text, name+"="+strconv.Quote(strings.TrimSpace(flag+" "+inherited)))
+	from, to, found := findValue(text, name)
+	if !found {
+		return appendLine(text, name+"="+strconv.Quote(strings.TrimSpace(inherited+" "+flag)))
 	}
-	at := assignments[len(assignments)-1][1]
-	if rest, _, _ := strings.Cut(text[at:], "\n"); strings.Trim(rest, "\"' \r") != "" {
-		flag += " "
+	if from < to {
+		flag = " " + flag
 	}
-	return text[:at] + flag + text[at:]
+	return text[:to] + flag + text[to:]
+}
+
+// inserted matches what an install adds where there was no endpoint to replace.
+var inserted = regexp.MustCompile(`(?m) ?--` + endpointFlag + `=` + regexp.QuoteMeta(endpoint) + `|^` + endpointKey + `: ` + regexp.QuoteMeta(endpoint) + `\r?\n`)
+
+// eachSetting rewrites the lines that are not comments.
+func eachSetting(text string, rewrite func(line string) string) string {
+	var result strings.Builder
+	for line := range strings.Lines(text) {
+		if start := strings.TrimSpace(line); !strings.HasPrefix(start, "#") && !strings.HasPrefix(start, ";") {
+			line = rewrite(line)
+		}
+		result.WriteString(line)
+	}
+	return result.String()
+}
+
+// replaceSocket puts another socket's path wherever crishim's is set.
+func replaceSocket(text, other string) string {
+	return eachSetting(text, func(line string) string { return strings.ReplaceAll(line, Socket, other) })
 }
 
 func appendLine(text, line string) string {
@@ -59,6 +89,11 @@ func setKey(text, key, value string) (string, error) {
 	root := &yaml.Node{}
 	if len(document.Content) > 0 {
 		root = document.Content[0]
+	}
+	for pair := range slices.Chunk(root.Content, 2) {
+		if strings.EqualFold(pair[0].Value, key) {
+			key = pair[0].Value
+		}
 	}
 	edited := withKey(text, root, key, value)
 	var result map[string]any
@@ -97,5 +132,5 @@ func withKey(text string, root *yaml.Node, key, value string) string {
 		}
 		return splice(root, "{", entry)
 	}
-	return appendLine(text, key+": "+value)
+	return appendLine(text, strings.Repeat(" ", max(root.Column-1, 0)*min(len(root.Content), 1))+key+": "+value)
 }

@@ -1,12 +1,14 @@
 package install
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/crishim/crishim/internal/proxy"
 )
@@ -31,10 +33,8 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	if len(kubelets) == 0 && !slices.ContainsFunc(r.Files, func(f recordedFile) bool { return f.Kubelet }) {
-		if kubelets, err = h.undoByHand(ctx, r); err != nil {
-			return err
-		}
+	if kubelets, err = h.pointBack(ctx, kubelets, r); err != nil {
+		return err
 	}
 	if options.DryRun {
 		h.showDiffs(slices.Concat(kubelets, own))
@@ -64,23 +64,42 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 	return nil
 }
 
-// undoByHand returns the change that points back a kubelet which no install pointed here.
-func (h Host) undoByHand(ctx context.Context, r record) ([]change, error) {
-	k, err := h.findKubelet(ctx)
-	if err != nil || !isCrishim(k.endpoint) {
-		return nil, nil //nolint:nilerr // releaseKubelet checks that nobody still calls
+// pointBack adds to changes whatever it takes for no file of the kubelet to
+// name crishim, whoever put it there.
+func (h Host) pointBack(ctx context.Context, changes []change, r record) ([]change, error) {
+	u, err := h.unit(ctx, kubeletUnit)
+	if err != nil {
+		return nil, err
 	}
-	runtime := h.runtimeEndpoint(ctx, k, r)
-	if k.source == "" {
-		return nil, fmt.Errorf("the kubelet uses crishim, %s: set its endpoint to %s and restart it first", k.where(), runtime)
+	runtime, err := proxy.SocketPath(h.runtimeEndpoint(ctx, r))
+	if err != nil {
+		return nil, err
 	}
-	c, err := h.edit(k.source, func(text string) (string, error) {
-		if k.byFlag {
-			return replaceFlag(text, k.endpoint, runtime), nil
+	k3s, _ := filepath.Glob(h.Root + k3sConfig + ".d/*")
+	for _, file := range append(k3s, h.Root+k3sConfig) {
+		if data, _ := os.ReadFile(file); replaceSocket(string(data), runtime) != string(data) {
+			return nil, fmt.Errorf("%s names crishim: take that out, and restart k3s first", strings.TrimPrefix(file, h.Root))
 		}
-		return setKey(text, endpointKey, runtime)
-	})
-	return slices.DeleteFunc([]change{c}, change.empty), err
+	}
+	for _, file := range h.settingFiles(u) {
+		if !slices.ContainsFunc(changes, func(c change) bool { return c.path == file }) {
+			data, err := h.read(file)
+			if err != nil {
+				return nil, err
+			}
+			changes = append(changes, change{path: file, before: data, after: data})
+		}
+	}
+	for i, c := range changes {
+		if bytes.Contains(c.after, []byte(Socket)) {
+			changes[i].after = []byte(replaceSocket(string(c.after), runtime))
+		}
+	}
+	changes = slices.DeleteFunc(changes, change.empty)
+	if k, err := h.findKubelet(ctx); err == nil && isCrishim(k.endpoint) && k.source == "" && len(changes) == 0 && r.Endpoint == "" {
+		return nil, fmt.Errorf("the kubelet uses crishim, %s: set its endpoint to unix://%s and restart it first", k.where(), runtime)
+	}
+	return changes, nil
 }
 
 // releaseKubelet restores the kubelet's files, and restarts it if it uses
@@ -93,16 +112,17 @@ func (h Host) releaseKubelet(ctx context.Context, changes []change, r record, op
 	if err != nil {
 		return err
 	}
-	pid, _ := strconv.Atoi(u["MainPID"])
-	// With a record, an earlier run may have restored the files and got no further.
-	pointed := len(changes) > 0 || (r.Endpoint != "" && (r.Complete || pid == 0 || h.answered(ctx, pid) > 0))
+	// An earlier run may have restored the files and got no further.
+	pointed := len(changes) > 0 || h.answered(ctx, u.pid()) > 0 || (r.Endpoint != "" && (r.Complete || u.pid() == 0))
 	if u.loaded() && u["ActiveState"] != "inactive" && pointed {
-		if err := h.restartKubelet(ctx); err != nil {
-			return err
-		}
 		var checks int64
-		if err := h.awaitSteady(ctx, options.Timeout, "the kubelet to run again", func(int) int64 { checks++; return checks }); err != nil {
+		if err = h.restartKubelet(ctx); err == nil {
+			err = h.awaitSteady(ctx, options.Timeout, "the kubelet to run again", func(int) int64 { checks++; return checks })
+		}
+		if ctx.Err() != nil && err != nil {
 			return err
+		} else if err != nil {
+			h.Say("warning: %s. None of its files names crishim now; see journalctl -u kubelet", err)
 		}
 	} else if len(changes) > 0 {
 		if err := h.run(ctx, "daemon-reload"); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/terminate"
 )
 
 const (
@@ -39,6 +40,8 @@ type Ending struct {
 	sandboxStops []time.Time
 	// cutShort says that someone gave it less than its own grace.
 	cutShort bool
+	// cutBy is the delete that did, if one did.
+	cutBy journal.Record
 }
 
 // Bar is the ending of one container. A zero time is a step that it did not take.
@@ -55,19 +58,30 @@ type Bar struct {
 	Killed    bool      `json:"killed"`
 	OOM       bool      `json:"oomKilled"`
 
-	killSent bool
+	killSent time.Time
+	// wouldHold and wouldKill are what rules that only observe had in store for it.
+	wouldHold bool
+	wouldKill time.Time
 }
 
 func (b Bar) start() time.Time {
-	return grace.Earliest(grace.Earliest(b.HookBegan, b.Held), grace.Earliest(b.Term, b.Exit))
+	return grace.Earliest(grace.Earliest(b.HookBegan, b.Held), grace.Earliest(grace.Earliest(b.Term, b.killSent), b.Exit))
 }
 
 func (b Bar) end() time.Time { return grace.Latest(b.Exit, grace.Latest(b.Term, b.start())) }
 
-func (b Bar) stopped() bool { return !b.Term.IsZero() || b.killSent || !b.HookBegan.IsZero() }
+func (b Bar) stopped() bool { return !b.Term.IsZero() || !b.killSent.IsZero() || !b.HookBegan.IsZero() }
+
+// overCeiling reports whether it outlived a ceiling that is only observed, and then exited by itself.
+func (b Bar) overCeiling() bool {
+	return !b.wouldKill.IsZero() && b.Exit.After(b.wouldKill) && !b.Killed
+}
 
 // Name returns NAMESPACE/NAME.
 func (e Ending) Name() string { return e.Namespace + "/" + e.Pod }
+
+// Ended reports whether the pod as a whole has ended, or begun to.
+func (e Ending) Ended() bool { return e.Over || e.Deleted }
 
 // Took is the time from the first sign of the ending to the last exit.
 func (e Ending) Took() time.Duration { return e.End.Sub(e.Start) }
@@ -116,7 +130,7 @@ func newEnding(records []journal.Record) Ending {
 	runs := map[string]*Bar{}
 	var order []*Bar
 	for _, r := range records {
-		e.cutShort = e.cutShort || (r.LimitedBy == "clamp-grace" && !r.Observed)
+		e.cutShort = e.cutShort || (r.LimitedBy == terminate.ClampGrace && !r.Observed)
 		if r.ContainerID == "" {
 			e.add(r)
 			continue
@@ -128,6 +142,7 @@ func newEnding(records []journal.Record) Ending {
 		runs[r.ContainerID].add(r)
 	}
 	e.keepLast(order)
+	e.Over = slices.ContainsFunc(e.sandboxStops, func(at time.Time) bool { return at.After(e.End.Add(-sameEnding)) })
 	if e.Start.IsZero() {
 		e.Start = records[len(records)-1].Time
 	}
@@ -138,10 +153,12 @@ func newEnding(records []journal.Record) Ending {
 func (e *Ending) add(r journal.Record) {
 	switch {
 	case r.Event == journal.Deleted:
-		e.cutShort = e.Deleted || r.Asked == nil || *r.Asked == 0
+		if e.Deleted || r.Asked == nil || *r.Asked == 0 {
+			e.cutShort, e.cutBy = true, r
+		}
 		e.Deleted, e.Start, e.deadline = true, grace.Earliest(e.Start, r.Time), grace.Latest(r.Deadline, r.Time)
 	case r.Method == "StopPodSandbox" && !r.Observed:
-		e.Over, e.sandboxStops = true, append(e.sandboxStops, r.Time)
+		e.sandboxStops = append(e.sandboxStops, r.Time)
 	}
 }
 
@@ -149,6 +166,10 @@ func (b *Bar) add(r journal.Record) {
 	b.Sidecar = b.Sidecar || r.Sidecar
 	switch {
 	case r.Observed:
+		b.wouldHold = b.wouldHold || (r.Event == journal.Held && r.Method == "StopContainer")
+		if r.LimitedBy == terminate.ClampGrace {
+			b.wouldKill = grace.Earliest(b.wouldKill, r.Deadline)
+		}
 	case r.Event == journal.HookBegan, r.Event == journal.Originated && r.Method == "PreStop":
 		b.HookBegan = grace.Earliest(b.HookBegan, r.Time)
 	case r.Event == journal.HookEnded:
@@ -162,7 +183,7 @@ func (b *Bar) add(r journal.Record) {
 		if r.Sent != nil && *r.Sent > 0 && *r.Sent <= grace.MaxSeconds {
 			b.Term = grace.Earliest(b.Term, r.Time)
 		} else if r.Sent != nil {
-			b.killSent = true
+			b.killSent = grace.Earliest(b.killSent, r.Time)
 		}
 		b.Deadline = cmp.Or(r.Deadline, b.Deadline)
 	}
@@ -184,9 +205,9 @@ func (e *Ending) keepLast(runs []*Bar) {
 		if slices.ContainsFunc(e.Bars, sameName) || (!overlaps && !slices.ContainsFunc(e.Bars, sameDeadline)) {
 			continue
 		}
-		atExit := func(t time.Time) bool { return grace.Near(b.Exit, t, sameEnding) }
+		justAfter := func(t time.Time) bool { return b.Exit.After(t) && grace.Near(b.Exit, t, sameEnding) }
 		b.Killed = b.ExitCode != nil && *b.ExitCode == killedCode && !b.OOM &&
-			(b.killSent || atExit(b.Deadline) || slices.ContainsFunc(e.sandboxStops, atExit))
+			(!b.killSent.IsZero() || justAfter(b.Deadline.Add(-blur)) || slices.ContainsFunc(e.sandboxStops, justAfter))
 		e.Bars = append(e.Bars, *b)
 		e.Start, e.End = grace.Earliest(e.Start, b.start()), grace.Latest(e.End, b.end())
 	}
@@ -198,7 +219,7 @@ func (e *Ending) keepLast(runs []*Bar) {
 // shutdown reports whether the pod was stopped, as against running to its end
 // or having one container restarted.
 func (e Ending) shutdown() bool {
-	return (e.Over || e.Deleted) && slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.stopped() || b.Killed }) &&
+	return e.Ended() && slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.stopped() || b.Killed }) &&
 		!slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Exit.IsZero() && !e.Over })
 }
 

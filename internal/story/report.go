@@ -2,17 +2,12 @@ package story
 
 import (
 	"cmp"
-	"fmt"
-	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/order"
 )
 
 // Workload is how the pods of one controller have shut down.
@@ -53,39 +48,17 @@ func Report(endings []Ending) []Workload {
 	return workloads
 }
 
-// tally counts, by container, the shutdowns in which something happened to it.
-type tally map[string]int
-
-func (t tally) names() []string { return slices.Sorted(maps.Keys(t)) }
-
 func newWorkload(namespace, name string, endings []Ending) Workload {
-	w := Workload{Namespace: namespace, Name: name, Shutdowns: len(endings), Endings: endings, Advice: []string{}}
+	w := Workload{Namespace: namespace, Name: name, Shutdowns: len(endings), Endings: endings, Advice: advise(endings)}
 	var took, graces []time.Duration
-	killed, early, earlyUnnamed := tally{}, tally{}, tally{}
 	for _, e := range endings {
 		took, graces = append(took, e.Took()), append(graces, e.Grace())
-		var hadKill, hadEarly bool
-		for _, b := range e.Bars {
-			if b.Killed {
-				hadKill = true
-			}
-			if b.Killed && !b.Term.IsZero() && !e.cutShort { // or more grace would not have helped
-				killed[b.Container]++
-			}
-			if b.Sidecar && e.lead(b) > blur {
-				early[b.Container]++
-				hadEarly = true
-			} else if !b.Sidecar && e.lead(b) > time.Second && grace.Near(b.Term, e.lastApp().start(), sameEnding) {
-				earlyUnnamed[b.Container]++
-			}
-		}
-		w.Killed += oneIf(hadKill)
-		w.SidecarFirst += oneIf(hadEarly)
+		w.Killed += oneIf(slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Killed }))
+		w.SidecarFirst += oneIf(slices.ContainsFunc(e.Bars, e.sidecarFirst))
 		w.WouldChange += oneIf(slices.ContainsFunc(e.records, func(r journal.Record) bool { return r.Observed && r.Rule != "remove-once" }))
 	}
 	w.median, w.longest, w.grace = median(took), slices.Max(took), median(graces)
 	w.MedianSeconds, w.LongestSeconds, w.GraceSeconds = journal.Seconds(w.median), journal.Seconds(w.longest), journal.Seconds(w.grace)
-	w.advise(killed, early, earlyUnnamed)
 	return w
 }
 
@@ -98,30 +71,6 @@ func oneIf(condition bool) int {
 
 func median(values []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
-}
-
-func (w *Workload) advise(killed, early, earlyUnnamed tally) {
-	say := func(format string, args ...any) { w.Advice = append(w.Advice, fmt.Sprintf(format, args...)) }
-	const defaultGrace = 30
-	more := max(2*int64(w.longest.Round(time.Second).Seconds()), defaultGrace)
-	for _, name := range killed.names() {
-		say("%s was killed in %d of %s. Make it exit on SIGTERM, or if it needs longer set terminationGracePeriodSeconds: %d",
-			name, killed[name], count(w.Shutdowns, "shutdown"), more)
-	}
-	if w.Killed == 0 && w.grace > 0 && w.longest > w.grace/5*4 {
-		say("The longest shutdown used over 80%% of the grace. Set terminationGracePeriodSeconds: %d", more)
-	}
-	for _, name := range early.names() {
-		fix := "It ran out of grace to wait in, or ordering is off for this pod: give the app more grace, and check " + order.StopOrder
-		if w.WouldChange > 0 {
-			fix = "crishim would have held it: set mode: enforce"
-		}
-		say("%s exited before the app in %d of %s. %s", name, early[name], count(w.Shutdowns, "shutdown"), fix)
-	}
-	if len(earlyUnnamed) > 0 {
-		say("%s exited well before the last container. If that one needs it, annotate the pod with %s: %q",
-			strings.Join(earlyUnnamed.names(), " and "), order.StopOrder, strings.Join(earlyUnnamed.names(), "+"))
-	}
 }
 
 var reportColumns = []string{"NAMESPACE", "WORKLOAD", "SHUTDOWNS", "MEDIAN", "LONGEST", "GRACE", "SIGKILL", "SIDECAR FIRST", "WOULD CHANGE"}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/terminate"
 )
 
 // Changes says what crishim did to the pod, or in observe mode would have done.
@@ -20,6 +21,11 @@ func (e Ending) Changes() (sentences []string) {
 			absorbed[r.Observed]++
 		default:
 			sentences = append(sentences, change(r))
+		}
+	}
+	for _, b := range e.Bars {
+		if b.overCeiling() {
+			sentences = append(sentences, did(true, fmt.Sprintf("killed %s %s before it had finished", b.Container, display.Span(b.Exit.Sub(b.wouldKill))), terminate.ClampGrace))
 		}
 	}
 	for _, observed := range []bool{false, true} {
@@ -122,7 +128,12 @@ func (e Ending) Problems() (sentences []string) {
 func (e Ending) Summary() string {
 	began := e.Start.Local().Format("2006-01-02 15:04:05 MST")
 	took := display.Span(e.Took())
-	if e.Grace() > 0 {
+	switch cut := e.cutBy; {
+	case cut.Asked != nil && *cut.Asked == 0:
+		took += "; it was force-deleted at " + display.Span(cut.Time.Sub(e.Start))
+	case cut.Asked != nil:
+		took += fmt.Sprintf("; another delete at %s cut its grace to %d s", display.Span(cut.Time.Sub(e.Start)), *cut.Asked)
+	case e.Grace() > 0:
 		took += " of a grace of " + display.Span(e.Grace())
 	}
 	switch {

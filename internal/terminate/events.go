@@ -1,6 +1,7 @@
 package terminate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
 )
 
 // Event is something that happened to a pod.
@@ -33,6 +35,9 @@ func (e Stop) apply(s *step) {
 		return
 	}
 	t, timeout := s.track(e.Container), grace.Duration(e.Timeout)
+	if t.asked.IsZero() && t.hook.kind != PreStop {
+		s.recordSleep(c, e.Timeout)
+	}
 	if t.asked.IsZero() || !s.Rules.On(EarliestDeadline) {
 		t.asked, t.shortest = s.Now.Add(timeout), timeout
 	} else if s.Now.Before(t.dropped) {
@@ -41,6 +46,17 @@ func (e Stop) apply(s *step) {
 	t.asked, t.shortest = grace.Earliest(t.asked, s.Now.Add(timeout)), min(t.shortest, timeout)
 	t.arrived, t.began = s.Now, s.firstSign(c)
 	s.calls = append(s.calls, &call{id: e.Call, container: e.Container, asked: e.Timeout, arrived: s.Now, deadline: t.asked})
+}
+
+// recordSleep puts on record a sleep hook, which makes no call, if the timeout
+// of the stop that follows it is the grace less the sleep.
+func (s *step) recordSleep(c pods.Container, timeout int64) {
+	if c.PreStop == nil || c.PreStop.Sleep == nil || timeout != cmp.Or(s.Pod.API.Deletion.Grace, c.Grace)-c.PreStop.Sleep.Seconds {
+		return
+	}
+	s.record(c, journal.Record{Event: journal.HookBegan, Reason: "a sleep, told from the stop's timeout"})
+	s.Records[len(s.Records)-1].Time = s.Now.Add(-grace.Duration(c.PreStop.Sleep.Seconds))
+	s.record(c, journal.Record{Event: journal.HookEnded})
 }
 
 // StopSandbox is a caller's StopPodSandbox. It waits for a Release, and ends with a Returned.

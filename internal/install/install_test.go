@@ -1,0 +1,245 @@
+package install
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func kubeadm(flags string, more files) files {
+	layout := files{
+		dropIns + "10-kubeadm.conf": `[Service]
+Environment="KUBELET_CONFIG_ARGS=--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+`,
+		"/var/lib/kubelet/kubeadm-flags.env": `KUBELET_KUBEADM_ARGS="` + flags + "\"\n",
+		"/var/lib/kubelet/config.yaml":       "kind: KubeletConfiguration\ncontainerRuntimeEndpoint: " + containerd + "\n",
+	}
+	maps.Copy(layout, more)
+	return layout
+}
+
+const eksConfig = "/etc/kubernetes/kubelet/config.json"
+
+func eks(flags string) files {
+	return files{
+		unitFile:                       "EnvironmentFile=/etc/eks/kubelet/environment\nExecStart=/usr/bin/kubelet $NODEADM_KUBELET_ARGS\n",
+		"/etc/eks/kubelet/environment": `NODEADM_KUBELET_ARGS="--config=` + eksConfig + flags + `"`,
+		eksConfig:                      "{\n    \"containerRuntimeEndpoint\": \"" + containerd + "\"\n}",
+	}
+}
+
+var (
+	plain    = kubeadm(flag+containerd, files{defaults: "KUBELET_EXTRA_ARGS=\n"})
+	packaged = files{"/usr/lib/systemd/system/crishim.service": "[Service]"}
+)
+
+// layouts has, for each, the one file of the kubelet's that an install should change.
+var layouts = map[string]struct {
+	files
+	changes string
+}{
+	"kubeadm 1.33": {plain, defaults},
+	"kubeadm 1.34": {kubeadm("", nil), defaults},
+	"kind":         {kubeadm(flag+containerd+" --node-ip=10.0.0.2", files{defaults: "KUBELET_EXTRA_ARGS=--runtime-cgroups=/system.slice/containerd.service"}), defaults},
+	"kubeadm, with the flag inherited too": {
+		kubeadm(flag+containerd, files{dropIns + "0-containerd.conf": `Environment="KUBELET_EXTRA_ARGS=--v=2 ` + flag + containerd + `"`}), defaults,
+	},
+	"kubeadm, with a foreign environment file": {
+		kubeadm(flag+containerd, files{dropIns + "proxy.conf": "EnvironmentFile=/etc/environment\n", "/etc/environment": "NO_PROXY=*\n"}), defaults,
+	},
+	"kubeadm, with CRLF and a continued line": {kubeadm("", files{defaults: "# --v=4\r\nKUBELET_EXTRA_ARGS=\"--v=2 \\\n  --max-pods=50\"\r\n"}), defaults},
+	"EKS":                {eks(""), eksConfig},
+	"EKS, with drop-ins": {eks(" --config-dir=" + eksConfig + ".d"), eksConfig + ".d/" + dropIn},
+	"EKS on Amazon Linux 2": {
+		files{unitFile: "ExecStart=/usr/bin/kubelet --config /c.json \\\n  --container-runtime-endpoint " + containerd + " \\\n  $KUBELET_EXTRA_ARGS\n"}, unitFile,
+	},
+	"AKS": {files{
+		unitFile:                       "ExecStart=/usr/local/bin/kubelet \\\n $KUBELET_CONTAINERD_FLAGS\n",
+		dropIns + "10-containerd.conf": `Environment="KUBELET_CONTAINERD_FLAGS=--runtime-request-timeout=15m ` + flag + containerd + ` --v=2"`,
+	}, dropIns + "10-containerd.conf"},
+	"a configuration without the key": {files{unitFile: "ExecStart=/usr/bin/kubelet --config=/k.yaml", "/k.yaml": "kind: KubeletConfiguration # ours"}, "/k.yaml"},
+}
+
+func TestEachLayout(t *testing.T) {
+	for name, layout := range layouts {
+		t.Run(name, func(t *testing.T) {
+			onNode(t, func(n *node) {
+				original := n.snapshot()
+				n.must(n.do(n.Install, Options{DryRun: true}, 0))
+				if n.expect(containerd, original); !strings.Contains(n.said.String(), "+++ "+layout.changes) {
+					n.Errorf("the dry run said:\n%s", &n.said)
+				}
+				n.must(errors.Join(n.install("observe"), n.install("observe")))
+				for path, text := range n.snapshot() {
+					if changed := text != original[path]; changed != (path == layout.changes) && !strings.Contains(path, "crishim") {
+						n.Errorf("%s: %q", path, text)
+					}
+				}
+				problem := slices.ContainsFunc(n.Doctor(n.Context()), func(f Finding) bool { return f.Level == Problem })
+				if n.expect(endpoint, nil); n.starts != 2 || n.mode != "observe" || problem {
+					n.Errorf("%d starts, mode %s, doctor: %v", n.starts, n.mode, n.Doctor(n.Context()))
+				}
+				n.must(n.remove())
+				n.expect(containerd, original)
+
+				if n.deaf = true; n.install("") == nil {
+					n.Error("it installed although the kubelet cannot start")
+				}
+				n.expect(containerd, original)
+			}, layout.files)
+		})
+	}
+}
+
+func TestARunThatIsKilledAtAnyStepCanBeFinishedOrUndone(t *testing.T) {
+	type run func(n *node, killAt int) error
+	install := func(n *node, killAt int) error { return n.do(n.Install, Options{Mode: "observe"}, killAt) }
+	uninstall := func(n *node, killAt int) error { return n.do(n.Uninstall, Options{}, killAt) }
+	installed := func(n *node) { n.must(n.install("enforce")) }
+	reset := func(n *node) { // as nodeadm does at boot
+		installed(n)
+		n.put(eksConfig, eks("")[eksConfig])
+		n.startKubelet()
+	}
+	for name, test := range map[string]struct {
+		layout       files
+		before       func(*node)
+		killed, next run
+		uses         string
+	}{
+		"an install, finished":   {plain, func(*node) {}, install, install, endpoint},
+		"an install, undone":     {plain, func(*node) {}, install, uninstall, containerd},
+		"an uninstall":           {plain, installed, uninstall, uninstall, containerd},
+		"a change of mode":       {plain, installed, install, install, endpoint},
+		"an install after reset": {eks(""), reset, install, install, endpoint},
+	} {
+		t.Run(name, func(t *testing.T) {
+			killAt := 0
+			for killed := true; killed; {
+				killAt++
+				onNode(t, func(n *node) {
+					original := n.snapshot()
+					test.before(n)
+					killed = errors.Is(test.killed(n, killAt), errKilled)
+					n.must(test.next(n, 0))
+					if n.expect(test.uses, nil); n.up && n.mode != "observe" {
+						n.Errorf("killed at step %d, the mode is %s", killAt, n.mode)
+					}
+					n.must(n.remove())
+					n.expect(containerd, original)
+				}, test.layout)
+			}
+			if killAt < 5 {
+				t.Errorf("only %d steps", killAt)
+			}
+		})
+	}
+}
+
+func TestRefusalsChangeNothingAndGiveTheSteps(t *testing.T) {
+	for name, unit := range map[string]string{
+		"GKE":       "ExecStart=/home/kubernetes/bin/kubelet " + flag + containerd,
+		"k3s":       "",
+		"a wrapper": "ExecStart=/bin/sh /opt/start-kubelet",
+	} {
+		onNode(t, func(n *node) {
+			original := n.snapshot()
+			n.k3s = unit == ""
+			refused, ok := errors.AsType[*Refusal](n.install(""))
+			if n.expect(containerd, original); !ok || !strings.Contains(refused.Steps, "mode: observe") {
+				n.Errorf("%s: %v", name, refused)
+			}
+		}, files{unitFile: unit})
+	}
+}
+
+func TestUninstallLeavesNoFileThatNamesCrishim(t *testing.T) {
+	for name, layout := range map[string]files{
+		"a flag":    kubeadm("", files{defaults: "KUBELET_EXTRA_ARGS=" + flag + endpoint + "\n"}),
+		"a key":     kubeadm("", files{"/var/lib/kubelet/config.yaml": endpointKey + ": " + endpoint + "\n"}),
+		"a drop-in": kubeadm("--config-dir /etc/k.d", files{"/etc/k.d/40.conf": endpointKey + ": " + endpoint + "\n"}),
+	} {
+		for _, state := range []string{"active", "activating", "inactive"} {
+			t.Run(name+" "+state, func(t *testing.T) {
+				onNode(t, func(n *node) {
+					n.up = state == "active"
+					n.startKubelet()
+					n.state = state
+					if n.must(n.remove()); state == "inactive" {
+						n.startKubelet()
+					}
+					n.expect(containerd, nil)
+				}, layout, packaged)
+			})
+		}
+	}
+	onNode(t, func(n *node) {
+		if n.k3s, n.up = true, true; n.remove() == nil || !n.up {
+			n.Error("it stopped crishim under k3s")
+		}
+	}, packaged, files{k3sConfig + ".d/crishim.yaml": "kubelet-arg+: [container-runtime-endpoint=" + endpoint + "]"})
+}
+
+func TestUninstallKeepsLaterEdits(t *testing.T) {
+	onNode(t, func(n *node) {
+		n.must(n.install(""))
+		n.put(defaults, n.get(defaults)+"# ours\n")
+		n.put(envFile, n.get(envFile)+"HTTPS_PROXY=ours\n")
+		n.must(n.remove())
+		if n.expect(containerd, nil); n.get(defaults) != "KUBELET_EXTRA_ARGS=\n# ours\n" || !strings.Contains(n.get(envFile), "ours") {
+			n.Errorf("left %q", n.snapshot())
+		}
+	}, plain)
+}
+
+func TestUninstallFinishesUnderAKubeletThatFailsAnyway(t *testing.T) {
+	onNode(t, func(n *node) {
+		original := n.snapshot()
+		n.must(n.install(""))
+		n.broken = true
+		if n.must(n.remove()); !maps.Equal(n.snapshot(), original) || !strings.Contains(n.said.String(), "warning") {
+			n.Errorf("left %q, and said %s", n.snapshot(), &n.said)
+		}
+	}, plain)
+}
+
+func TestModeIsSetInAnyConfigurationAndTakesEffect(t *testing.T) {
+	for _, text := range []string{
+		"mode: observe\n", "Mode: enforce\n", "\ufeffmode: enforce\r\n", "mode: enforce\ngrace:\n\tmax: 30\n", "mode: \u201cenforce\u201d\n",
+		"\xff\xfem\x00o\x00d\x00e\x00:\x00", "# all default\n", "{}\n", "  grace: {max: 3}\n", "# caf\xe9\nmode: enforce\n",
+	} {
+		onNode(t, func(n *node) {
+			n.must(n.install("enforce"))
+			n.put(configFile, text)
+			if err := n.install("observe"); err != nil || n.mode != "observe" {
+				n.Errorf("%q: mode %s, %v", text, n.mode, err)
+			}
+		}, plain)
+	}
+}
+
+func TestFlagsThatSomeoneAddedStay(t *testing.T) {
+	for _, text := range []string{"CRISHIM_ARGS=--log-level \\\n  debug\nA=b\n", "CRISHIM_ARGS=\"--log-level\n  debug\"\nA=b\n"} {
+		onNode(t, func(n *node) {
+			n.must(n.install(""))
+			want := "CRISHIM_ARGS=--log-level debug --runtime-endpoint=" + DefaultRuntime + " --kubeconfig=/etc/kubernetes/kubelet.conf\nA=b\n"
+			if got := strings.ReplaceAll(n.get(envFile), `"`, ""); got != want {
+				n.Errorf("got %q", got)
+			}
+		}, plain, files{envFile: text})
+	}
+}
+
+func TestVersion1OfTheRecordOpens(t *testing.T) {
+	const installed = "KUBELET_EXTRA_ARGS=" + flag + endpoint + "\n"
+	onNode(t, func(n *node) {
+		n.must(n.remove())
+		n.expect(containerd, kubeadm("", files{defaults: "# before\n"}))
+	}, kubeadm("", files{defaults: installed, recordFile: `{"version": 1, "complete": true, "endpoint": "` + containerd + `", "files": [
+		{"path": "/etc/default/kubelet", "kubelet": true, "original": "IyBiZWZvcmUK", "written": "` + digest([]byte(installed)) + `"}]}`}))
+}

@@ -1,0 +1,140 @@
+package story_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/story"
+	mem "github.com/crishim/crishim/test/memruntime"
+	"github.com/crishim/crishim/test/rig"
+)
+
+const s = time.Second
+
+type containers = []mem.Container
+
+func endings(r *rig.Rig) []story.Ending {
+	r.Stop()
+	var collector story.Collector
+	for line := range strings.Lines(r.CallLog.String()) {
+		var record journal.Record
+		r.Must(json.Unmarshal([]byte(line), &record))
+		collector.Add(record)
+	}
+	return collector.Endings()
+}
+
+func deleted(r *rig.Rig, pod *mem.Pod) { r.Sight(pod, pods.Object{}, pod.Grace) }
+
+// TestWhatIsTold ends a pod, and reads its explanation and the report.
+func TestWhatIsTold(t *testing.T) {
+	meshed := containers{{Name: "app", Drain: 5 * s}, {Name: "istio-proxy"}}
+	stubborn := containers{{Name: "app", Drain: mem.Ignores}}
+	for name, test := range map[string]struct {
+		config       string
+		pod          mem.Pod
+		before       func(*rig.Rig, *mem.Pod)
+		says, spares []string
+	}{
+		"a held sidecar": {
+			pod: mem.Pod{Containers: meshed}, before: deleted, spares: []string{"annotate"},
+			says: []string{"ended after 5 s of a grace of 30 s", "Held istio-proxy's SIGTERM for 5 s: waited for app [stop-order]", "Nothing went wrong", "....o"},
+		},
+		"the same, observed": {
+			config: "mode: observe", pod: mem.Pod{Containers: meshed},
+			says: []string{"Would have held istio-proxy's SIGTERM", "The sidecar istio-proxy exited 5 s before app", "set mode: enforce"},
+		},
+		"SIGTERM ignored": {
+			pod:  mem.Pod{Containers: stubborn},
+			says: []string{"app ignored SIGTERM and was killed after 30 s", "===X", "terminationGracePeriodSeconds: 60"},
+		},
+		"an exit code of 137 of its own": {
+			pod:  mem.Pod{Containers: containers{{Name: "app", Drain: 29 * s, Code: 137}}},
+			says: []string{"app exited with code 137", "over 80% of the grace"}, spares: []string{"ignored"},
+		},
+		"a ceiling": {
+			config: "grace: {max: 10s}", pod: mem.Pod{Containers: containers{{Name: "app", Drain: 9 * s}}}, before: deleted,
+			says: []string{"Changed app's timeout from 30 s to 10 s [clamp-grace]"}, spares: []string{"terminationGracePeriodSeconds"},
+		},
+		"a ceiling that would do harm": {
+			config: "{mode: observe, grace: {max: 2s}}", pod: mem.Pod{Containers: meshed},
+			says: []string{"Would have killed app 3 s before it had finished", "app needed longer than grace.max"},
+		},
+		"a second delete": {
+			pod: mem.Pod{Containers: stubborn}, spares: []string{"terminationGracePeriodSeconds"},
+			before: func(r *rig.Rig, pod *mem.Pod) {
+				deleted(r, pod)
+				time.AfterFunc(3*s, func() { r.Sight(pod, pods.Object{}, 10) })
+			},
+			says: []string{"ended after 10 s; another delete at 3 s cut its grace to 10 s", "Killed app at its deadline [shortened-grace]"},
+		},
+		"a sleep hook": {
+			pod:  mem.Pod{Containers: containers{{Name: "app", Drain: s, PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 10}}}}},
+			says: []string{"took 11 s of a grace of 30 s", "hhhh="},
+		},
+		"an unknown sidecar": {
+			pod:  mem.Pod{Containers: containers{{Name: "web", Drain: 5 * s}, {Name: "envoy"}, {Name: "queue-proxy"}}},
+			says: []string{`crishim.io/stop-order: "envoy"`}, spares: []string{`"queue-proxy"`},
+		},
+		"an app that is quicker than its helper": {
+			pod:  mem.Pod{Containers: containers{{Name: "server"}, {Name: "logger", Drain: mem.Ignores}}},
+			says: []string{"logger was killed"}, spares: []string{"annotate"},
+		},
+		"one that stops first": {
+			pod:  mem.Pod{Annotations: map[string]string{"crishim.io/stop-first": "front"}, Containers: containers{{Name: "front", Drain: s}, {Name: "back", Drain: 5 * s}}},
+			says: []string{"Held back's SIGTERM"}, spares: []string{"annotate"},
+		},
+		"an earlier restart": {
+			pod: mem.Pod{Containers: meshed}, says: []string{"took 5 s of a grace of 30 s"},
+			before: func(r *rig.Rig, pod *mem.Pod) {
+				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 30))
+				r.Must(r.Kubelet.Start(r.Context(), pod, meshed[0]))
+				r.Until(time.Hour)
+			},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, test.config, func(r *rig.Rig) {
+				test.pod.Name = "web"
+				pod := r.Pod(test.pod)
+				if test.before != nil {
+					test.before(r, pod)
+				}
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				var out strings.Builder
+				all, p := endings(r), display.NewPrinter(&out)
+				story.Explain(p, all[0])
+				story.PrintReport(p, story.Report(all))
+				for want, texts := range map[bool][]string{true: test.says, false: test.spares} {
+					for _, text := range texts {
+						if strings.Contains(out.String(), text) != want {
+							t.Errorf("has %q: %v\n%s", text, !want, &out)
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestTextFromPodsStaysText(t *testing.T) {
+	const hostile = "<script>\x1b[2J\n"
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Name: hostile, Containers: containers{{Name: hostile, Drain: mem.Ignores}}})))
+		var page, terminal strings.Builder
+		all, p := endings(r), display.NewPrinter(&terminal)
+		r.Must(story.WriteHTML(&page, story.Report(all)))
+		story.Explain(p, all[0])
+		story.PrintReport(p, story.Report(all))
+		if !strings.Contains(page.String(), "&lt;script") || strings.Contains(page.String(), "<script") || strings.Contains(terminal.String(), "\x1b") {
+			t.Errorf("%s\n%q", &page, &terminal)
+		}
+	})
+}
