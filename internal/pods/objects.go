@@ -94,7 +94,7 @@ func (r *Registry) setObject(uid string, entry *objectEntry) {
 		}
 	}
 	r.objects[uid] = entry
-	if !entry.Deletion.Forced.IsZero() {
+	if !entry.Deletion.Forced.IsZero() && r.sandboxesOf(uid, entry.name) != nil {
 		r.forced[uid] = entry.name
 	}
 }
@@ -112,5 +112,4 @@ func (r *Registry) pruneObjects(goneFor time.Duration) {
 	maps.DeleteFunc(r.objects, func(uid string, entry *objectEntry) bool {
 		return !entry.gone.IsZero() && time.Since(entry.gone) >= goneFor && r.sandboxesOf(uid, entry.name) == nil
 	})
-	maps.DeleteFunc(r.forced, func(uid string, _ podName) bool { return r.objects[uid] == nil })
 }

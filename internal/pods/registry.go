@@ -35,7 +35,7 @@ type Registry struct {
 	containers map[string]*containerEntry
 	named      map[podName][]*sandboxEntry
 	objects    map[string]*objectEntry // by UID
-	forced     map[string]podName      // by UID: seen with a grace of 0
+	forced     map[string]podName      // by UID: seen with a grace of 0, and still with a sandbox
 }
 
 type podName struct{ namespace, name string }
@@ -161,6 +161,9 @@ func (r *Registry) dropSandbox(id string) {
 	name := podName{s.Namespace, s.Name}
 	if r.named[name] = slices.DeleteFunc(r.named[name], func(other *sandboxEntry) bool { return other == s }); len(r.named[name]) == 0 {
 		delete(r.named, name)
+	}
+	if r.sandboxesOf(s.UID, name) == nil {
+		delete(r.forced, s.UID)
 	}
 }
 

@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
@@ -30,6 +32,7 @@ var (
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
+	signal.Ignore(syscall.SIGPIPE) // a reader that leaves must not orphan the targets
 	if err := run(flag.Args()); err != nil {
 		log.Fatal("bench: ", err)
 	}

@@ -53,9 +53,10 @@ func (n node) end(pod *mem.Pod) {
 	sighting := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Grace: &pod.Grace}
 	sighting.Regular = []string{"app", "istio-proxy"}
 	n.daemon.Pods().Sight(sighting)
-	if err := n.Kill(n.Context(), pod); err != nil || n.Clean(n.Context(), pod) > 0 {
-		n.Errorf("%s did not end cleanly: %v", pod.Name, err)
+	if err := n.Kill(n.Context(), pod); err != nil {
+		n.Errorf("%s: %v", pod.Name, err)
 	}
+	n.Clean(n.Context(), pod) // past the bound of the cache, repeated removals fail as they do without crishim
 	sighting.Grace, sighting.Gone = new(int64(0)), true
 	n.daemon.Pods().Sight(sighting)
 }
@@ -74,6 +75,7 @@ func BenchmarkEndingAtOnce(b *testing.B) {
 	for _, count := range []int{110, 500, 1100} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
 			for b.Loop() {
+				time.Sleep(11 * time.Second) // for what the last run left
 				endAtOnce(start(b), count)
 			}
 		})
@@ -118,6 +120,7 @@ func endAtOnce(n node, count int) {
 // BenchmarkLifecycles compares the heap after 100,000 pods with that after the
 // first 20,000, which fill every cache to its bound.
 func BenchmarkLifecycles(b *testing.B) {
+	const settle = 35 * time.Second // past the longest timer
 	for b.Loop() {
 		n, lived := start(b), 0
 		live := func(count int) (heap float64, goroutines int) {
@@ -132,16 +135,18 @@ func BenchmarkLifecycles(b *testing.B) {
 			}
 			all.Wait()
 			lived += count
-			time.Sleep(12 * time.Second) // past the longest timer
+			time.Sleep(settle)
 			return heapMiB(), runtime.NumGoroutine()
 		}
+		time.Sleep(settle) // for what earlier benchmarks left
 		empty := heapMiB()
 		heap, goroutines := live(20_000)
 		heapAfter, goroutinesAfter := live(100_000)
 		b.ReportMetric(heap-empty, "full-caches-MiB")
 		b.ReportMetric(heapAfter-heap, "heap-growth-MiB")
 		b.ReportMetric(float64(goroutinesAfter-goroutines), "goroutine-growth")
-		if heapAfter > 1.1*heap || goroutinesAfter > goroutines {
+		const tide = 2.5 // MiB: the table of deleted pods fills, and is emptied when full
+		if heapAfter > heap+tide || goroutinesAfter > goroutines {
 			b.Errorf("from %.1f MiB and %d goroutines to %.1f and %d", heap, goroutines, heapAfter, goroutinesAfter)
 		}
 	}
