@@ -146,15 +146,16 @@ func (s *Service) Start() error {
 		defer close(exited)
 		_ = command.Wait()
 	}()
-	err = Await(90*time.Second, s.name+" (see "+log.Name()+")", func() error {
+	return Await(90*time.Second, s.name+" (see "+log.Name()+")", func() error {
+		if s.pid = firstChild(command.Process.Pid); s.pid <= 0 { // nsenter forks
+			return errors.New("it is not running")
+		}
 		if s.ready != nil {
 			return s.ready()
 		}
 		time.Sleep(100 * time.Millisecond)
 		return nil
 	})
-	s.pid = firstChild(command.Process.Pid) // nsenter forks
-	return err
 }
 
 // PID returns the program's ID outside the node.
