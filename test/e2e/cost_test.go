@@ -15,11 +15,17 @@ import (
 )
 
 // BenchmarkNode measures crishim, with the watch, under a real kubelet with
-// 110 pods of three containers.
+// pods of three containers.
 func BenchmarkNode(b *testing.B) {
+	for _, count := range []int{15, 110} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) { measureNode(b, count) })
+	}
+}
+
+func measureNode(b *testing.B, count int) {
 	for b.Loop() {
 		n := startNode(b, node.Options{Name: "cost", Versions: newest(), Crishim: true, Watch: true})
-		pods := make([]*node.Pod, 110)
+		pods := make([]*node.Pod, count)
 		for i := range pods {
 			pods[i] = create(b, n, node.PodSpec{Name: fmt.Sprint("pod-", i), Grace: 30, Containers: containers{
 				{Name: "app", Drain: second}, {Name: "worker"}, {Name: "istio-proxy"},
@@ -38,7 +44,7 @@ func BenchmarkNode(b *testing.B) {
 
 		b.ReportMetric(float64(usage.Quantile(startTimes(b, n), .5).Milliseconds()), "start-ms")
 		var follows []time.Duration
-		for _, pod := range pods[:21] {
+		for _, pod := range pods[:15] {
 			must(b, pod.Delete())
 			term, err := pod.Await("istio-proxy", node.Term, time.Minute)
 			must(b, err)
