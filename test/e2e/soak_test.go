@@ -73,6 +73,7 @@ func TestSoak(t *testing.T) {
 	for _, kind := range []string{"killed early", "killed late", "stopped out of order", "restarted", "leaked"} {
 		t.Logf("%-21s %d by crishim, %d otherwise", kind+":", counts[kind][0], counts[kind][1])
 	}
+	t.Logf("restarted because SIGKILL of crishim cut off their start: %d", counts[startCutOff][1])
 }
 
 // makeTrouble spreads the faults over the lifecycles.
@@ -141,7 +142,9 @@ func (s *soak) findings(pod *node.Pod) (found []finding) {
 		if died.After(deadline.Add(4*second + late)) {
 			found = append(found, finding{c.Name, "killed late", s.blame(pod.Zero(), died, "containerd")})
 		}
-		if starts := pod.Starts(c.Name); len(starts) > 1 {
+		if starts := pod.Starts(c.Name); len(starts) > 1 && s.killedCrishimAt(starts[0]) {
+			found = append(found, finding{c.Name, startCutOff, "crishim got SIGKILL during its StartContainer"})
+		} else if len(starts) > 1 {
 			found = append(found, finding{c.Name, "restarted", s.blame(starts[0], starts[1], "containerd", "kubelet")})
 		}
 	}
@@ -149,6 +152,16 @@ func (s *soak) findings(pod *node.Pod) (found []finding) {
 		found = append(found, finding{"istio-proxy", "stopped out of order", ""})
 	}
 	return found
+}
+
+// startCutOff is counted apart, as a known risk: containerd undoes a start whose
+// connection closes.
+const startCutOff = "restarted at its start"
+
+func (s *soak) killedCrishimAt(at time.Time) bool {
+	return slices.ContainsFunc(s.outages, func(o outage) bool {
+		return o.what == "crishim" && o.signal == syscall.SIGKILL && o.from.Sub(at).Abs() < second
+	})
 }
 
 // blame names an outage of another program that overlaps a time.
