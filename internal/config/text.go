@@ -23,7 +23,11 @@ var typography = strings.NewReplacer(
 	"\u2010", "-", "\u2011", "-", "\u2013", "-",
 )
 
-var indentation = regexp.MustCompile(`(?m)^[ \t]+`)
+var (
+	indentation = regexp.MustCompile(`(?m)^[ \t]+`)
+	// foreign lines are Markdown's fences, and the comments that people put into JSON.
+	foreign = regexp.MustCompile("(?m)^[ \t]*(```|//).*")
+)
 
 // PlainText returns a file as UTF-8 that YAML accepts, with its lines in place.
 func PlainText(data []byte) (string, error) {
@@ -35,7 +39,7 @@ func PlainText(data []byte) (string, error) {
 		return "", errors.New("the file has only zero bytes, as a crash can leave it; write it again")
 	}
 	text := typography.Replace(strings.TrimRight(string(decoded), "\x00"))
-	return indentation.ReplaceAllStringFunc(text, expandTabs), nil
+	return indentation.ReplaceAllStringFunc(foreign.ReplaceAllString(text, ""), expandTabs), nil
 }
 
 func encodingOf(data []byte) encoding.Encoding {

@@ -96,7 +96,7 @@ func (c *Config) readNamespaces(n *yaml.Node) error {
 
 // readSidecars takes the annotation's syntax, or a list with a stage an item.
 func (c *Config) readSidecars(n *yaml.Node) error {
-	text, err := flatten(n, ",", "+")
+	text, err := flatten(n, ",+")
 	if err != nil {
 		return err
 	}
@@ -115,19 +115,19 @@ func (c *Config) readSidecars(n *yaml.Node) error {
 }
 
 // flatten joins nested lists, with one separator for each level.
-func flatten(n *yaml.Node, separators ...string) (string, error) {
+func flatten(n *yaml.Node, separators string) (string, error) {
 	if n = unalias(n); n.Kind == yaml.ScalarNode {
 		return n.Value, nil
 	}
-	if n.Kind != yaml.SequenceNode || len(separators) == 0 {
+	if n.Kind != yaml.SequenceNode || separators == "" {
 		return "", errorAt(n, `expected container names, such as [vault-agent, fluent-bit+fluentd]`)
 	}
 	items := make([]string, len(n.Content))
 	for i, item := range n.Content {
 		var err error
-		if items[i], err = flatten(item, separators[1:]...); err != nil {
+		if items[i], err = flatten(item, separators[1:]); err != nil {
 			return "", err
 		}
 	}
-	return strings.Join(items, separators[0]), nil
+	return strings.Join(items, separators[:1]), nil
 }

@@ -32,8 +32,8 @@ func advise(endings []Ending) []string {
 			"crishim would have held it: set mode: enforce, and remove any " + pods.Mode + " annotation",
 		},
 		{
-			func(e Ending, b Bar) bool { return e.sidecarFirst(b) && !b.wouldHold && !e.cutShort }, "exited before the app",
-			"It ran out of grace to wait in, or ordering is off for this pod: give the app more grace, and check " + order.StopOrder,
+			func(e Ending, b Bar) bool { return e.sidecarFirst(b) && !b.wouldHold && !e.heldLong(b) && !e.cutShort }, "exited before the app",
+			"It was not held: check " + order.StopOrder + ", and that crishim has the watch if the app has a sleep or HTTP hook",
 		},
 		{Ending.mayBeSidecar, "exited well before the last container", "If that one needs it, annotate the pod with " + order.StopOrder + `: "NAME"`},
 	} {
@@ -60,6 +60,11 @@ func (e Ending) nearlyRanOut(b Bar) bool {
 }
 
 func (e Ending) sidecarFirst(b Bar) bool { return b.Sidecar && e.lead(b) > blur }
+
+// heldLong reports whether a container was held until the grace was nearly over.
+func (e Ending) heldLong(b Bar) bool {
+	return !b.Held.IsZero() && grace.Near(b.Term, e.Deadline(), 2*grace.Minimum)
+}
 
 // notSidecars must drain beside or before the app, or are what people call the app.
 var notSidecars = []string{"queue-proxy", "daprd", "wait", "app", "main"}

@@ -66,7 +66,10 @@ func cutShort(after string, grace int64, dies func(again time.Duration) time.Dur
 		time.Sleep(second)
 		again := time.Since(r.pod.Zero())
 		must(r, r.pod.DeleteWith(grace))
-		if r.stock {
+		if r.stock && after == node.Hook && r.oldKubelet() {
+			r.about("the app's death", r.at("app", node.Died), 28*second)
+			return
+		} else if r.stock {
 			r.between("the app's death", r.at("app", node.Died), 14*second, 20*second)
 			return
 		}
@@ -74,9 +77,15 @@ func cutShort(after string, grace int64, dies func(again time.Duration) time.Dur
 		r.between("from SIGTERM to death", r.at("app", node.Died)-r.at("app", node.Term), 2*second-jitter, time.Hour)
 		r.expect(r.count("app", node.Term) == 1, "there is one SIGTERM")
 		r.hasEvent("DeadlineShortened")
-		must(r, r.pod.AwaitGone(8*second))
+		if !r.oldKubelet() {
+			must(r, r.pod.AwaitGone(8*second))
+		}
 	}
 }
+
+// oldKubelet grants the whole grace again after a preStop hook, and is slow to
+// delete a pod's object.
+func (r *run) oldKubelet() bool { return !kubeletAtLeast(r.node, 28) }
 
 func sixSeconds(time.Duration) time.Duration { return 6 * second }
 
@@ -130,7 +139,7 @@ var deadlineScenarios = []scenario{
 			must(r, r.pod.Delete())
 			r.drains("app")
 			r.expect(r.count("app", node.HookEnd) == 1 && r.at("app", node.HookEnd) <= r.at("app", node.Term), "the hook has its time")
-			if !r.stock {
+			if !r.stock && !r.oldKubelet() {
 				acted := r.records(func(record journal.Record) bool { return record.Intervened() && record.Rule != "remove-once" })
 				r.expect(len(acted) == 0, "crishim does nothing: %+v", acted)
 			}

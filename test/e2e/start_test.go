@@ -39,7 +39,7 @@ func slowRegistry(r *run, life *node.Life) (reference string) {
 		w.Header().Set("Docker-Content-Digest", node.Digest(content))
 		http.ServeContent(w, request, "", time.Time{}, bytes.NewReader(content))
 	})}
-	go server.Serve(listener)
+	go server.Serve(listener) //nolint:errcheck // the pull tells
 	r.Cleanup(func() { server.Close() })
 	return listener.Addr().String() + "/slow:test"
 }

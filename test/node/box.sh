@@ -35,7 +35,7 @@ join_cgroups() { # LEAF
 run() {
   local group
   make_cgroups >"$NODE/cgroups"
-  mkdir "$NODE/lib"
+  mkdir "${NODE:?}/lib"
   (
     join_cgroups .
     exec unshare --mount --pid --net --uts --ipc --cgroup --fork --kill-child --mount-proc bash "$0" inside "$1"
@@ -49,7 +49,7 @@ run() {
       sleep 0.1
     done
   done <"$NODE/cgroups"
-  rm -rf --one-file-system "$NODE/lib"
+  rm -rf --one-file-system "${NODE:?}/lib"
 }
 
 mount_cgroups() {
