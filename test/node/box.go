@@ -147,7 +147,12 @@ func (s *Service) Start() error {
 		_ = command.Wait()
 	}()
 	return Await(90*time.Second, s.name+" (see "+log.Name()+")", func() error {
-		if s.pid = firstChild(command.Process.Pid); s.pid <= 0 { // nsenter forks
+		// The shell has children of its own before it becomes nsenter, which forks the program.
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", command.Process.Pid))
+		if s.pid = 0; string(name) == "nsenter\n" {
+			s.pid = firstChild(command.Process.Pid)
+		}
+		if s.pid <= 0 {
 			return errors.New("it is not running")
 		}
 		if s.ready != nil {
