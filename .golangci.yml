@@ -14,7 +14,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path: (_test\.go|^test/)
+      - path: (_test\.go|(^|/)test/)
         linters: [gosec, forcetypeassert]
 formatters:
   enable: [gofmt, goimports]
