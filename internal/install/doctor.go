@@ -62,10 +62,7 @@ func (h Host) Doctor(ctx context.Context) []Finding {
 	for _, note := range k.caveats() {
 		f.add(Note, "", "%s", note)
 	}
-	runtime := k.endpoint
-	if isCrishim(runtime) {
-		runtime = h.runtimeEndpoint(ctx, r)
-	}
+	runtime := h.runtimeOf(ctx, k, r)
 	socket, _ := proxy.SocketPath(runtime)
 	if version, err := h.Probe(ctx, socket); err != nil {
 		f.add(Problem, "See systemctl status containerd.", "the runtime at %s does not answer: %v", runtime, err)

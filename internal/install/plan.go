@@ -59,10 +59,7 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 		return p, err
 	}
 	p.after = p.before
-	p.after.Endpoint, p.after.Pending = p.kubelet.endpoint, true
-	if isCrishim(p.kubelet.endpoint) {
-		p.after.Endpoint = h.runtimeEndpoint(ctx, p.before)
-	}
+	p.after.Endpoint, p.after.Pending = h.runtimeOf(ctx, p.kubelet, p.before), true
 	runtime, err := proxy.SocketPath(p.after.Endpoint)
 	if err == nil {
 		_, err = h.Probe(ctx, runtime)
@@ -85,6 +82,14 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 		p.after = p.after.with(c, i >= len(p.own))
 	}
 	return p, nil
+}
+
+// runtimeOf returns the real runtime's endpoint, even if the kubelet has crishim's already.
+func (h Host) runtimeOf(ctx context.Context, k *kubelet, r record) string {
+	if isCrishim(k.endpoint) {
+		return h.runtimeEndpoint(ctx, r)
+	}
+	return k.endpoint
 }
 
 // runtimeEndpoint returns the runtime's that is behind crishim.

@@ -132,5 +132,9 @@ func withKey(text string, root *yaml.Node, key, value string) string {
 		}
 		return splice(root, "{", entry)
 	}
-	return appendLine(text, strings.Repeat(" ", max(root.Column-1, 0)*min(len(root.Content), 1))+key+": "+value)
+	indent := ""
+	if len(root.Content) > 0 {
+		indent = strings.Repeat(" ", root.Column-1)
+	}
+	return appendLine(text, indent+key+": "+value)
 }

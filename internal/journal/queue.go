@@ -33,7 +33,6 @@ func NewQueue(out io.Writer, failed func(error)) *Queue {
 
 func (q *Queue) run(out io.Writer, failed func(error)) {
 	defer close(q.done)
-	torn := false
 	for {
 		var line []byte
 		select {
@@ -44,6 +43,7 @@ func (q *Queue) run(out io.Writer, failed func(error)) {
 			}
 			continue
 		}
+		torn := q.Err() != nil
 		if torn { // end whatever part of a line the failed write left
 			line = append([]byte{'\n'}, line...)
 		}
@@ -54,7 +54,6 @@ func (q *Queue) run(out io.Writer, failed func(error)) {
 				failed(err)
 			}
 		}
-		torn = err != nil
 		q.err.Store(&err)
 	}
 }

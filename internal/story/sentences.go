@@ -107,8 +107,8 @@ func (e Ending) Problems() (sentences []string) {
 		case b.ExitCode != nil && *b.ExitCode != 0 && (b.Term.IsZero() || *b.ExitCode != 143):
 			say("%s exited with code %d", b.Container, *b.ExitCode)
 		}
-		if lead := e.lead(b); b.Sidecar && lead > blur {
-			say("The sidecar %s exited %s before %s", b.Container, display.Span(lead), e.lastApp().Container)
+		if e.sidecarFirst(b) {
+			say("The sidecar %s exited %s before %s", b.Container, display.Span(e.lead(b)), e.lastApp().Container)
 		}
 	}
 	for _, r := range e.records {

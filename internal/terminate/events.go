@@ -118,7 +118,7 @@ type SignalReturned struct {
 
 func (e SignalReturned) apply(s *step) {
 	t := s.track(e.Container)
-	pause := min(s.Now.Sub(t.arrived)/20, s.deadline(s.container(e.Container)).kill.Sub(s.Now), retryAtLeast)
+	pause := min(s.Now.Sub(t.arrived)/20, s.deadline(s.container(e.Container)).kill.Sub(s.Now), longestRetry)
 	if t.retry = s.Now.Add(max(pause, retryEvery)); e.Timeout > 0 {
 		t.term = time.Time{}
 	} else {

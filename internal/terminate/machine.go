@@ -37,9 +37,9 @@ const (
 	// hookChance is what a preStop hook gets when no grace is left for it.
 	hookChance = 500 * time.Millisecond
 	// retryEvery spaces crishim's own stops while the runtime fails them. In a
-	// long grace the pause grows to retryAtLeast.
+	// long grace the pause grows to longestRetry.
 	retryEvery   = 500 * time.Millisecond
-	retryAtLeast = time.Minute
+	longestRetry = time.Minute
 	// overdue after its deadline, a stop is reported. After giveUp, crishim
 	// leaves it to the kubelet, whose own calls have timed out by then.
 	overdue = 10 * time.Second
