@@ -48,15 +48,21 @@ func (n node) run(i int, grace int64, app, sidecar time.Duration) *mem.Pod {
 	return pod
 }
 
-// end deletes a pod, with the watch on, and removes it.
-func (n node) end(pod *mem.Pod) {
+// replayed is how many pods may end at once with all their repeated removals
+// answered: remove-once keeps the statuses of 1,024 containers.
+const replayed = 512
+
+// end deletes a pod, with the watch on, and removes it. It is one of atOnce that do so.
+func (n node) end(pod *mem.Pod, atOnce int) {
 	sighting := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Grace: &pod.Grace}
 	sighting.Regular = []string{"app", "istio-proxy"}
 	n.daemon.Pods().Sight(sighting)
 	if err := n.Kill(n.Context(), pod); err != nil {
 		n.Errorf("%s: %v", pod.Name, err)
 	}
-	n.Clean(n.Context(), pod) // past the bound of the cache, repeated removals fail as they do without crishim
+	if failures := n.Clean(n.Context(), pod); failures > 0 && atOnce <= replayed {
+		n.Errorf("%s: %d removals failed", pod.Name, failures)
+	}
 	sighting.Grace, sighting.Gone = new(int64(0)), true
 	n.daemon.Pods().Sight(sighting)
 }
@@ -97,7 +103,7 @@ func endAtOnce(n node, count int) {
 	cpu, began := usage.CPU(os.Getpid()), make([]time.Time, count)
 	var ending sync.WaitGroup
 	for i, pod := range running {
-		ending.Go(func() { began[i] = time.Now(); n.end(pod) })
+		ending.Go(func() { began[i] = time.Now(); n.end(pod, count) })
 	}
 	time.Sleep(3 * time.Second)
 	gc := usage.CPU(os.Getpid())
@@ -129,7 +135,7 @@ func BenchmarkLifecycles(b *testing.B) {
 			for w := range workers {
 				all.Go(func() {
 					for i := w; i < count; i += workers {
-						n.end(n.run(lived+i, 30, time.Millisecond, 0))
+						n.end(n.run(lived+i, 30, time.Millisecond, 0), workers)
 					}
 				})
 			}
