@@ -129,7 +129,7 @@ func TestDocsAlertsAndDashboardHaveTheRealMetrics(t *testing.T) {
 	m.Panic("")
 	page := httptest.NewRecorder()
 	m.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
-	same(t, all(t, firstCell, read(t, "docs/operating.md")), all(t, `# TYPE (crishim_\w+)`, page.Body.String()))
+	same(t, all(t, firstCell, read(t, "docs/monitoring.md")), all(t, `# TYPE (crishim_\w+)`, page.Body.String()))
 	for _, name := range all(t, `(crishim_\w+)`, read(t, "deploy/monitoring/*")) {
 		if !regexp.MustCompile(`(?m)^` + name + `[ {]`).Match(page.Body.Bytes()) {
 			t.Errorf("there is no metric %s", name)

@@ -30,9 +30,26 @@ type Config struct {
 	// NamespaceMax overrides GraceMax for single namespaces.
 	NamespaceMax map[string]time.Duration
 	Sidecars     order.Stages
+	// Reserves has, by container name, the least time between a held container's
+	// SIGTERM and its deadline.
+	Reserves map[string]time.Duration
+	// Drain, DeliverSigterm and KeepLogs are for pods whose annotations do not say.
+	Drain          Drain
+	DeliverSigterm bool
+	KeepLogs       bool
 	// JournalMiB caps the call log, all its files together.
 	JournalMiB int
 }
+
+// Drain says whether, and for how long, SIGTERM waits for requests to cease.
+type Drain struct {
+	Enabled bool
+	// Max is the longest hold, and 0 for half the grace. Floor is the shortest.
+	Max, Floor time.Duration
+}
+
+// For returns what applies to the pods of one namespace.
+func (c *Config) For(string) *Config { return c }
 
 // Default returns the configuration that an empty file gives.
 func Default() *Config {

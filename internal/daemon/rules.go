@@ -57,3 +57,7 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 	d.layers = append(d.layers, d.terminator.Layer(), d.pods.Layer())
 	d.background(podsBreaker, d.pods.Run)
 }
+
+// busy reports whether a rule has work under way that an exit would spoil,
+// although no call may be in flight for it.
+func (d *Daemon) busy() bool { return d.terminator.InHook() }

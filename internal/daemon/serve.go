@@ -71,7 +71,7 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 		case <-ctx.Done():
 			d.log.Info("shutting down")
 			notifyStopping()
-			server.Shutdown(d.terminator.InHook, d.terminator.HandOver)
+			server.Shutdown(d.busy, d.terminator.HandOver)
 			return <-served
 		}
 	}

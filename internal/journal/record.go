@@ -33,6 +33,9 @@ const (
 	HookEnded Event = "hook-ended"
 	Deleted   Event = "deleted"
 	Exited    Event = "exited"
+	Ending    Event = "ending"  // the pod as a whole is known to be ending
+	Unheard   Event = "unheard" // PID 1 could not hear its stop signal
+	Traffic   Event = "traffic" // the requests that reached a pod while it ended
 )
 
 // Record is one line of the log. Its fields are the allowlist of what crishim
@@ -65,7 +68,25 @@ type Record struct {
 	HeldSeconds float64   `json:"heldSeconds,omitempty"`
 	Deadline    time.Time `json:"deadline,omitzero"`
 	ExitCode    *int32    `json:"exitCode,omitempty"`
+	Code        Code      `json:"code,omitempty"`
 	Reason      string    `json:"reason,omitempty"`
+
+	// WaitedFor names the container whose exit a hold waited for last.
+	WaitedFor string `json:"waitedFor,omitempty"`
+	// After names the containers that this one waits for where order is
+	// enforced, and ReserveSeconds is the time before its deadline at which it
+	// waits no longer. OrderAsked says that the pod asked for that order, and
+	// HoldsHook that the container's preStop hook waits as well.
+	After          []string `json:"after,omitempty"`
+	ReserveSeconds float64  `json:"reserveSeconds,omitempty"`
+	OrderAsked     bool     `json:"orderAsked,omitempty"`
+	HoldsHook      bool     `json:"holdsHook,omitempty"`
+	// Program is PID 1's name, without its arguments.
+	Program string `json:"program,omitempty"`
+	// Count is of the requests seen after SIGTERM, or of the processes signalled.
+	Count int64 `json:"count,omitempty"`
+	// LastRequest is when a request was last seen to arrive.
+	LastRequest time.Time `json:"lastRequest,omitzero"`
 }
 
 // Intervened reports whether crishim did more than watch.
@@ -97,7 +118,7 @@ func (r Record) MarshalLogObject(enc zapcore.ObjectEncoder) error {
 	for _, field := range [...][2]string{
 		{"method", r.Method}, {"namespace", r.Namespace}, {"pod", r.Pod}, {"uid", r.UID},
 		{"container", r.Container}, {"containerID", r.ContainerID},
-		{"rule", r.Rule}, {"limitedBy", r.LimitedBy}, {"reason", r.Reason},
+		{"rule", r.Rule}, {"limitedBy", r.LimitedBy}, {"code", string(r.Code)}, {"reason", r.Reason},
 	} {
 		if field[1] != "" {
 			enc.AddString(field[0], field[1])

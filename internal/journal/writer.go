@@ -36,7 +36,7 @@ func Files(dir string, maxMiB int) io.WriteCloser {
 
 // Append adds one record.
 func (w *Writer) Append(r Record) {
-	r.Version, r.Time, r.Deadline = Version, r.Time.UTC(), r.Deadline.UTC()
+	r.Version, r.Time, r.Deadline, r.LastRequest = Version, r.Time.UTC(), r.Deadline.UTC(), r.LastRequest.UTC()
 	line, err := json.Marshal(r)
 	if err != nil { // a time beyond the year 9999
 		w.dropped.Add(1)

@@ -2,6 +2,7 @@ package pods
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
@@ -69,6 +70,17 @@ func (r *Registry) Relisted(present map[string]bool) {
 			entry.gone = time.Now()
 		}
 	}
+}
+
+// NodeDisrupted notes whether Karpenter is taking this node out of service.
+func (r *Registry) NodeDisrupted(disrupted bool) {
+	r.write(func() []string {
+		if r.disrupted == disrupted {
+			return nil
+		}
+		r.disrupted = disrupted
+		return slices.Collect(maps.Keys(r.sandboxes))
+	})
 }
 
 // Forced returns the force-deleted pods that still have running containers.

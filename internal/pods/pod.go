@@ -21,6 +21,7 @@ import (
 const (
 	StopOnCompletion = "crishim.io/stop-on-completion"
 	Mode             = "crishim.io/mode"
+	KeepLogs         = "crishim.io/keep-logs"
 )
 
 // Pod is a snapshot of one sandbox. Nothing that it refers to ever changes.
@@ -107,6 +108,20 @@ func (p Pod) Running() bool { return slices.ContainsFunc(p.Containers, Container
 // Deleted reports whether the API server is known to have deleted the pod.
 func (p Pod) Deleted() bool { return !p.API.Deletion.Seen.IsZero() }
 
+// Asks reads an annotation that is "true" or "false". Where the pod has none
+// the answer is otherwise, and a value that is not understood means false.
+func (p Pod) Asks(annotation string, otherwise bool) (asks, valid bool) {
+	switch text := strings.ToLower(strings.TrimSpace(p.Annotations[annotation])); text {
+	case "":
+		return otherwise, true
+	case "yes", "on", "no", "off":
+		return text == "yes" || text == "on", true
+	default:
+		asks, err := strconv.ParseBool(text)
+		return asks, err == nil
+	}
+}
+
 // Stamp returns r as a record about this pod.
 func (p Pod) Stamp(r journal.Record) journal.Record {
 	r.Namespace, r.Pod, r.UID, r.Workload = p.Namespace, p.Name, p.UID, p.Workload
@@ -119,7 +134,7 @@ func (p Pod) Stamp(r journal.Record) journal.Record {
 // OwnAnnotations picks crishim's annotations from a pod's.
 func OwnAnnotations(get func(key string) string) map[string]string {
 	own := map[string]string{}
-	for _, key := range [...]string{order.StopOrder, order.StopFirst, StopOnCompletion, Mode} {
+	for _, key := range [...]string{order.StopOrder, order.StopFirst, StopOnCompletion, Mode, KeepLogs} {
 		if value := get(key); value != "" {
 			own[key] = value
 		}

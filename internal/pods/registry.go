@@ -36,6 +36,7 @@ type Registry struct {
 	named      map[podName][]*sandboxEntry
 	objects    map[string]*objectEntry // by UID
 	forced     map[string]podName      // by UID: seen with a grace of 0, and still with a sandbox
+	disrupted  bool
 }
 
 type podName struct{ namespace, name string }

@@ -6,7 +6,6 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
 )
@@ -142,15 +141,4 @@ func (r *Registry) isNews(id []byte, state cri.ContainerState) bool {
 		}
 	}
 	return false
-}
-
-func exitRecord(status wire.Container) journal.Record {
-	record := journal.Record{Event: journal.Exited, ContainerID: status.ID, ExitCode: new(status.ExitCode)}
-	if status.FinishedAt > 0 {
-		record.Time = time.Unix(0, status.FinishedAt)
-	}
-	if status.Reason == "OOMKilled" {
-		record.Reason = status.Reason
-	}
-	return record
 }

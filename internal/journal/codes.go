@@ -1,0 +1,63 @@
+package journal
+
+// Code says why, in a word that programs may match on. Reason says the same to a person.
+type Code string
+
+// How crishim knows that a pod is ending, in an Ending record.
+const (
+	SignDeleted         Code = "deleted"          // the watch saw a delete
+	SignStoppedTogether Code = "stopped-together" // two containers were being stopped at once, which no restart does
+	SignCompleted       Code = "completed"        // the app has finished, and the pod asks for stop-on-completion
+	SignSandboxStopping Code = "sandbox-stopping" // StopPodSandbox came while containers ran
+)
+
+// Why a hold ended, in a Held record or in the Originated one of a stop that was held.
+const (
+	AwaitedExit       Code = "awaited-exit"       // WaitedFor has exited
+	ReserveReached    Code = "reserve-reached"    // WaitedFor still ran, and the held container's reserve began
+	AwaitedInVain     Code = "awaited-in-vain"    // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
+	SiblingCheck      Code = "sibling-check"      // a short wait to see whether WaitedFor was stopping too
+	AwaitedHook       Code = "awaited-hook"       // the container's own preStop hook came first
+	AwaitedContainers Code = "awaited-containers" // StopPodSandbox waited for the containers
+	Overruled         Code = "overruled"          // someone's StopPodSandbox, or a rule turned off, ended the hold
+	CallerLeft        Code = "caller-left"        // the call ended while it was held
+	TrafficCeased     Code = "traffic-ceased"     // drain: requests stopped arriving
+	DrainFloor        Code = "drain-floor"        // drain: only the floor applied
+	DrainLimit        Code = "drain-limit"        // drain: requests still arrived when time ran out
+	AwaitedPod        Code = "awaited-pod"        // RunPodSandbox waited for another pod to stop
+	GaveUpOnPod       Code = "gave-up-on-pod"     // the same, and that pod still ran
+)
+
+// What crishim did of its own accord, in an Originated or Answered record.
+const (
+	RanHook         Code = "ran-hook"
+	SharedHook      Code = "shared-hook" // the kubelet got the result of the hook that crishim had begun
+	SentSigterm     Code = "sent-sigterm"
+	SentSigkill     Code = "sent-sigkill"
+	DeliveredSignal Code = "delivered-signal" // to Count processes below a PID 1 that drops it
+	RepeatedSignal  Code = "repeated-signal"  // to a PID 1 that set up its handler late
+	RemovalPutOff   Code = "removal-put-off"
+	PodDeleted      Code = "pod-deleted" // a pull or a create was refused
+)
+
+// What became of a preStop hook, in a HookEnded record.
+const (
+	HookFinished Code = "hook-finished"
+	HookFailed   Code = "hook-failed"   // ExitCode is set if its program ran
+	HookCutOff   Code = "hook-cut-off"  // its caller or the runtime went away
+	SleepHook    Code = "sleep-hook"    // also in HookBegan: a sleep, told from the timeout of the stop that followed
+	HookOutlived Code = "hook-outlived" // its container exited first
+)
+
+// What a Warning is about.
+const (
+	KilledAfterHold Code = "killed-after-hold" // crishim held this container back, and it was then killed at its deadline
+	StopOverdue     Code = "stop-overdue"
+	InDoubt         Code = "in-doubt"
+	BadAnnotation   Code = "bad-annotation"
+	TrafficUnseen   Code = "traffic-unseen" // drain was asked for, and the pod's requests cannot be seen
+	ProcessUnseen   Code = "process-unseen" // deliver-sigterm was asked for, and the process cannot be reached
+)
+
+// Why a stop failed, in a Failed record, is CallerLeft or this.
+const RuntimeFailed Code = "runtime-failed"
