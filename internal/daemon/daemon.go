@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/config"
@@ -54,6 +55,8 @@ type Daemon struct {
 	pods       *pods.Registry
 	terminator *terminate.Terminator
 	layers     []proxy.Layer
+	// sawPod, if wire sets it, gets each whole pod from the watch, and whether it is gone.
+	sawPod func(pod *corev1.Pod, gone bool)
 
 	config        atomic.Pointer[config.Config]
 	configProblem atomic.Pointer[string]
@@ -96,21 +99,32 @@ func (d *Daemon) background(breaker *proxy.Breaker, work func(context.Context)) 
 }
 
 func (d *Daemon) startWatch() {
-	client := apiwatch.NewClient(d.options.Kubeconfig)
-	d.watch = apiwatch.NewWatch(client, d.options.NodeName, d.pods, func(err error) {
-		if err != nil {
-			d.log.Warn("the API watch is down; rules that need it rest", zap.Error(err))
-		} else {
-			d.log.Info("watching pods", zap.String("node", d.options.NodeName))
-		}
+	d.watch = apiwatch.NewWatch(apiwatch.NewClient(d.options.Kubeconfig), d.options.NodeName, d.pods, apiwatch.Listeners{
+		Pod: d.sawPod,
+		PodsChanged: func(err error) {
+			if err != nil {
+				d.log.Warn("the API watch is down; rules that need it rest", zap.Error(err))
+			} else {
+				d.log.Info("watching pods", zap.String("node", d.options.NodeName))
+			}
+		},
+		NodeChanged: func(err error) {
+			if err != nil {
+				d.log.Info("the Node cannot be watched, so Karpenter's taint is not seen", zap.Error(err))
+			} else {
+				d.log.Info("watching the Node", zap.String("node", d.options.NodeName))
+			}
+		},
 	})
 	breaker := proxy.NewBreaker("watch", d.panicked)
 	d.background(breaker, d.events.Run)
-	d.background(breaker, func(ctx context.Context) {
-		for ctx.Err() == nil && !breaker.Off() {
-			breaker.Do(func() { d.watch.Run(ctx) })
-		}
-	})
+	for _, follow := range []func(context.Context){d.watch.FollowPods, d.watch.FollowNode} {
+		d.background(breaker, func(ctx context.Context) {
+			for ctx.Err() == nil && !breaker.Off() {
+				breaker.Do(func() { follow(ctx) })
+			}
+		})
+	}
 }
 
 // Reload reads the configuration file again. A bad one keeps the old in force.
