@@ -1,4 +1,4 @@
-# Every key is optional. After a change: systemctl reload crishim
+# Every key is optional. After a change: crishim check FILE, systemctl reload crishim
 
 # enforce, or observe to change nothing and record what would have been done.
 mode: enforce
@@ -20,6 +20,30 @@ sidecars:
   - vault-agent
   - otc-container + fluent-bit + fluentd
   - istio-proxy + linkerd-proxy + kuma-sidecar
+
+# A held container gets SIGTERM at least this long before its deadline.
+reserves:
+  fluentd: 20s
+
+# These three are off unless a pod's annotation, a namespace's entry or this asks.
+drain:
+  # On a delete, hold SIGTERM while requests still arrive.
+  enabled: false
+  # The longest and the shortest hold. By default, half the grace and 0s.
+  max: 20s
+  floor: 0s
+# Get the stop signal to the process that PID 1 keeps it from.
+deliverSigterm: false
+# Keep the last log lines of a container that ends badly.
+keepLogs: false
+
+# Other values of mode, rules, reserves and those three, by name or pattern.
+# A name beats a pattern, and a longer pattern a shorter one.
+namespaces:
+  kube-*:
+    mode: observe
+  "*-staging":
+    keepLogs: true
 
 journal:
   # Read only at start.

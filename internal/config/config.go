@@ -3,8 +3,11 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/order"
@@ -39,6 +42,14 @@ type Config struct {
 	KeepLogs       bool
 	// JournalMiB caps the call log, all its files together.
 	JournalMiB int
+
+	// Entry is the name or pattern under "namespaces" that gave these values.
+	// It is empty for the node's own.
+	Entry string
+	// named and patterned are the entries, each a whole configuration. The
+	// patterns are in the order of their precedence.
+	named     map[string]*Config
+	patterned []*Config
 }
 
 // Drain says whether, and for how long, SIGTERM waits for requests to cease.
@@ -48,9 +59,6 @@ type Drain struct {
 	Max, Floor time.Duration
 }
 
-// For returns what applies to the pods of one namespace.
-func (c *Config) For(string) *Config { return c }
-
 // Default returns the configuration that an empty file gives.
 func Default() *Config {
 	return &Config{
@@ -59,21 +67,52 @@ func Default() *Config {
 	}
 }
 
+// ErrEmpty is Reload's error for a file with nothing but blanks in it.
+var ErrEmpty = errors.New(`the file is empty, as it is for a moment while it is rewritten; for the defaults, write "{}"`)
+
 // Load reads the file at path, which may configure the named rules. An empty
-// path gives the defaults.
+// path or an empty file gives the defaults.
 func Load(path string, rules []string) (*Config, error) {
 	if path == "" {
 		return Default(), nil
 	}
-	data, err := os.ReadFile(path)
+	config, err := Reload(path, rules)
+	if errors.Is(err, ErrEmpty) {
+		return Default(), nil
+	}
+	return config, err
+}
+
+// Reload is Load for a process that has a configuration already. It refuses an
+// empty file with ErrEmpty, since the defaults would turn observe into enforce.
+func Reload(path string, rules []string) (*Config, error) {
+	data, err := readFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration: %w", err)
 	}
 	config, err := Parse(data, rules)
+	if err == nil && isBlank(data) {
+		err = ErrEmpty
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return config, nil
+}
+
+// readFile reads no more than it takes to tell that a file is too large.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+}
+
+func isBlank(data []byte) bool {
+	text, err := PlainText(data)
+	return err == nil && strings.TrimSpace(text) == ""
 }
 
 // ModeOf returns one rule's mode.

@@ -1,7 +1,12 @@
 package config
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -47,9 +52,9 @@ var sameAsSample = map[string]string{
 	"no last newline":        strings.TrimSpace(sample),
 	"Ctrl-Z":                 sample + "\x1a",
 	"UTF-16":                 encoded(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)),
-	"UTF-16 bare":            encoded(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)),
-	"UTF-32":                 encoded(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)),
-	"Windows-1252":           encoded(charmap.Windows1252),
+	"UTF-16, big-endian":     encoded(unicode.UTF16(unicode.BigEndian, unicode.UseBOM)),
+	"merged":                 with("mode: observe", "<<: [{mode: observe, sidecars: x}, {mode: enforce}]", "  admission: off", "  <<: {admission: off, stopOrder: off}"),
+	"a comment in Latin-1":   encoded(charmap.Windows1252),
 	"tabs":                   with("  ", "\t"),
 	"pasted":                 with(" ", "\u00a0", `"a`, "\u201ca", `c"`, "c\u201d", "-", "\u2013"),
 	"indented":               "  " + with("\n", "\n  "),
@@ -89,28 +94,44 @@ func TestAnEmptyFileGivesTheDefaults(t *testing.T) {
 }
 
 var refusals = map[string]string{
-	with("grace:", "garce:"):           `line 6: unknown key "garce"; did you mean "grace"?`,
-	with("admission", "admision"):      `line 5: unknown key "admision"; did you mean "admission"?`,
-	with("observe", "obsrve"):          `line 2: "obsrve" is not a mode; did you mean "observe"?`,
-	with("90s", "soon"):                `line 7: "soon" is not a duration`,
-	with("90s", "0"):                   `line 7: a ceiling of "0" would kill`,
-	with("90s", "-5s"):                 `line 7: a ceiling of "-5s" would kill`,
-	with("90s", "9999999999"):          `line 7: "9999999999" is not a duration`,
-	with("90s", "1,5m"):                `line 7: "1,5m" is not a duration`,
-	with("90s", "[1]"):                 "line 7: expected a single value",
-	with("databases", "team-*"):        `line 9: "team-*" is not a namespace`,
-	with("a+b", "a b"):                 `line 10: "a b" is not a container name`,
-	with("1GiB", "1MiB"):               "line 12: \"1mib\" is too small",
-	sample + "Mode: enforce":           `line 13: "Mode" is already set on line 2`,
-	sample + "---\nmode: enforce":      "line 14: a second document",
-	with("90s", "1 30"):                `line 7: "1 30" is not a duration`,
-	"rules: {admission: on}":           `did you mean "enforce"?`,
-	"grace: 30s":                       "for the key, use one of max, namespaces",
-	"sidecars:\n- a\n- b c":            `line 3: "b c" is not a container name`,
-	"\x00\x00\x00\x00":                 "only zero bytes",
-	"grace.max: 3s":                    `did you mean "grace: {max: ...}"?`,
-	"mode:observe":                     "line 1: expected \"key: value\" pairs, with a space",
-	"mode: observe\n  grace: {max: 3}": "line 2: mapping values are not allowed",
+	with("grace:", "garce:"):      `line 6: unknown key "garce"; did you mean "grace"?`,
+	with("admission", "admision"): `line 5: unknown key "admision"; did you mean "admission"?`,
+	with("observe", "obsrve"):     `line 2: "obsrve" is not a mode; did you mean "observe"?`,
+	with("90s", "soon"):           `line 7: "soon" is not a duration`,
+	with("90s", "0"):              `line 7: a ceiling of "0" would kill`,
+	with("90s", "-5s"):            `line 7: "-5s" is not a duration`,
+	with("90s", "9999999999"):     `line 7: "9999999999" is not a duration`,
+	with("90s", "1,5m"):           `line 7: "1,5m" is not a duration`,
+	with("90s", "[1]"):            "line 7: expected a single value",
+	with("databases", "team-*"):   `line 9: "team-*" is not a namespace`,
+	with("a+b", "a b"):            `line 10: "a b" is not a container name`,
+	with("1GiB", "1MiB"):          "line 12: \"1mib\" is too small",
+	sample + "Mode: enforce":      `line 13: "Mode" is already set on line 2`,
+	sample + "---\nmode: enforce": "line 14: a second document",
+	with("90s", "1 30"):           `line 7: "1 30" is not a duration`,
+	encoded(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)): "save it as UTF-8",
+	encoded(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)):       "save it as UTF-8",
+	"mode:\xa0observe": "save it as UTF-8",
+	"<<: 3":            "line 1: expected",
+	"&a {<<: *a}":      "an alias refers to itself",
+	"keepLogs: maybe":  `line 1: "maybe" is neither true nor false`,
+	"drain: {max: 0}":  "leaves no time to wait",
+	"drain: {max: 5}\nnamespaces:\n  a: {drain: {floor: 6}}": "line 3: drain's floor of 6s is above its max of 5s",
+	"reserves: {a b: 5}":                    `"a b" is not a container name`,
+	"reserves: {a: soon}":                   `"soon" is not a duration`,
+	"namespaces: [shop]":                    `line 1: expected "key: value" pairs`,
+	"namespaces: {team-.*: enforce}":        `"team-.*" is not a namespace or a pattern`,
+	"namespaces:\n  *-prod: enforce":        `line 2: a pattern that begins with * needs quotes`,
+	"namespaces:\n  *: enforce":             `line 2: a pattern that begins with * needs quotes`,
+	"namespaces:\n  shop:\n  mode: enforce": `line 2: "shop" sets nothing`,
+	"namespaces: {shop: {sidecars: none}}":  `unknown key "sidecars"; use one of deliverSigterm, drain, keepLogs, mode, reserves, rules`,
+	"rules: {admission: on}":                `did you mean "enforce"?`,
+	"grace: 30s":                            "for the key, use one of max, namespaces",
+	"sidecars:\n- a\n- b c":                 `line 3: "b c" is not a container name`,
+	"\x00\x00\x00\x00":                      "only zero bytes",
+	"grace.max: 3s":                         `did you mean "grace: {max: ...}"?`,
+	"mode:observe":                          "line 1: expected \"key: value\" pairs, with a space",
+	"mode: observe\n  grace: {max: 3}":      "line 2: mapping values are not allowed",
 }
 
 func TestARefusalNamesItsLineAndTheFix(t *testing.T) {
@@ -121,12 +142,78 @@ func TestARefusalNamesItsLineAndTheFix(t *testing.T) {
 	}
 }
 
+func TestSidecarsTakesASwitch(t *testing.T) {
+	for text, want := range map[string]order.Stages{
+		"off": nil, "False": nil, "no": nil, "none": nil, "[]": nil, "true": order.DefaultSidecars(), "[off]": {{"off"}},
+	} {
+		if got := parsed(t, "sidecars: "+text).Sidecars; !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: %q", text, got)
+		}
+	}
+}
+
+func TestParseDuration(t *testing.T) {
+	for text, want := range map[string]time.Duration{"0": 0, " 15 ": 15 * time.Second, "1.5 Minutes": 90 * time.Second, "500ms": time.Second / 2} {
+		if got, err := ParseDuration(text); err != nil || got != want {
+			t.Errorf("%q: %v, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "-1", "inf", "1,5", "1 5", "9999999999"} {
+		if got, err := ParseDuration(text); err == nil {
+			t.Errorf("%q: %v", text, got)
+		}
+	}
+}
+
+func TestOnlyAReloadRefusesABlankFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	for text, blank := range map[string]bool{"": true, "\ufeff \r\n\t": true, "{}": false, "# mode: observe": false} {
+		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := Load(path, rules); err != nil || !reflect.DeepEqual(got, Default()) {
+			t.Errorf("load %q: %+v, %v", text, got, err)
+		}
+		if _, err := Reload(path, rules); errors.Is(err, ErrEmpty) != blank || (err != nil) != blank {
+			t.Errorf("reload %q: %v", text, err)
+		}
+	}
+}
+
+func TestWhatIsPastALimitIsRefusedInLittleMemory(t *testing.T) {
+	numbered := func(format string, count int) (text string) {
+		for i := range count {
+			text += fmt.Sprintf(format, i)
+		}
+		return text
+	}
+	for text, want := range map[string]string{
+		"sidecars: [&a [&b " + strings.Repeat("x", 5000) + strings.Repeat(",*b", 200) + "]" + strings.Repeat(",*a", 200) + "]": "with its aliases written out",
+		"sidecars: [&a [" + strings.Repeat("'',", 3000) + "]" + strings.Repeat(",*a", 3000) + "]":                              "with its aliases written out",
+		"namespaces:\n" + numbered("  n%d: observe\n", maxEntries+1):                                                           "more than 1000",
+		"reserves:\n" + numbered("  c%d: 5\n", maxReserves+1):                                                                  "more than 256",
+		strings.Repeat("#", maxFileBytes+1):                                                                                    "larger than 256 KiB",
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := Parse([]byte(text), rules)
+		runtime.ReadMemStats(&after)
+		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), want) || used > 16 {
+			t.Errorf("%.40q: %v, after %d MiB", text, err, used)
+		}
+	}
+	if _, err := Load("/dev/zero", rules); err == nil || !strings.Contains(err.Error(), "larger than") {
+		t.Errorf("an endless file: %v", err)
+	}
+}
+
 // FuzzParse checks that whatever is accepted is safe to run under.
 func FuzzParse(f *testing.F) {
 	for _, text := range sameAsSample {
 		f.Add([]byte(text))
 	}
 	f.Add([]byte("sidecars: &a [*a]"))
+	f.Add([]byte(fleet))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		c, err := Parse(data, rules)
 		if err != nil {

@@ -1,16 +1,12 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
+	"golang.org/x/text/transform"
 )
 
 // typography undoes what word processors, web pages and other systems' editors
@@ -30,33 +26,21 @@ var (
 )
 
 // PlainText returns a file as UTF-8 that YAML accepts, with its lines in place.
+// The file is UTF-8, or UTF-16 with a byte order mark. Any other byte becomes
+// U+FFFD, which does no harm in a comment and is refused anywhere else.
 func PlainText(data []byte) (string, error) {
-	decoded, err := encodingOf(data).NewDecoder().Bytes(data)
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	if err != nil {
 		return "", err
 	}
-	if len(data) > 0 && len(bytes.Trim(data, "\x00")) == 0 {
-		return "", errors.New("the file has only zero bytes, as a crash can leave it; write it again")
-	}
-	text := typography.Replace(strings.TrimRight(string(decoded), "\x00"))
-	return indentation.ReplaceAllStringFunc(foreign.ReplaceAllString(text, ""), expandTabs), nil
-}
-
-func encodingOf(data []byte) encoding.Encoding {
-	starts := func(prefix string) bool { return bytes.HasPrefix(data, []byte(prefix)) }
+	text := strings.TrimRight(string(decoded), "\x00")
 	switch {
-	case starts("\xff\xfe\x00\x00"):
-		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
-	case starts("\x00\x00\xfe\xff"):
-		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case starts("\xff\xfe"), len(data) > 1 && data[0] != 0 && data[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	case starts("\xfe\xff"), len(data) > 1 && data[0] == 0 && data[1] != 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case utf8.Valid(data):
-		return encoding.Nop
+	case text == "" && len(decoded) > 0:
+		return "", errors.New("the file has only zero bytes, as a crash can leave it; write it again")
+	case strings.Contains(text, "\x00"):
+		return "", errors.New("the file has zero bytes in it, so it is damaged or in another encoding; save it as UTF-8")
 	}
-	return charmap.Windows1252
+	return indentation.ReplaceAllStringFunc(foreign.ReplaceAllString(typography.Replace(text), ""), expandTabs), nil
 }
 
 func expandTabs(indent string) string {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"strconv"
 	"strings"
@@ -14,11 +15,21 @@ import (
 	"github.com/crishim/crishim/internal/suggest"
 )
 
+// isOn and isOff know the words that YAML tools turn into one another.
+func isOn(text string) bool  { return text == "true" || text == "on" || text == "yes" }
+func isOff(text string) bool { return text == "false" || text == "off" || text == "no" }
+
+func parseSwitch(text string) (bool, error) {
+	if !isOn(text) && !isOff(text) {
+		return false, fmt.Errorf("%.64q is neither true nor false", text)
+	}
+	return isOn(text), nil
+}
+
 func parseMode(text string) (Mode, error) { return oneOf(text, Enforce, Observe) }
 
 func parseRuleMode(text string) (Mode, error) {
-	switch text { // what other YAML tools make of a bare off
-	case "false", "no":
+	if isOff(text) {
 		return Off, nil
 	}
 	return oneOf(text, Enforce, Observe, Off)
@@ -33,10 +44,10 @@ func oneOf(text string, modes ...Mode) (Mode, error) {
 		names = append(names, string(mode))
 	}
 	hint := suggest.Hint(text, names)
-	if text == "on" || text == "true" || text == "yes" {
+	if isOn(text) {
 		hint = suggest.Hint(string(Enforce), names)
 	}
-	return "", fmt.Errorf("%q is not a mode; %s", text, hint)
+	return "", fmt.Errorf("%.64q is not a mode; %s", text, hint)
 }
 
 var unitWords = strings.NewReplacer(" ", "",
@@ -46,22 +57,71 @@ var unitWords = strings.NewReplacer(" ", "",
 
 var splitNumber = regexp.MustCompile(`\d +\d`)
 
-func parseCeiling(text string) (time.Duration, error) {
-	if text == "none" || text == "off" || text == "false" {
-		return 0, nil
-	}
-	spelled := unitWords.Replace(text)
+// ParseDuration reads a duration of 0 or more as people write it, such as
+// "1m30s" or "1.5 minutes". A bare number is seconds.
+func ParseDuration(text string) (time.Duration, error) {
+	spelled := unitWords.Replace(strings.ToLower(strings.TrimSpace(text)))
 	if _, err := strconv.ParseFloat(spelled, 64); err == nil {
 		spelled += "s"
 	}
 	d, err := time.ParseDuration(spelled)
-	switch {
-	case err != nil || splitNumber.MatchString(text) || d > grace.Duration(grace.MaxSeconds):
-		return 0, fmt.Errorf(`%q is not a duration; write it as 30s, 1.5m or 1h30m, or "none" for no ceiling`, text)
-	case d < time.Second:
-		return 0, fmt.Errorf(`a ceiling of %q would kill with no time to drain; use at least 1s, or "none" for no ceiling`, text)
+	if err != nil || splitNumber.MatchString(text) || d < 0 || d > grace.Duration(grace.MaxSeconds) {
+		return 0, fmt.Errorf("%.64q is not a duration; write it as 30s, 1.5m or 1h30m", text)
 	}
 	return d, nil
+}
+
+func parseCeiling(text string) (time.Duration, error) {
+	if text == "none" || isOff(text) {
+		return 0, nil
+	}
+	d, err := ParseDuration(text)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf(`%w, or "none" for no ceiling`, err)
+	case d < time.Second:
+		return 0, fmt.Errorf(`a ceiling of %.64q would kill with no time to drain; use at least 1s, or "none" for no ceiling`, text)
+	}
+	return d, nil
+}
+
+// parseDrainMax refuses 0, which reads as "never wait" or as "no limit", and is neither.
+func parseDrainMax(text string) (time.Duration, error) {
+	d, err := ParseDuration(text)
+	if err == nil && d == 0 {
+		err = fmt.Errorf(`a max of %.64q leaves no time to wait; leave it out for half the grace, or write "enabled: false"`, text)
+	}
+	return d, err
+}
+
+func (c *Config) readDrain(n *yaml.Node) error {
+	err := sectionOr("enabled", map[string]reader{
+		"enabled": value(parseSwitch, func(on bool) { c.Drain.Enabled = on }),
+		"max":     value(parseDrainMax, func(d time.Duration) { c.Drain.Max = d }),
+		"floor":   value(ParseDuration, func(d time.Duration) { c.Drain.Floor = d }),
+	})(n)
+	if err == nil && c.Drain.Max > 0 && c.Drain.Floor > c.Drain.Max {
+		return errorAt(n, "drain's floor of %v is above its max of %v", c.Drain.Floor, c.Drain.Max)
+	}
+	return err
+}
+
+// readReserves adds to a copy, since an entry starts with the node's map.
+func (c *Config) readReserves(n *yaml.Node) error {
+	reserves := map[string]time.Duration{}
+	maps.Copy(reserves, c.Reserves)
+	c.Reserves = reserves
+	return eachKey(n, strings.ToLower, func(key, reserve *yaml.Node) error {
+		name := strings.ToLower(key.Value)
+		if !dnsLabel.MatchString(name) {
+			return errorAt(key, "%.64q is not a container name; name each one in full", key.Value)
+		}
+		err := value(ParseDuration, func(d time.Duration) { reserves[name] = d })(reserve)
+		if len(reserves) > maxReserves {
+			return errorAt(key, "more than %d containers have a reserve", maxReserves)
+		}
+		return err
+	})
 }
 
 var size = regexp.MustCompile(`^(\d{1,6}) ?([mg])i?b?$`)
@@ -70,7 +130,7 @@ func parseMiB(text string) (int, error) {
 	const least = 5
 	match := size.FindStringSubmatch(text)
 	if match == nil {
-		return 0, fmt.Errorf("%q is not a size; write it as 50MiB or 1GiB", text)
+		return 0, fmt.Errorf("%.64q is not a size; write it as 50MiB or 1GiB", text)
 	}
 	n, _ := strconv.Atoi(match[1])
 	if match[2] == "g" {
@@ -82,20 +142,29 @@ func parseMiB(text string) (int, error) {
 	return n, nil
 }
 
-var namespaceName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
+// dnsLabel is the form of a namespace's name, and of a container's.
+var dnsLabel = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`)
 
-func (c *Config) readNamespaces(n *yaml.Node) error {
+func (c *Config) readCeilings(n *yaml.Node) error {
 	return eachKey(n, strings.ToLower, func(key, ceiling *yaml.Node) error {
 		name := strings.ToLower(key.Value)
-		if !namespaceName.MatchString(name) {
-			return errorAt(key, "%q is not a namespace; name each one in full", key.Value)
+		if !dnsLabel.MatchString(name) {
+			return errorAt(key, "%.64q is not a namespace; name each one in full", key.Value)
 		}
 		return orUnder("max", value(parseCeiling, func(d time.Duration) { c.NamespaceMax[name] = d }))(ceiling)
 	})
 }
 
-// readSidecars takes the annotation's syntax, or a list with a stage an item.
+// readSidecars takes the annotation's syntax, or a list with a stage an item, or
+// a switch for the default list.
 func (c *Config) readSidecars(n *yaml.Node) error {
+	switch word := strings.ToLower(strings.TrimSpace(n.Value)); {
+	case isOn(word):
+		return nil
+	case isOff(word):
+		c.Sidecars = nil
+		return nil
+	}
 	text, err := flatten(n, ",+")
 	if err != nil {
 		return err
