@@ -80,13 +80,8 @@ func TestAFollowerLosesNothingToRotationAndTheCapHolds(t *testing.T) {
 		}
 		next += len(batch)
 	}
-	for until := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) { // old files go in the background
-		kept := read(t, NewReader(dir))
-		if len(kept) <= 512 && kept[len(kept)-1].Pod == strconv.Itoa(next-1) {
-			return
-		} else if time.Now().After(until) {
-			t.Fatalf("%d lines of 10 KiB are kept under a cap of 5 MiB", len(kept))
-		}
+	if kept := read(t, NewReader(dir)); len(kept) > 512 || len(kept) < 400 || kept[len(kept)-1].Pod != strconv.Itoa(next-1) {
+		t.Fatalf("%d lines of 10 KiB are kept under a cap of 5 MiB", len(kept))
 	}
 }
 

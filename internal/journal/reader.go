@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,56 +17,59 @@ import (
 // followEvery is how often Follow looks for new lines.
 const followEvery = 200 * time.Millisecond
 
-// Reader reads the log, oldest first. It needs no running crishim.
+// Reader reads the log, oldest first. It needs no running crishim, and its
+// memory does not grow with the log.
 type Reader struct {
+	// Keep, if set, sees each line before it is decoded, and false passes over
+	// the line. The bytes are valid only during the call.
+	Keep func(line []byte) bool
+	// Since, if set, passes over the files that were rotated before it. Earlier
+	// records in the other files are still visited.
+	Since time.Time
+
 	// Damaged counts the lines that could not be read, and Newer those of a
 	// later schema. Each costs only itself.
 	Damaged, Newer int
 
-	dir string
-	// current is the newest file that was opened, and partial the start of a
-	// line whose end is not in it yet.
-	current *os.File
-	partial []byte
+	dir     string
+	rotated []string // the rotated files that are read, or being read
+	current *tail    // the newest file that was opened
+	buffer  *bufio.Reader
 }
 
 // NewReader reads the log under a state directory. Close it afterwards.
-func NewReader(dir string) *Reader { return &Reader{dir: dir} }
+func NewReader(dir string) *Reader {
+	return &Reader{dir: dir, buffer: bufio.NewReaderSize(nil, MaxLineBytes)}
+}
 
 // Close releases the open file.
 func (r *Reader) Close() {
 	if r.current != nil {
-		_ = r.current.Close()
+		_ = r.current.file.Close()
 	}
 }
 
 // Read visits the records that were added since the last Read.
 func (r *Reader) Read(visit func(Record) error) error {
-	files, err := r.openNewer()
+	newer, err := r.openNewer()
 	defer func() {
-		for _, f := range files {
-			if f != r.current {
-				_ = f.Close()
-			}
+		for _, f := range newer {
+			_ = f.Close()
 		}
 	}()
 	if err != nil {
 		return err
 	}
-	if err := r.readCurrent(visit); err != nil {
-		return err
-	}
-	for _, f := range files {
-		if len(r.partial) > 0 {
+	for {
+		if err := r.readCurrent(visit); err != nil || len(newer) == 0 {
+			return err
+		}
+		if r.current != nil && r.current.torn {
 			r.Damaged++
 		}
 		r.Close()
-		r.current, r.partial = f, nil
-		if err := r.readCurrent(visit); err != nil {
-			return err
-		}
+		r.current, newer = &tail{file: newer[0]}, newer[1:]
 	}
-	return nil
 }
 
 // Follow reads on, across rotations, until ctx ends.
@@ -84,43 +86,47 @@ func (r *Reader) Follow(ctx context.Context, visit func(Record) error) error {
 	}
 }
 
-// openNewer opens the files that follow the current one. It opens the newest
-// first and compares identities, so that a rotation meanwhile loses nothing.
-func (r *Reader) openNewer() (files []*os.File, err error) {
-	open := func(name string) error {
-		f, err := os.Open(filepath.Join(r.dir, name))
-		if err == nil {
-			files = append(files, f)
-		} else if !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("read the call log: %w", err)
-		}
-		return nil
-	}
+// openNewer opens the files that follow the current one, oldest first.
+func (r *Reader) openNewer() (newer []*os.File, err error) {
 	if _, err := os.Stat(r.dir); err != nil {
 		return nil, fmt.Errorf("no call log (is --state-dir right?): %w", err)
 	}
-	if err := open(currentFile); err != nil {
+	// The newest is opened first, so a rotation meanwhile shows it twice and hides nothing.
+	newest, err := r.open(currentFile)
+	if err != nil {
 		return nil, err
 	}
-	rotated, _ := fs.Glob(os.DirFS(r.dir), rotatedFiles)
-	for _, name := range slices.Backward(rotated) {
-		if err := open(name); err != nil {
-			return files, err
+	add := func(f *os.File) {
+		isF := func(other *os.File) bool { return sameFile(f, other) }
+		switch {
+		case f == nil:
+		case slices.ContainsFunc(newer, isF) || (r.current != nil && isF(r.current.file)):
+			_ = f.Close()
+		default:
+			newer = append(newer, f)
 		}
 	}
-
-	var newer []*os.File
-	reached := false
-	for _, f := range files {
-		reached = reached || sameFile(f, r.current)
-		if n := len(newer); reached || (n > 0 && sameFile(f, newer[0])) {
-			_ = f.Close()
+	rotated := rotatedFiles(r.dir)
+	for _, name := range rotated {
+		if end, ok := rotatedAt(name); slices.Contains(r.rotated, name) || (ok && end.Before(r.Since)) {
 			continue
 		}
-		newer = append(newer, f)
+		f, openErr := r.open(name)
+		err = errors.Join(err, openErr)
+		add(f)
 	}
-	slices.Reverse(newer)
-	return newer, nil
+	add(newest)
+	r.rotated = rotated
+	return newer, err
+}
+
+// open returns nil for a file that does not exist.
+func (r *Reader) open(name string) (*os.File, error) {
+	f, err := os.Open(filepath.Join(r.dir, name))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read the call log: %w", err)
+	}
+	return f, nil
 }
 
 func sameFile(a, b *os.File) bool {
@@ -133,27 +139,19 @@ func (r *Reader) readCurrent(visit func(Record) error) error {
 	if r.current == nil {
 		return nil
 	}
-	for lines := bufio.NewReader(r.current); ; {
-		chunk, err := lines.ReadBytes('\n')
-		r.partial = append(r.partial, chunk...)
-		if errors.Is(err, io.EOF) {
+	return r.current.read(r.buffer, func() { r.Damaged++ }, func(line []byte) error {
+		if line = bytes.TrimSpace(line); len(line) == 0 || (r.Keep != nil && !r.Keep(line)) {
 			return nil
-		} else if err != nil {
-			return fmt.Errorf("read the call log: %w", err)
 		}
-		record, ok := r.decode(bytes.TrimSpace(r.partial))
-		r.partial = r.partial[:0]
-		if ok {
-			if err := visit(record); err != nil {
-				return err
-			}
+		if record, ok := r.decode(line); ok {
+			return visit(record)
 		}
-	}
+		return nil
+	})
 }
 
 func (r *Reader) decode(line []byte) (record Record, ok bool) {
 	switch err := json.Unmarshal(line, &record); {
-	case len(line) == 0:
 	case record.Version > Version:
 		r.Newer++
 	case err != nil || record.Version < 1:
