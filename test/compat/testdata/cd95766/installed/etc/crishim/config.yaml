@@ -1,0 +1,4 @@
+mode: enforce
+grace:
+  namespaces:
+    ci: 4s
