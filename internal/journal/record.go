@@ -38,6 +38,16 @@ const (
 	Traffic   Event = "traffic" // the requests that reached a pod while it ended
 )
 
+// Evidence of why containers died. evidence.go has its codes.
+const (
+	Profile      Event = "profile"       // how a container that is about to die, or has, was set up
+	Cause        Event = "cause"         // a reason for a pod or a container to be stopped
+	ChildKilled  Event = "child-killed"  // the kernel killed a process for memory, and its container lived on
+	Teardown     Event = "teardown"      // the runtime began, failed or finished stopping a sandbox
+	Finalizers   Event = "finalizers"    // what keeps a deleted pod in the API; with none, nothing does any more
+	ClockStepped Event = "clock-stepped" // the node's clock was set
+)
+
 // Record is one line of the log. Its fields are the allowlist of what crishim
 // ever logs of a pod: none may be given a command, an environment value, a
 // foreign annotation or a runtime's error text, since secrets travel in those.
@@ -83,10 +93,34 @@ type Record struct {
 	HoldsHook      bool     `json:"holdsHook,omitempty"`
 	// Program is PID 1's name, without its arguments.
 	Program string `json:"program,omitempty"`
-	// Count is of the requests seen after SIGTERM, or of the processes signalled.
+	// Count is of requests after SIGTERM, processes signalled or killed, or failures in a row.
 	Count int64 `json:"count,omitempty"`
 	// LastRequest is when a request was last seen to arrive.
 	LastRequest time.Time `json:"lastRequest,omitzero"`
+
+	Node string `json:"node,omitempty"`
+	// Mode is that of stop-order for the pod, and Asks has the opt-in features that are on for it.
+	Mode string   `json:"mode,omitempty"`
+	Asks []string `json:"asks,omitempty"`
+	// Settings is a hash that changes with the pod's mode, grace, limits and crishim.io annotations.
+	Settings      string `json:"settings,omitempty"`
+	Static        bool   `json:"static,omitempty"`
+	Role          Role   `json:"role,omitempty"`
+	RestartPolicy string `json:"restartPolicy,omitempty"`
+	// Grace is the spec's terminationGracePeriodSeconds.
+	Grace int64 `json:"grace,omitempty"`
+	// Handler is the kind of a probe or hook: exec, httpGet, tcpSocket, grpc or sleep.
+	Handler string    `json:"handler,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+	// Attempt is the container's restart count.
+	Attempt int64 `json:"attempt,omitempty"`
+	// LimitBytes is a container's memory limit, or in an eviction the limit on Resource.
+	LimitBytes int64    `json:"limitBytes,omitempty"`
+	Resource   Resource `json:"resource,omitempty"`
+	// Inferred marks a cause that fits what was seen, and was not seen itself.
+	Inferred    bool     `json:"inferred,omitempty"`
+	Finalizers  []string `json:"finalizers,omitempty"`
+	StepSeconds float64  `json:"stepSeconds,omitempty"`
 }
 
 // Intervened reports whether crishim did more than watch.

@@ -50,6 +50,13 @@ func ExecCommand(request []byte) (command []string) {
 	return command
 }
 
+// ExecOutput reads an ExecSyncResponse. The output may hold secrets, and is
+// valid only as long as the reply.
+func ExecOutput(reply []byte) (stdout, stderr []byte, exitCode int32) {
+	m := message(reply)
+	return m.child(1), m.child(2), int32(m.number(3))
+}
+
 // Sandbox is a PodSandbox, or a PodSandboxConfig, which has no ID.
 type Sandbox struct {
 	ID, Name, UID, Namespace string
@@ -84,16 +91,22 @@ func ListedSandbox(entry []byte) Sandbox {
 // SandboxIP reads the pod's address from a PodSandboxStatusResponse.
 func SandboxIP(reply []byte) string { return message(reply).child(1).child(5).text(1) }
 
+// SandboxReady reads the state in a PodSandboxStatusResponse.
+func SandboxReady(reply []byte) bool {
+	return cri.PodSandboxState(message(reply).child(1).number(3)) == cri.PodSandboxState_SANDBOX_READY
+}
+
 // Container is what a create request, a list entry or a status says of a
 // container. Each leaves zero what it does not carry.
 type Container struct {
-	ID, Sandbox, Name   string
-	Attempt             int64
-	State               cri.ContainerState
-	FinishedAt          int64 // Unix nanoseconds
-	ExitCode            int32
-	Reason, LogPath     string
-	Labels, Annotations Map
+	ID, Sandbox, Name     string
+	Attempt               int64
+	State                 cri.ContainerState
+	StartedAt, FinishedAt int64 // Unix nanoseconds
+	MemoryLimit           int64 // bytes
+	ExitCode              int32
+	Reason, LogPath       string
+	Labels, Annotations   Map
 }
 
 // FromKubelet reports whether the container has the labels that the kubelet sets.
@@ -107,8 +120,8 @@ func ContainerToCreate(request []byte) (Container, bool) {
 	config := m.child(2)
 	return Container{
 		Sandbox: m.text(1), Name: config.child(1).text(1), Attempt: config.child(1).number(2),
-		LogPath: path.Join(m.child(3).text(3), config.text(11)),
-		Labels:  Map{config, 9}, Annotations: Map{config, 10},
+		LogPath: path.Join(m.child(3).text(3), config.text(11)), MemoryLimit: config.child(15).child(1).number(4),
+		Labels: Map{config, 9}, Annotations: Map{config, 10},
 	}, m.valid() && config.valid()
 }
 
@@ -127,8 +140,8 @@ func Status(reply []byte) (Container, bool) {
 	m := message(reply).child(1)
 	return Container{
 		ID: m.text(1), Name: m.child(2).text(1), Attempt: m.child(2).number(2),
-		State: cri.ContainerState(m.number(3)), FinishedAt: m.number(6), ExitCode: int32(m.number(7)),
-		Reason: m.text(10), LogPath: m.text(15),
+		State: cri.ContainerState(m.number(3)), StartedAt: m.number(5), FinishedAt: m.number(6), ExitCode: int32(m.number(7)),
+		Reason: m.text(10), LogPath: m.text(15), MemoryLimit: m.child(16).child(1).number(4),
 		Labels: Map{m, 12}, Annotations: Map{m, 13},
 	}, len(m) > 0 && m.valid()
 }

@@ -26,7 +26,9 @@ var (
 	listed      = &cri.Container{Id: "c", PodSandboxId: "s", Metadata: meta, State: exited, Labels: labels, Annotations: annotations}
 	status      = &cri.ContainerStatus{
 		Id: "c", Metadata: meta, State: exited, FinishedAt: 7, ExitCode: -1, Reason: "Error", LogPath: "/logs/0.log", Labels: labels, Annotations: annotations,
+		StartedAt: 6, Resources: &cri.ContainerResources{Linux: resources},
 	}
+	resources = &cri.LinuxContainerResources{CpuShares: 2, MemoryLimitInBytes: 64}
 )
 
 func equal(t *testing.T, got, want any) {
@@ -57,6 +59,9 @@ func TestTheReadersOfSandboxes(t *testing.T) {
 				[]string{want, "pod", "uid", "ns", "label", "annotation", ""})
 		}
 	}
+	for state, ready := range map[cri.PodSandboxState]bool{cri.PodSandboxState_SANDBOX_READY: true, cri.PodSandboxState_SANDBOX_NOTREADY: false} {
+		equal(t, SandboxReady(Encode(&cri.PodSandboxStatusResponse{Status: &cri.PodSandboxStatus{Id: "s", State: state}})), ready)
+	}
 	equal(t, SandboxIP(Encode(&cri.PodSandboxStatusResponse{Status: &cri.PodSandboxStatus{Network: &cri.PodSandboxNetworkStatus{Ip: "ip"}}})), "ip")
 }
 
@@ -68,14 +73,18 @@ func TestTheReadersOfContainers(t *testing.T) {
 		equal(t, got, want)
 	}
 	check(valid(ContainerToCreate(Encode(&cri.CreateContainerRequest{
-		PodSandboxId: "s", SandboxConfig: podConfig, Config: &cri.ContainerConfig{Metadata: meta, LogPath: "0.log", Labels: labels, Annotations: annotations},
-	}))), Container{Sandbox: "s", LogPath: "/logs/0.log"})
+		PodSandboxId: "s", SandboxConfig: podConfig, Config: &cri.ContainerConfig{
+			Metadata: meta, LogPath: "0.log", Labels: labels, Annotations: annotations, Linux: &cri.LinuxContainerConfig{Resources: resources},
+		},
+	}))), Container{Sandbox: "s", LogPath: "/logs/0.log", MemoryLimit: 64})
 	check(ListedContainer(Encode(listed)), Container{ID: "c", Sandbox: "s", State: exited})
 	check(valid(Status(Encode(&cri.ContainerStatusResponse{Status: status}))),
-		Container{ID: "c", State: exited, FinishedAt: 7, ExitCode: -1, Reason: "Error", LogPath: "/logs/0.log"})
+		Container{ID: "c", State: exited, StartedAt: 6, FinishedAt: 7, ExitCode: -1, Reason: "Error", LogPath: "/logs/0.log", MemoryLimit: 64})
 
 	exec := Encode(&cri.ExecSyncRequest{ContainerId: "c", Cmd: []string{"a", ""}, Timeout: 3})
 	equal(t, []any{valid(ID(exec)), ExecCommand(exec), ExecTimeout(exec)}, []any{"c", []string{"a", ""}, int64(3)})
+	stdout, stderr, code := ExecOutput(Encode(&cri.ExecSyncResponse{Stdout: []byte("out"), Stderr: []byte("err"), ExitCode: 3}))
+	equal(t, []any{string(stdout), string(stderr), code}, []any{"out", "err", int32(3)})
 	equal(t, Verbose(Encode(&cri.ContainerStatusRequest{Verbose: true})), true)
 }
 

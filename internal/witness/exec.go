@@ -1,0 +1,190 @@
+package witness
+
+import (
+	"context"
+	"hash/fnv"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/keptlogs"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/wire"
+)
+
+const (
+	// postStartWithin is how soon after a start an exec is taken for its hook, where the spec is not known.
+	postStartWithin = time.Second
+	// maxStreaks is one for each of a container's probes, and one to spare.
+	maxStreaks = 4
+)
+
+// commandHash stands for a command, which may hold secrets.
+type commandHash uint64
+
+func hashOf(command []string) commandHash {
+	hash := fnv.New64a()
+	for _, word := range command {
+		_, _ = hash.Write(append([]byte(word), 0))
+	}
+	return commandHash(hash.Sum64())
+}
+
+// streak is the failures in a row of one probe's command.
+type streak struct {
+	failures int64
+	last     execResult
+}
+
+type execResult struct {
+	failed bool
+	// exitCode is nil if the program did not start, or timed out.
+	exitCode *int32
+	// output is set only if the pod's logs are to be kept.
+	output string
+}
+
+// resultOf reads a reply, and says whether it tells anything of the program.
+func (w *Witness) resultOf(s subject, reply proxy.Reply) (result execResult, tells bool) {
+	var stdout, stderr []byte
+	switch code := status.Code(reply.Err); code {
+	case codes.Canceled, codes.Unavailable:
+		return result, false
+	case codes.OK:
+		var exitCode int32
+		if stdout, stderr, exitCode = wire.ExecOutput(reply.Bytes()); exitCode == 0 {
+			return result, true
+		}
+		result.exitCode = &exitCode
+	default:
+		stderr = []byte(status.Convert(reply.Err).Message())
+	}
+	if result.failed = true; w.keepsLogs(s.pod) {
+		result.output = keptlogs.Output(stdout, stderr)
+	}
+	return result, true
+}
+
+// exec tells a probe, which has a timeout, from a hook.
+func (w *Witness) exec(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+	id, _ := wire.ID(request)
+	see := w.probeEnded
+	if wire.ExecTimeout(request) == 0 {
+		see = func(subject, []byte, execResult) {}
+		w.with(id, func(s subject) {
+			switch hook := s.hookKind(wire.ExecCommand(request)); hook {
+			case "postStart":
+				s.inPostStart, see = true, w.postStartEnded
+			case "preStop":
+				w.beginStop(s)
+				see = func(s subject, _ []byte, result execResult) { s.noteHook("preStop hook", result) }
+			}
+			s.hooked = true
+		})
+		defer w.with(id, func(s subject) { s.inPostStart = false })
+	}
+	reply := next(ctx, request)
+	w.with(id, func(s subject) {
+		if result, tells := w.resultOf(s, reply); tells && !s.exited {
+			see(s, request, result)
+		}
+	})
+	return reply
+}
+
+// hookKind returns "postStart" or "preStop", or "" for what may be a person's exec.
+func (s subject) hookKind(command []string) string {
+	preStop := s.PreStop != nil && s.PreStop.Exec != nil && slices.Equal(s.PreStop.Exec.Command, command)
+	first := !s.hooked && !s.started.IsZero()
+	switch {
+	case first && s.spec != nil && s.spec.postStart == "exec":
+		return "postStart"
+	case first && s.spec == nil && time.Since(s.started) < postStartWithin && (!preStop || !s.pod.Deleted()):
+		return "postStart"
+	case preStop:
+		return "preStop"
+	}
+	return ""
+}
+
+func (s subject) noteHook(what string, result execResult) {
+	if result.failed {
+		if s.troubled = true; s.outputs == nil {
+			s.outputs = map[string]string{}
+		}
+		s.outputs[what] = result.output
+	}
+}
+
+func (w *Witness) postStartEnded(s subject, _ []byte, result execResult) {
+	// A hook dies with its container, and that is not the hook's failure.
+	const killed = 137
+	if !result.failed || s.stopping || s.pod.Deleted() {
+		return
+	}
+	s.noteHook("postStart hook", result)
+	w.explain(s, journal.Record{
+		Code: journal.CausePostStart, Handler: "exec", ExitCode: result.exitCode,
+		Inferred: result.exitCode != nil && *result.exitCode == killed,
+	})
+}
+
+func (w *Witness) probeEnded(s subject, request []byte, result execResult) {
+	if s.stopping || (!result.failed && len(s.streaks) == 0) {
+		return
+	}
+	command := hashOf(wire.ExecCommand(request))
+	known, failing := s.streaks[command]
+	switch {
+	case !result.failed:
+		delete(s.streaks, command)
+	case s.streaks == nil:
+		s.streaks = map[commandHash]streak{command: {1, result}}
+	case failing || len(s.streaks) < maxStreaks:
+		s.streaks[command] = streak{known.failures + 1, result}
+	}
+}
+
+// failure returns the failure for which the kubelet would now stop a container, if there is one.
+func (s subject) failure() (cause journal.Record, found bool) {
+	var longest streak
+	for _, streak := range s.streaks {
+		if streak.failures > longest.failures {
+			longest = streak
+		}
+	}
+	ofExec := func(code journal.Code, failing streak, inferred bool) (journal.Record, bool) {
+		if failing.failures == 0 {
+			return journal.Record{}, false
+		}
+		s.noteHook("probe", failing.last)
+		return journal.Record{Code: code, Handler: "exec", Count: failing.failures, ExitCode: failing.last.exitCode, Inferred: inferred}, true
+	}
+	if s.spec == nil { // it may be a readiness probe, which stops nothing
+		return ofExec(journal.CauseProbe, longest, true)
+	}
+
+	// A probe or hook that is not an exec makes no call.
+	shown := s.spec.shown
+	if shown.id != s.ID {
+		shown = shownRun{}
+	}
+	if s.spec.postStart == "httpGet" && !shown.running {
+		return journal.Record{Code: journal.CausePostStart, Handler: s.spec.postStart, Inferred: true}, true
+	}
+	p, code := s.spec.liveness, journal.CauseLiveness
+	if s.spec.startup.handler != "" && !shown.startedUp {
+		p, code = s.spec.startup, journal.CauseStartup
+	}
+	switch failing := s.streaks[p.command]; {
+	case p.handler != "exec":
+		return journal.Record{Code: code, Handler: p.handler, Inferred: true}, p.handler != ""
+	case p.expands:
+		return ofExec(code, longest, true)
+	default:
+		return ofExec(code, failing, failing.failures < p.threshold)
+	}
+}
