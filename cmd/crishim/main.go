@@ -67,7 +67,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 unhealthy, 4 no such pod.`,
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	root.AddCommand(serveCommand(), statusCommand(), logsCommand(), explainCommand(), reportCommand(),
-		doctorCommand(), installCommand(), uninstallCommand(), versionCommand(), nodeInstallerCommand())
+		doctorCommand(), installCommand(), uninstallCommand(), checkCommand(), versionCommand(), nodeInstallerCommand())
 	for _, command := range root.Commands() {
 		run := command.RunE
 		command.RunE = func(command *cobra.Command, args []string) error {
