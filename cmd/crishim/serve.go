@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
 
 	"github.com/crishim/crishim/internal/daemon"
@@ -22,24 +21,21 @@ func serveCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the proxy",
-		Long:  "Run the proxy. SIGHUP reloads the configuration. SIGTERM hands ending pods to the next process.",
+		Long:  "Run the proxy. SIGHUP reloads the configuration. After SIGTERM, it serves on until no start, hook or stop is in flight.",
 		Example: `  crishim serve
   crishim serve --kubeconfig /etc/kubernetes/kubelet.conf --node-name worker-1`,
-		Args:        cobra.NoArgs,
-		Annotations: map[string]string{windsDown: "true"},
-		RunE: func(command *cobra.Command, _ []string) error {
-			if err := completeServeOptions(&options); err != nil {
-				return err
+		Args: cobra.ArbitraryArgs, // refused below, where it counts as a failed start
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := cobra.NoArgs(command, args); err != nil {
+				return serve(command, options, level, exitError{exitUsage, err})
 			}
-			options.LogLevel, _ = zapcore.ParseLevel(level) // one of the flag's choices
-			options.Log, options.Boot = command.ErrOrStderr(), terminate.ThisBoot()
-			tuneRuntime()
-			signal.Ignore(syscall.SIGPIPE) // a log reader that leaves must not end crishim
-			reload := make(chan os.Signal, 1)
-			signal.Notify(reload, syscall.SIGHUP)
-			return daemon.Serve(command.Context(), options, reload)
+			return serve(command, options, level, nil)
 		},
 	}
+	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		readGoodFlags(command.Flags(), os.Args[1:])
+		return serve(command, options, level, err)
+	})
 	flags := command.Flags()
 	addListenFlag(command, &options.Listen)
 	flags.Var(socketFlag{&options.Runtime}, "runtime-endpoint", "the runtime's socket")
@@ -54,13 +50,38 @@ func serveCommand() *cobra.Command {
 	return command
 }
 
+// serve takes a command line that was refused too, since under systemd it may have to relay.
+func serve(command *cobra.Command, options daemon.Options, level string, refused error) error {
+	refused = cmp.Or(refused, completeServeOptions(&options))
+	options.LogLevel, _ = zapcore.ParseLevel(level) // one of the flag's choices
+	options.Log, options.Boot = command.ErrOrStderr(), terminate.ThisBoot()
+	daemon.TuneRuntime(command.Context())
+
+	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	signal.Ignore(syscall.SIGPIPE) // a log reader that leaves must not end crishim
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, syscall.SIGHUP)
+	return daemon.Run(ctx, daemon.Launch{Options: options, Refused: refused, DefaultRuntime: install.DefaultRuntime}, reload)
+}
+
+// readGoodFlags goes on past the bad ones, where parsing stopped.
+func readGoodFlags(flags *pflag.FlagSet, args []string) {
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	_ = flags.ParseAll(args, func(flag *pflag.Flag, value string) error {
+		_ = flag.Value.Set(value)
+		return nil
+	})
+}
+
 func completeServeOptions(options *daemon.Options) error {
 	options.Image = cmp.Or(options.Image, options.Runtime)
+	if err := checkMetricsAddress(options.MetricsAddress); err != nil {
+		options.MetricsAddress = ""
+		return err
+	}
 	if options.StateDir == "" {
 		return usageError("--state-dir is empty")
-	}
-	if err := checkMetricsAddress(options.MetricsAddress); err != nil {
-		return err
 	}
 	if options.NodeName != "" && options.Kubeconfig == "" {
 		return usageError("--node-name is for the watch, which needs --kubeconfig too")
@@ -68,15 +89,4 @@ func completeServeOptions(options *daemon.Options) error {
 	host, _ := os.Hostname()
 	options.NodeName = strings.ToLower(cmp.Or(options.NodeName, host)) // as the kubelet does
 	return nil
-}
-
-// tuneRuntime suits the Go runtime to a process that mostly hands one call
-// from goroutine to goroutine: a second P only adds wake-ups. The environment wins.
-func tuneRuntime() {
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
-	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -42,8 +43,18 @@ func statusCommand() *cobra.Command {
 	return command
 }
 
+func awaited(pending daemon.Pending) string {
+	if pending.Calls == 0 && pending.RulesBusy {
+		return "the ending pods are done"
+	}
+	return fmt.Sprintf("no start, hook or stop is in flight (now %d)", pending.Calls)
+}
+
 func printStatus(p *display.Printer, s daemon.Status) error {
 	p.Line("crishim   %s, PID %d, up for %s", s.Version, s.PID, display.Span(time.Since(s.Started).Round(time.Second)))
+	if s.Pending != nil {
+		p.Line("restart   pending for %s, until %s", display.Span(time.Since(s.Pending.Since).Round(time.Second)), awaited(*s.Pending))
+	}
 	p.Line("runtime   %s at %s", cmp.Or(s.Runtime, "no answer"), s.RuntimeEndpoint)
 	p.Line("watch     %s", s.Watch)
 	p.Line("mode      %s", string(s.Mode))
@@ -58,6 +69,9 @@ func printStatus(p *display.Printer, s daemon.Status) error {
 	}
 	for _, problem := range s.Problems {
 		p.Line("%s   %s", p.Paint(display.Red, "problem"), problem)
+	}
+	if s.Relay != "" { // it knows of no pod
+		return p.Err()
 	}
 	if len(s.Ending) == 0 {
 		p.Line("\nNo pod is ending.")

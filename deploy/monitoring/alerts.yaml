@@ -19,6 +19,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: crishim keeps restarting. See journalctl -u crishim.
+      - alert: CrishimIsRelay
+        expr: crishim_relay == 1
+        labels: {severity: warning}
+        annotations:
+          summary: crishim could not start, and is a plain relay with no rules. crishim status says why.
+      - alert: CrishimRestartPending
+        expr: crishim_restart_pending == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: An upgrade or restart has waited an hour for a moment with no start, hook or stop. See crishim status.
       - alert: CrishimRulesOff
         expr: crishim_layers_off > 0
         labels: {severity: warning}

@@ -17,8 +17,20 @@ tests:
       - {series: 'crishim_watch_up{instance="sick"}', values: 0x15}
       - {series: 'crishim_config_ok{instance="sick"}', values: 0x15}
       - {series: 'crishim_dropped_lines_total{instance="sick"}', values: 0+1x15}
+      - {series: 'crishim_relay{instance="well"}', values: 0x15}
+      - {series: 'crishim_relay{instance="sick"}', values: 1x15}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 7}
+          - {labels: '{instance="sick"}', value: 8}
+  - name: a pending restart fires only after an hour
+    interval: 1m
+    input_series:
+      - {series: 'crishim_restart_pending{instance="well"}', values: 0x10 1x55}
+      - {series: 'crishim_restart_pending{instance="sick"}', values: 1x65}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{instance="sick"}', value: 1}

@@ -4,6 +4,7 @@ package daemon
 import (
 	"context"
 	"io"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,13 +39,19 @@ type Options struct {
 	Boot                 terminate.Boot
 	// CallLog is set by Serve, to the files under StateDir.
 	CallLog io.WriteCloser
+
+	// socket is the one that systemd passed, and serving hears when calls flow. Both may be nil.
+	socket  *net.UnixListener
+	serving func(Options)
 }
 
 // Daemon is one crishim. Its methods are safe for concurrent use.
 type Daemon struct {
 	// These do not change once calls flow.
-	options    Options
-	started    time.Time
+	options Options
+	started time.Time
+	// relayCause is why this is a plain relay, which has no pods and no terminator. It is empty otherwise.
+	relayCause string
 	logQueue   *journal.Queue
 	log        *zap.Logger
 	journal    *journal.Writer
@@ -60,7 +67,9 @@ type Daemon struct {
 
 	config        atomic.Pointer[config.Config]
 	configProblem atomic.Pointer[string]
-	listenProblem atomic.Pointer[string] // nil if there is none
+	listenProblem atomic.Pointer[string]       // nil if there is none
+	server        atomic.Pointer[proxy.Server] // nil without sockets
+	pendingSince  atomic.Pointer[time.Time]    // nil until it is asked to exit
 
 	exiting context.Context
 	exit    context.CancelFunc
@@ -70,15 +79,21 @@ type Daemon struct {
 
 // New starts everything but the sockets. Close it afterwards.
 func New(options Options, cfg *config.Config, runtime proxy.Caller) *Daemon {
-	d := &Daemon{options: options, started: time.Now(), runtime: runtime}
-	d.exiting, d.exit = context.WithCancel(context.Background())
-	d.config.Store(cfg)
-	d.configProblem.Store(new(""))
-	d.openOutputs()
+	d := newBare(options, cfg, runtime, "")
 	d.wire(runtime)
 	if options.Kubeconfig != "" {
 		d.startWatch()
 	}
+	return d
+}
+
+// newBare returns a daemon with outputs and no rules.
+func newBare(options Options, cfg *config.Config, runtime proxy.Caller, relayCause string) *Daemon {
+	d := &Daemon{options: options, started: time.Now(), runtime: runtime, relayCause: relayCause}
+	d.exiting, d.exit = context.WithCancel(context.Background())
+	d.config.Store(cfg)
+	d.configProblem.Store(new(""))
+	d.openOutputs()
 	return d
 }
 
@@ -127,13 +142,13 @@ func (d *Daemon) startWatch() {
 	}
 }
 
-// Reload reads the configuration file again. A bad one keeps the old in force.
+// Reload reads the configuration file again. A bad or empty one keeps the old in force.
 func (d *Daemon) Reload() {
 	if d.options.ConfigFile == "" {
 		d.log.Warn("nothing to reload: crishim was started without --config")
 		return
 	}
-	cfg, err := config.Load(d.options.ConfigFile, RuleNames())
+	cfg, err := config.Reload(d.options.ConfigFile, RuleNames())
 	if err != nil {
 		d.refuseConfig("kept the old configuration", err)
 		return
@@ -152,6 +167,10 @@ func (d *Daemon) refuseConfig(instead string, err error) {
 // Close hands the ending pods over, ends background work and flushes the logs.
 func (d *Daemon) Close() {
 	d.terminator.HandOver()
+	d.closeBare()
+}
+
+func (d *Daemon) closeBare() {
 	d.exit()
 	for until := time.Now().Add(exitWait); time.Now().Before(until) && !d.working.TryLock(); {
 		time.Sleep(5 * time.Millisecond)

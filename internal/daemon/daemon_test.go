@@ -185,3 +185,22 @@ func TestADiskThatFailsIsAProblem(t *testing.T) {
 		}
 	})
 }
+
+func TestAReloadOfAnEmptyFileKeepsTheOldAndDrainNeedsTheWatch(t *testing.T) {
+	rig.Run(t, "mode: observe", func(r *rig.Rig) {
+		r.Stop()
+		r.Options.ConfigFile = filepath.Join(r.TempDir(), "config.yaml")
+		r.Start()
+		for _, step := range []struct{ text, problem string }{
+			{"", "kept the old configuration"},
+			{"{mode: observe, drain: true}", "needs the API watch"},
+			{"{mode: observe, namespaces: {shop: {drain: true}}}", "needs the API watch"},
+		} {
+			r.Must(os.WriteFile(r.Options.ConfigFile, []byte(step.text), 0o600))
+			r.Daemon().Reload()
+			if s := r.Daemon().Status(r.Context()); s.Mode != "observe" || len(s.Problems) != 1 || !strings.Contains(s.Problems[0], step.problem) {
+				r.Errorf("after %q, the mode is %s, and the problems are %q", step.text, s.Mode, s.Problems)
+			}
+		}
+	})
+}

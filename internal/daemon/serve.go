@@ -24,8 +24,8 @@ func init() {
 	klog.SetLogger(logr.Discard()) // client-go would write to standard error, in text, and block
 }
 
-// Serve runs crishim until ctx ends, and then shuts down without harm to a
-// container. It reloads the configuration for each value on reload.
+// Serve runs crishim until ctx ends, and then until it can exit without failing a
+// start, a hook or a stop. It reloads the configuration for each value on reload.
 func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error {
 	cfg, configErr := config.Load(options.ConfigFile, RuleNames())
 	if configErr != nil {
@@ -35,11 +35,23 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 		cfg = config.Default()
 		cfg.Mode = config.Observe
 	}
-	listener, err := listen(&options)
+	for _, runtime := range []string{options.Runtime, options.Image} {
+		if proxy.SameSocket(options.Listen, runtime) {
+			return fmt.Errorf("the listen address %s is the runtime's own socket %s: crishim would forward to itself", options.Listen, runtime)
+		}
+	}
+	unlock, err := lockStateDir(options.StateDir)
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
+	defer unlock()
+	listener := options.socket
+	if listener == nil {
+		if listener, err = proxy.Listen(options.Listen); err != nil {
+			return err
+		}
+		defer listener.Close()
+	}
 	runtime, image, err := dial(options)
 	if err != nil {
 		return err
@@ -53,48 +65,44 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 	if configErr != nil {
 		d.refuseConfig("only observing until the configuration is mended", configErr)
 	}
-	server := proxy.NewServer(proxy.Options{Runtime: runtime, Image: image, Layers: d.layers, Finished: d.finished})
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(listener) }()
-	defer d.serveMetrics()()
-	defer d.serveStatus(server)()
-	d.log.Info("serving", zap.String("version", version.String()), zap.String("listen", options.Listen),
-		zap.String("runtime", options.Runtime), zap.String("mode", string(cfg.Mode)))
-	d.notifyReady()
-
-	for {
-		select {
-		case <-reload:
-			d.Reload()
-		case err := <-served:
-			return fmt.Errorf("serve %s: %w", options.Listen, err)
-		case <-ctx.Done():
-			d.log.Info("shutting down")
-			notifyStopping()
-			server.Shutdown(d.busy, d.terminator.HandOver)
-			return <-served
-		}
-	}
+	return d.serve(ctx, listener, proxy.Options{Runtime: runtime, Image: image},
+		proxy.Exit{Busy: d.busy, HandOver: d.terminator.HandOver}, reload, d.Reload)
 }
 
-// listen takes systemd's socket if there is one, and corrects options to match.
-func listen(options *Options) (net.Listener, error) {
-	listener, err := activatedSocket()
-	if err != nil {
-		return nil, err
+// serve runs the sockets. While an exit is pending, everything goes on as before.
+func (d *Daemon) serve(ctx context.Context, listener proxy.Listener, to proxy.Options, exit proxy.Exit, reload <-chan os.Signal, onReload func()) error {
+	to.Layers, to.Finished = d.layers, d.finished
+	server := proxy.NewServer(to)
+	d.server.Store(server)
+	leave, startLeaving := context.WithCancel(context.Background())
+	defer startLeaving()
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(leave, listener, exit) }()
+	defer d.serveMetrics()()
+	defer d.serveStatus()()
+	d.log.Info("serving", zap.String("version", version.String()), zap.String("listen", d.options.Listen),
+		zap.String("runtime", d.options.Runtime), zap.String("mode", string(d.config.Load().Mode)))
+	if d.notifyReady(); d.options.serving != nil {
+		d.options.serving(d.options)
 	}
-	if listener != nil {
-		options.Listen = listener.Addr().String()
-	}
-	for _, runtime := range []string{options.Runtime, options.Image} {
-		if proxy.SameSocket(options.Listen, runtime) {
-			return nil, fmt.Errorf("the listen address %s is the runtime's own socket %s: crishim would forward to itself", options.Listen, runtime)
+
+	for asked := ctx.Done(); ; {
+		select {
+		case <-reload:
+			onReload()
+		case <-asked:
+			asked = nil
+			d.pendingSince.Store(new(time.Now()))
+			d.log.Info("shutting down", zap.String("when", "no start, hook or stop is in flight"), zap.Int("inFlight", server.FragileCalls()))
+			d.notifyPending()
+			startLeaving()
+		case err := <-served:
+			if err != nil {
+				return fmt.Errorf("serve %s: %w", d.options.Listen, err)
+			}
+			return nil
 		}
 	}
-	if listener != nil {
-		return listener, nil
-	}
-	return proxy.Listen(options.Listen)
 }
 
 func dial(options Options) (runtime, image *proxy.Runtime, err error) {
@@ -107,12 +115,10 @@ func dial(options Options) (runtime, image *proxy.Runtime, err error) {
 	return runtime, image, err
 }
 
-func (d *Daemon) serveStatus(server *proxy.Server) (stop func()) {
+func (d *Daemon) serveStatus() (stop func()) {
 	listener, err := proxy.Listen(statusSocket(d.options.Listen))
 	return d.serveHTTP("status", listener, err, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		status := d.Status(r.Context())
-		status.Peers = append([]proxy.Peer{}, server.Peers()...)
-		_ = json.NewEncoder(w).Encode(status)
+		_ = json.NewEncoder(w).Encode(d.Status(r.Context()))
 	}))
 }
 

@@ -19,9 +19,7 @@ import (
 	"github.com/crishim/crishim/test/memruntime"
 )
 
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("gopkg.in/natefinch/lumberjack%2ev2.(*Logger).millRun")) // it has no way to end
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -129,7 +127,3 @@ func TestALogLineThatIsOffCostsNoAllocation(t *testing.T) {
 		t.Errorf("%v allocations", allocs)
 	}
 }
-
-type discard struct{ io.Writer }
-
-func (discard) Close() error { return nil }

@@ -24,13 +24,30 @@ import (
 // probeTimeout is how long a healthy runtime may take over a Version call.
 const probeTimeout = 2 * time.Second
 
+// statusFormat is the version of Status. The first had no such field.
+const statusFormat = 2
+
+// Pending is an exit, as for an upgrade, that waits until it would fail nothing.
+type Pending struct {
+	Since time.Time `json:"since"`
+	// Calls counts the starts, hooks and stops in flight.
+	Calls int `json:"calls"`
+	// RulesBusy says that a rule has work of its own under way.
+	RulesBusy bool `json:"rulesBusy"`
+}
+
 // Status is what `crishim status` shows.
 type Status struct {
+	Format int `json:"format"`
 	// Problems is empty when crishim is healthy.
 	Problems []string  `json:"problems"`
 	Version  string    `json:"version"`
 	PID      int       `json:"pid"`
 	Started  time.Time `json:"started"`
+	// Pending is nil unless this process has been asked to exit.
+	Pending *Pending `json:"pending,omitempty"`
+	// Relay is empty unless this process is a plain relay, and then says why.
+	Relay string `json:"relay,omitempty"`
 
 	RuntimeEndpoint string `json:"runtimeEndpoint"`
 	// Runtime is its name and version, and empty if it does not answer.
@@ -51,20 +68,45 @@ type Status struct {
 
 // Status asks the runtime for its version, and gathers the rest.
 func (d *Daemon) Status(ctx context.Context) Status {
-	cfg := d.config.Load()
 	s := Status{
-		Problems: []string{}, Version: version.String(), PID: os.Getpid(), Started: d.started,
-		RuntimeEndpoint: d.options.Runtime, Watch: "off", Mode: cfg.Mode, Rules: map[string]config.Mode{},
-		Ending:       append([]terminate.Ending{}, d.terminator.Endings()...),
-		DroppedLines: d.journal.Dropped() + d.logQueue.Dropped(),
-	}
-	s.Sandboxes, s.Containers = d.pods.Size()
-	for _, name := range RuleNames() {
-		s.Rules[name] = cfg.ModeOf(name)
+		Format: statusFormat, Problems: []string{}, Version: version.String(), PID: os.Getpid(), Started: d.started, Relay: d.relayCause,
+		RuntimeEndpoint: d.options.Runtime, Watch: "off", Mode: d.config.Load().Mode, Rules: map[string]config.Mode{},
+		Ending: []terminate.Ending{}, Peers: []proxy.Peer{}, DroppedLines: d.journal.Dropped() + d.logQueue.Dropped(),
 	}
 	var err error
 	if s.Runtime, err = RuntimeVersion(ctx, d.runtime); err != nil {
 		s.Problems = append(s.Problems, fmt.Sprintf("the runtime at %s does not answer: %v", d.options.Runtime, status.Code(err)))
+	}
+	if server := d.server.Load(); server != nil {
+		s.Peers = append(s.Peers, server.Peers()...)
+		if since := d.pendingSince.Load(); since != nil {
+			s.Pending = &Pending{Since: *since, Calls: server.FragileCalls()}
+		}
+	}
+	if problem := d.listenProblem.Load(); problem != nil {
+		s.Problems = append(s.Problems, *problem)
+	}
+	if d.relayCause != "" {
+		s.Problems = append(s.Problems, d.relayProblem())
+	} else {
+		d.addRules(&s)
+	}
+	return s
+}
+
+// addRules adds all that a plain relay lacks.
+func (d *Daemon) addRules(s *Status) {
+	cfg := d.config.Load()
+	s.Ending = append(s.Ending, d.terminator.Endings()...)
+	s.Sandboxes, s.Containers = d.pods.Size()
+	for _, name := range RuleNames() {
+		s.Rules[name] = cfg.ModeOf(name)
+	}
+	if s.Pending != nil {
+		s.Pending.RulesBusy = d.busy()
+	}
+	if d.watch == nil && cfg.Anywhere(func(c *config.Config) bool { return c.Drain.Enabled }) {
+		s.Problems = append(s.Problems, "the configuration asks for drain, which needs the API watch: give serve a --kubeconfig")
 	}
 	if d.watch != nil {
 		s.Watch = "up"
@@ -74,9 +116,6 @@ func (d *Daemon) Status(ctx context.Context) Status {
 	}
 	if problem := *d.configProblem.Load(); problem != "" {
 		s.Problems = append(s.Problems, problem)
-	}
-	if problem := d.listenProblem.Load(); problem != nil {
-		s.Problems = append(s.Problems, *problem)
 	}
 	if err := d.journal.Err(); err != nil {
 		s.Problems = append(s.Problems, "the call log cannot be written: "+err.Error())
@@ -90,13 +129,13 @@ func (d *Daemon) Status(ctx context.Context) Status {
 			s.Problems = append(s.Problems, layer.Breaker.Name()+" kept panicking, and is off until crishim restarts")
 		}
 	}
-	return s
 }
 
 func (d *Daemon) metricsState() metrics.State {
 	s := d.Status(d.exiting)
 	return metrics.State{
 		RuntimeUp: s.Runtime != "", Watching: s.Watch != "off", WatchUp: s.Watch == "up", ConfigOK: *d.configProblem.Load() == "",
+		Relay: s.Relay != "", RestartPending: s.Pending != nil,
 		EndingPods: len(s.Ending), LayersOff: s.layersOff, DroppedLines: s.DroppedLines,
 	}
 }
@@ -144,5 +183,8 @@ func FetchStatus(ctx context.Context, listen string) (s Status, err error) {
 		return s, fmt.Errorf("no crishim answers for %s: %w", listen, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
-	return s, json.NewDecoder(response.Body).Decode(&s)
+	if err = json.NewDecoder(response.Body).Decode(&s); err == nil && s.Format == 0 {
+		s.Pending = pendingByWaiter(listen, s.PID)
+	}
+	return s, err
 }

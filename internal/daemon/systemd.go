@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
+	"slices"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
@@ -14,40 +16,64 @@ import (
 	"github.com/crishim/crishim/internal/proxy"
 )
 
+// stopExtension is how much longer each sign of life lets a stop of the service take.
+const stopExtension = 30 * time.Second
+
 // activatedSocket returns the socket that systemd holds open across restarts,
 // or nil if it passed none.
-func activatedSocket() (net.Listener, error) {
+func activatedSocket() (*net.UnixListener, error) {
 	listeners, err := activation.Listeners()
 	if err != nil || len(listeners) == 0 {
 		return nil, err
 	}
-	if _, isUnix := listeners[0].(*net.UnixListener); !isUnix || len(listeners) > 1 {
+	socket, isUnix := listeners[0].(*net.UnixListener)
+	if !isUnix || len(listeners) > 1 {
 		return nil, fmt.Errorf("systemd passed %d sockets, and crishim takes one unix stream socket", len(listeners))
 	}
-	return listeners[0], nil
+	return socket, nil
 }
 
-func notifyStopping() { _, _ = systemd.SdNotify(false, systemd.SdNotifyStopping) }
+// notifyPending does not say STOPPING=1, which would turn the watchdog off and start the stop's timeout.
+func (d *Daemon) notifyPending() {
+	_, _ = systemd.SdNotify(false, "STATUS=Exits once no start, hook or stop is in flight\n"+d.signOfLife())
+}
 
-// notifyReady also starts to feed the watchdog, if there is one.
+// notifyReady also starts to tell systemd, for as long as it is so, that crishim is alive.
 func (d *Daemon) notifyReady() {
-	_, _ = systemd.SdNotify(false, systemd.SdNotifyReady)
-	limit, err := systemd.SdWatchdogEnabled(false)
-	if err != nil || limit == 0 {
+	ready := systemd.SdNotifyReady
+	if d.relayCause != "" {
+		ready += "\nSTATUS=A plain relay: see crishim status"
+	}
+	if heard, _ := systemd.SdNotify(false, ready); !heard {
 		return
+	}
+	every := stopExtension / 6
+	if limit, _ := systemd.SdWatchdogEnabled(false); limit > 0 {
+		every = min(every, limit/4)
 	}
 	d.background(proxy.NewBreaker("watchdog", d.panicked), func(ctx context.Context) {
 		for {
 			if d.alive(ctx) {
-				_, _ = systemd.SdNotify(false, systemd.SdNotifyWatchdog)
+				_, _ = systemd.SdNotify(false, d.signOfLife())
 			}
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(limit / 4):
+			case <-time.After(every):
 			}
 		}
 	})
+}
+
+// signOfLife feeds the watchdog. While an exit is pending and a client is
+// connected, it also keeps `systemctl stop` and `restart` from timing out. A
+// machine that shuts down stops the kubelet first, so there the timeout stands.
+func (d *Daemon) signOfLife() string {
+	isClient := func(p proxy.Peer) bool { return p.PID != os.Getpid() }
+	if d.pendingSince.Load() == nil || !slices.ContainsFunc(d.server.Load().Peers(), isClient) {
+		return systemd.SdNotifyWatchdog
+	}
+	return fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d\n%s", stopExtension.Microseconds(), systemd.SdNotifyWatchdog)
 }
 
 // ready reports whether a call gets through crishim's socket to the runtime and back.

@@ -21,11 +21,12 @@ import (
 type State struct {
 	RuntimeUp bool
 	// Watching says that there is a watch, and WatchUp that it is current.
-	Watching, WatchUp bool
-	ConfigOK          bool
-	EndingPods        int
-	LayersOff         int
-	DroppedLines      int64
+	Watching, WatchUp     bool
+	ConfigOK              bool
+	Relay, RestartPending bool
+	EndingPods            int
+	LayersOff             int
+	DroppedLines          int64
 }
 
 // Metrics is safe for concurrent use.
@@ -107,6 +108,8 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	state := read()
 	flag("crishim_runtime_up", "Whether the runtime answers.", state.RuntimeUp)
 	flag("crishim_config_ok", "Whether the configuration file was good when last read.", state.ConfigOK)
+	flag("crishim_relay", "Whether crishim could not start, and is a plain relay.", state.Relay)
+	flag("crishim_restart_pending", "Whether an exit waits for starts, hooks or stops.", state.RestartPending)
 	if state.Watching {
 		flag("crishim_watch_up", "Whether the API watch is current.", state.WatchUp)
 	}

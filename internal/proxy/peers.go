@@ -31,6 +31,14 @@ func (s *Server) Peers() (list []Peer) {
 	return list
 }
 
+func (s *Server) closePeers() {
+	for key := range s.peers.Range {
+		if c, ok := key.(*peerConn); ok {
+			_ = c.Close()
+		}
+	}
+}
+
 // peers is a set of *peerConn.
 type peers = sync.Map
 

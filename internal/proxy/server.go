@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -36,10 +36,9 @@ type Options struct {
 type Server struct {
 	// These do not change after NewServer.
 	options Options
-	grpc    *grpc.Server
 	routes  map[string]route
 
-	fragile fragileCalls
+	fragile atomic.Int64 // calls in flight
 	peers   peers
 }
 
@@ -62,13 +61,16 @@ func NewServer(options Options) *Server {
 			s.routes[prefix+m.StreamName] = route{name: m.StreamName}
 		}
 	}
-	s.grpc = grpc.NewServer(
+	return s
+}
+
+func (s *Server) newGRPC() *grpc.Server {
+	return grpc.NewServer(
 		grpc.ForceServerCodecV2(codec{}), grpc.UnknownServiceHandler(s.handle),
 		grpc.MaxRecvMsgSize(MaxMessage), grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window),
 		grpc.ReadBufferSize(socketBuffer), grpc.WriteBufferSize(socketBuffer),
 	)
-	return s
 }
 
 // Chain returns the way that one unary method takes through layers to the runtime.
@@ -80,15 +82,6 @@ func Chain(method string, runtime Caller, layers []Layer) Next {
 		}
 	}
 	return next
-}
-
-// Serve accepts connections until Shutdown, and then returns nil.
-func (s *Server) Serve(listener net.Listener) error {
-	err := s.grpc.Serve(peerListener{listener, &s.peers})
-	if errors.Is(err, grpc.ErrServerStopped) {
-		return nil
-	}
-	return err
 }
 
 func (s *Server) target(method string) *Runtime {
@@ -110,7 +103,8 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) (err error) {
 		r.name = "other"
 	}
 	if isFragile(ctx, method) {
-		defer s.fragile.begin()()
+		s.fragile.Add(1)
+		defer s.fragile.Add(-1)
 	}
 
 	start := time.Now()

@@ -165,34 +165,3 @@ func TestCallsAreCountedUnderBoundedNames(t *testing.T) {
 		t.Errorf("peers: %+v", peers)
 	}
 }
-
-func TestShutdownFinishesAStartAndCutsOffAStop(t *testing.T) {
-	arrived, finish := make(chan struct{}), make(chan struct{})
-	c := start(t, func(s grpc.ServerStream) error {
-		switch method, _ := grpc.Method(s.Context()); method {
-		case cri.RuntimeService_StartContainer_FullMethodName:
-			arrived <- struct{}{}
-			<-finish
-		case cri.RuntimeService_StopContainer_FullMethodName:
-			arrived <- struct{}{}
-			<-s.Context().Done()
-		}
-		return echo(s)
-	}, Options{})
-	begin := func(method string) chan error {
-		result := make(chan error, 1)
-		go func() { result <- c.call(t.Context(), method, "").Err }()
-		<-arrived
-		return result
-	}
-	started, stopped := begin(cri.RuntimeService_StartContainer_FullMethodName), begin(cri.RuntimeService_StopContainer_FullMethodName)
-
-	go c.shutdown()
-	time.Sleep(shortCall + 200*time.Millisecond)
-	must(t, c.call(t.Context(), known, "").Err) // so the kubelet stays Ready
-	close(finish)
-	must(t, <-started)
-	if err := <-stopped; status.Code(err) != codes.Unavailable {
-		t.Errorf("the stop ended with %v", err)
-	}
-}

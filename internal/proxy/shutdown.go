@@ -2,88 +2,113 @@ package proxy
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 const (
-	// fragileWait is the longest deadline that the kubelet gives a fragile call
-	// by default, that of RunPodSandbox.
-	fragileWait = 4 * time.Minute
-	// closedWait is how long one gets once no new call is taken. A kubelet goes
-	// NotReady after 30 s without its runtime.
-	closedWait = 20 * time.Second
-	// shortCall is how long other calls get to finish.
+	// quietPoll is how often a server that is to exit looks for its moment.
+	quietPoll = 50 * time.Millisecond
+	// shortCall is how long calls that are not fragile get to finish. New calls
+	// wait meanwhile, and the kubelet fails them after 5 s with no connection.
 	shortCall = time.Second
+	// closingPoll is how soon a server that is closing notices a fragile call. It
+	// is short because the stops of the pod's other containers may be waiting outside.
+	closingPoll = 5 * time.Millisecond
+	// retryPause follows an attempt to exit that was given up.
+	retryPause = time.Second
 )
 
-// isFragile reports whether cancelling a call would harm a container: a start
-// fails for good, a create leaves its name reserved, and a failed postStart
-// hook gets its container killed. Hooks are the execs that have no deadline.
+// Exit is what the rules have to say about the end of the process.
+type Exit struct {
+	// Busy reports work that an exit would spoil, although no call is in flight for it.
+	Busy func() bool
+	// HandOver is called once no new call can come, and before the last ones are cut off.
+	HandOver func()
+}
+
+// isFragile reports whether failing a call would harm a pod. A start fails for
+// good, a create leaves its name reserved, a pull backs off, a hook is cut short,
+// and a failed stop is followed by SIGKILL. The kubelet simply repeats other calls.
 func isFragile(ctx context.Context, method string) bool {
 	switch method {
-	case cri.RuntimeService_RunPodSandbox_FullMethodName,
+	case cri.ImageService_PullImage_FullMethodName,
+		cri.RuntimeService_RunPodSandbox_FullMethodName,
 		cri.RuntimeService_CreateContainer_FullMethodName,
-		cri.RuntimeService_StartContainer_FullMethodName:
+		cri.RuntimeService_StartContainer_FullMethodName,
+		cri.RuntimeService_UpdateContainerResources_FullMethodName,
+		cri.RuntimeService_CheckpointContainer_FullMethodName,
+		cri.RuntimeService_StopContainer_FullMethodName,
+		cri.RuntimeService_StopPodSandbox_FullMethodName:
 		return true
 	case cri.RuntimeService_ExecSync_FullMethodName:
-		_, isProbe := ctx.Deadline()
+		_, isProbe := ctx.Deadline() // hooks have none
 		return !isProbe
 	}
 	return false
 }
 
-// fragileCalls counts the fragile calls in flight, by whether they began before Shutdown did.
-type fragileCalls struct {
-	early, late atomic.Int64
-	closing     atomic.Bool
-}
+// FragileCalls counts the starts, hooks and stops in flight, which an exit waits for.
+func (s *Server) FragileCalls() int { return int(s.fragile.Load()) }
 
-func (f *fragileCalls) begin() (end func()) {
-	count := &f.early
-	if f.closing.Load() {
-		count = &f.late
-	}
-	count.Add(1)
-	return func() { count.Add(-1) }
-}
-
-// settle waits for a moment that is not busy, and reports whether it had to wait.
-func settle(atMost time.Duration, busy func() bool) (waited bool) {
-	for until := time.Now().Add(atMost); busy() && time.Now().Before(until); {
-		waited = true
-		time.Sleep(10 * time.Millisecond)
-	}
-	return waited
-}
-
-// Shutdown ends the server without harm to a container. It serves on while a
-// fragile call is in flight or the rules are busy, so that the kubelet stays
-// Ready. Then it takes no new call, lets short ones finish, calls handOver, and
-// drops the connections: what is left fails with Unavailable, and the kubelet
-// asks the next process.
-func (s *Server) Shutdown(busy func() bool, handOver func()) {
-	s.fragile.closing.Store(true)
-	settle(fragileWait, func() bool { return s.fragile.early.Load()+s.fragile.late.Load() > 0 || busy() })
-
-	drained := make(chan struct{})
-	go func() {
-		defer close(drained)
-		s.grpc.GracefulStop()
+// Serve answers calls until ctx has ended and a moment has come with no fragile
+// call in flight and the rules not busy, however long that takes. It then sends
+// its clients to the next process, whose socket is the same. If a fragile call
+// gets in before they have left, it lets them back in and waits for another moment.
+//
+// It does not close the listener.
+func (s *Server) Serve(ctx context.Context, listener Listener, exit Exit) error {
+	quiet := func() bool { return s.FragileCalls() == 0 && !exit.Busy() }
+	var doors []*door
+	defer func() {
+		s.closePeers() // gRPC would wait for one that has not finished its handshake
+		for _, d := range doors {
+			d.dropCalls()
+		}
 	}()
-	drain := func() {
-		select {
-		case <-drained:
-		case <-time.After(shortCall):
+	for pause := time.Duration(0); ; pause = retryPause {
+		d := s.openDoor(listener)
+		doors = append(withCalls(doors), d)
+		if err := awaitQuiet(ctx, pause, quiet, d.failed); err != nil {
+			return err
+		}
+		if staysQuiet(quiet, d.shut()) {
+			exit.HandOver()
+			return nil
 		}
 	}
-	drain()
-	if settle(closedWait, func() bool { return s.fragile.late.Load() > 0 }) { // one slipped in before the door closed
-		drain()
+}
+
+// awaitQuiet waits for ctx to end, then for pause, and then for quiet.
+func awaitQuiet(ctx context.Context, pause time.Duration, quiet func() bool, failed <-chan error) error {
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
 	}
-	handOver()
-	s.grpc.Stop()
-	<-drained
+	for ; ; pause = quietPoll {
+		select {
+		case err := <-failed:
+			return err
+		case <-time.After(pause):
+		}
+		if quiet() {
+			return nil
+		}
+	}
+}
+
+// staysQuiet reports whether quiet holds until the clients have left, or for shortCall.
+func staysQuiet(quiet func() bool, left <-chan struct{}) bool {
+	for limit := time.After(shortCall); quiet(); {
+		select {
+		case <-left:
+			return quiet()
+		case <-limit:
+			return quiet()
+		case <-time.After(closingPoll):
+		}
+	}
+	return false
 }

@@ -72,7 +72,7 @@ var umask sync.Mutex
 
 // Listen serves a new socket at path that only its owner can ever open. It
 // replaces a stale socket, and nothing else.
-func Listen(path string) (net.Listener, error) {
+func Listen(path string) (*net.UnixListener, error) {
 	dir := filepath.Dir(path)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -93,7 +93,7 @@ func Listen(path string) (net.Listener, error) {
 	umask.Lock()
 	defer umask.Unlock()
 	defer syscall.Umask(syscall.Umask(0o077))
-	return net.Listen("unix", path)
+	return net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 }
 
 func removeStale(path string) error {

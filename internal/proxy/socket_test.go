@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,7 +51,7 @@ func TestListenReplacesOnlyAStaleSocket(t *testing.T) {
 	must(t, err)
 	refused(path, "another process already serves")
 
-	first.(*net.UnixListener).SetUnlinkOnClose(false)
+	first.SetUnlinkOnClose(false)
 	must(t, first.Close())
 	second, err := Listen(path)
 	must(t, err)

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -85,6 +86,19 @@ func dial(t *testing.T, path string) *Runtime {
 	return runtime
 }
 
+// serveUntil serves until shutdown is called, which waits for the exit and closes the listener.
+func serveUntil(t *testing.T, server *Server, listener Listener, busy func() bool) (shutdown func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	served := make(chan error)
+	go func() { served <- server.Serve(ctx, listener, Exit{Busy: busy, HandOver: func() {}}) }()
+	return sync.OnceFunc(func() {
+		cancel()
+		if err := errors.Join(<-served, listener.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
 func start(t *testing.T, runtime stub, options Options) chain {
 	c := chain{runtime: socket(t)}
 	if runtime != nil {
@@ -96,8 +110,7 @@ func start(t *testing.T, runtime stub, options Options) chain {
 	listener, err := Listen(socket(t))
 	must(t, err)
 	c.server = NewServer(options)
-	go c.server.Serve(listener) //nolint:errcheck // a caller sees any failure
-	c.shutdown = sync.OnceFunc(func() { c.server.Shutdown(func() bool { return false }, func() {}) })
+	c.shutdown = serveUntil(t, c.server, listener, func() bool { return false })
 	t.Cleanup(c.shutdown)
 
 	c.ClientConn, err = grpc.NewClient("unix://"+listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()),

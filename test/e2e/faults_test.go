@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"strings"
@@ -37,8 +38,9 @@ func (r *run) unharmed() {
 	r.follows("app", "istio-proxy")
 }
 
+// reconfigure takes "" for the defaults.
 func reconfigure(t *testing.T, n *node.Node, config string) {
-	must(t, os.WriteFile(n.File("crishim.yaml"), []byte(config), 0o600))
+	must(t, os.WriteFile(n.File("crishim.yaml"), []byte(cmp.Or(config, "{}")), 0o600))
 	must(t, n.Proxy.Signal(syscall.SIGHUP))
 	time.Sleep(300 * time.Millisecond)
 }

@@ -1,0 +1,54 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	// softLimit makes the collector work harder while many large replies pass at
+	// once, where it would otherwise let the heap triple. More is taken if it is needed.
+	softLimit = 160 << 20
+	// usualHeap is more than a full node needs between large replies.
+	usualHeap = 40 << 20
+	trimEvery = 15 * time.Second
+)
+
+// TuneRuntime suits the Go runtime to a process that mostly hands one call from
+// goroutine to goroutine, where a second P only adds wake-ups, and whose memory
+// comes in bursts. The environment wins. It goes on returning memory until ctx ends.
+func TuneRuntime(ctx context.Context) {
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(200)
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(softLimit)
+	}
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(trimEvery):
+				trimHeap()
+			}
+		}
+	}()
+}
+
+// trimHeap returns what a burst left behind. gRPC keeps its buffers in pools
+// that only two collections empty, and an idle process collects every two minutes.
+func trimHeap() {
+	held := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}}
+	if metrics.Read(held); held[0].Value.Uint64()+held[1].Value.Uint64() > usualHeap {
+		runtime.GC()
+		debug.FreeOSMemory()
+	}
+}
