@@ -3,7 +3,9 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"pgregory.net/rapid"
@@ -128,4 +130,15 @@ func drawEvent(t *rapid.T, containers []string) Event {
 		e.For = 100*time.Millisecond + tenths(t, "for", 3*time.Second)
 	}
 	return e
+}
+
+func (e Event) String() string {
+	text := strings.TrimSpace(e.What + " " + e.Container)
+	if e.What == deleteAgain || e.What == loneStop {
+		text += fmt.Sprintf(" %d s", e.Seconds)
+	}
+	if e.For > 0 {
+		text += fmt.Sprintf(" for %v", e.For)
+	}
+	return text
 }

@@ -116,6 +116,9 @@ func (w *world) step(event terminate.Event) {
 	if w.machine == nil {
 		return
 	}
+	if _, isTick := event.(terminate.Tick); !isTick {
+		w.log("< %s", describe(event))
+	}
 	plan, _ := terminate.PlanFor(w.view, order.DefaultSidecars())
 	outcome := w.machine.Step(terminate.Facts{
 		Now: epoch.Add(w.now), Pod: w.view, Ceiling: w.Ceiling, Plan: plan,
@@ -125,8 +128,11 @@ func (w *world) step(event terminate.Event) {
 		w.sabotage.Spoil(&outcome)
 	}
 	w.checkOutcome(outcome)
+	for _, record := range outcome.Records {
+		w.log("= %s", describeRecord(record))
+	}
 	for _, action := range outcome.Actions {
-		w.log("crishim: %T%+v", action, action)
+		w.log("> %s", describe(action))
 		w.perform(action)
 	}
 	if wake := outcome.Wake; !wake.IsZero() && !wake.Equal(w.wake) {
@@ -206,7 +212,6 @@ func (w *world) begin(c *call, event func() terminate.Event) *call {
 		if !c.ended {
 			w.lastID++
 			c.id, c.arrived, w.calls = w.lastID, w.now, append(w.calls, c)
-			w.log("call %d: %T%+v", c.id, event(), event())
 			w.noteCall(c)
 			w.step(event())
 		}
@@ -231,7 +236,6 @@ func (w *world) end(c *call, code codes.Code) {
 	if c.ended = true; c.cancel != nil {
 		c.cancel()
 	}
-	w.log("call %d: %v", c.id, code)
 	w.checkReply(c, code)
 	w.calls = slices.DeleteFunc(w.calls, func(other *call) bool { return other == c })
 	w.step(terminate.Returned{Call: c.id, Code: code})
@@ -262,7 +266,6 @@ func (w *world) exec(c *container, kind terminate.HookKind, ended func()) (abort
 		w.lastID++
 		id := w.lastID
 		tell = w.tell(func(codes.Code) terminate.Event { return terminate.HookEnded{Call: id, Container: c.Name} })
-		w.log("call %d: hook of %s", id, c.Name)
 		w.step(terminate.HookBegan{Call: id, Container: c.Name, Kind: kind})
 		if kind == terminate.PreStop {
 			w.runHook(c, finish)

@@ -68,6 +68,14 @@ type stop struct {
 
 // Run plays a history, and returns the first promise that it breaks.
 func Run(h History, sabotage Sabotage) error {
+	w := play(h, sabotage)
+	if w.broken != nil {
+		return fmt.Errorf("%w\n%s", w.broken, strings.Join(w.trace[max(len(w.trace)-60, 0):], "\n"))
+	}
+	return nil
+}
+
+func play(h History, sabotage Sabotage) *world {
 	w := &world{History: h, sabotage: sabotage, truth: newTruth(), kubelet: kubelet{apiGrace: -1, watchGrace: -1}}
 	for _, c := range h.Containers {
 		w.containers = append(w.containers, &container{Container: c, running: !c.Down, termAt: never, diedAt: never, entitled: never, needed: never})
@@ -88,10 +96,7 @@ func Run(h History, sabotage Sabotage) error {
 		w.checkNotLate()
 		w.checkNothingLeft()
 	}
-	if w.broken != nil {
-		return fmt.Errorf("%w\n%s", w.broken, strings.Join(w.trace[max(len(w.trace)-60, 0):], "\n"))
-	}
-	return nil
+	return w
 }
 
 func (w *world) after(d time.Duration, fire func()) {
@@ -112,7 +117,7 @@ func (w *world) find(name string) *container {
 }
 
 func (w *world) happen(e Event) {
-	w.log("%+v", e)
+	w.log("%v", e)
 	switch e.What {
 	case deletePod:
 		w.delete(w.Grace)

@@ -1,0 +1,78 @@
+package sim
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/terminate"
+)
+
+// Parse reads a history that is written as YAML.
+func Parse(text []byte) (h History, err error) {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	return h, decoder.Decode(&h)
+}
+
+// Transcript plays a history, and returns all that happened: "<" marks an event
+// that went into the machine, ">" an action that came out, and "=" a record.
+func Transcript(h History) (string, error) {
+	w := play(h, Sabotage{})
+	return strings.Join(w.trace, "\n") + "\n", w.broken
+}
+
+// describeRecord leaves out the fields that are empty.
+func describeRecord(r journal.Record) string {
+	parts := []string{string(r.Event)}
+	add := func(set bool, format string, value any) {
+		if set {
+			parts = append(parts, fmt.Sprintf(format, value))
+		}
+	}
+	add(r.Method != "", "%s", r.Method)
+	add(r.ContainerID != "", "%s", r.ContainerID)
+	add(r.Rule != "", "rule=%s", r.Rule)
+	add(r.LimitedBy != "", "limitedBy=%s", r.LimitedBy)
+	if r.Asked != nil {
+		add(true, "asked=%d", *r.Asked)
+	}
+	if r.Sent != nil {
+		add(true, "sent=%d", *r.Sent)
+	}
+	add(r.HeldSeconds > 0, "held=%gs", r.HeldSeconds)
+	add(!r.Deadline.IsZero(), "deadline=%v", r.Deadline.Sub(epoch))
+	add(r.ReserveSeconds > 0, "reserve=%gs", r.ReserveSeconds)
+	add(r.Count > 0, "count=%d", r.Count)
+	add(r.Code != "", "code=%s", r.Code)
+	add(r.Reason != "", "%q", r.Reason)
+	return strings.Join(parts, " ")
+}
+
+// describe puts an event or an action into words.
+func describe(value any) string {
+	switch v := value.(type) {
+	case terminate.Stop:
+		return fmt.Sprintf("call %d: stop %s in %d s", v.Call, v.Container, v.Timeout)
+	case terminate.StopSandbox:
+		return fmt.Sprintf("call %d: stop the sandbox", v.Call)
+	case terminate.Returned:
+		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
+	case terminate.HookBegan:
+		return fmt.Sprintf("call %d: exec in %s", v.Call, v.Container)
+	case terminate.HookEnded:
+		return fmt.Sprintf("call %d: the exec in %s ends", v.Call, v.Container)
+	case terminate.SignalReturned:
+		return fmt.Sprintf("own stop of %s: %v", v.Container, v.Code)
+	case terminate.Release:
+		return fmt.Sprintf("release call %d with %d s", v.Call, v.Timeout)
+	case terminate.Signal:
+		return fmt.Sprintf("stop %s in %d s", v.Container, v.Timeout)
+	case terminate.RunHook:
+		return "run the hook of " + v.Container
+	}
+	return fmt.Sprintf("%T%+v", value, value)
+}
