@@ -7,6 +7,7 @@ import (
 	"github.com/crishim/crishim/internal/admission"
 	"github.com/crishim/crishim/internal/cancelpull"
 	"github.com/crishim/crishim/internal/dedupe"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/exitstatus"
 	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/proxy"
@@ -27,7 +28,7 @@ var rules = []rule.Rule{
 
 // RuleNames lists every rule that the configuration may name.
 func RuleNames() []string {
-	names := slices.Clone(terminate.Rules)
+	names := slices.Clone(ending.Rules)
 	for _, r := range rules {
 		names = append(names, r.Name)
 	}

@@ -4,6 +4,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/crishim/crishim/internal/ending"
 )
 
 // FuzzSavedDeadlines restores any file, and runs what it gives. No file may
@@ -19,14 +21,14 @@ func FuzzSavedDeadlines(f *testing.F) {
 	f.Fuzz(func(t *testing.T, file []byte, secondsUp uint32) {
 		saved, _ := decodeStore(file, "boot")
 		for _, p := range saved {
-			facts := Facts{Now: boot.Add(time.Duration(secondsUp) * time.Second), Rules: Select(func(string) bool { return true })}
+			facts := ending.Facts{Now: boot.Add(time.Duration(secondsUp) * time.Second), Rules: ending.Select(func(string) bool { return true })}
 			machine, pod := p.Restore(facts.Now, boot)
 			facts.Pod = pod
-			facts.Plan, _ = PlanFor(pod, nil)
+			facts.Plan, _ = ending.PlanFor(pod, nil)
 			for i := 0; i < 20 && !facts.Now.IsZero(); i++ {
-				outcome := machine.Step(facts, Tick{})
+				outcome := machine.Step(facts, ending.Tick{})
 				for _, action := range outcome.Actions {
-					if signal, ok := action.(Signal); ok && time.Duration(signal.Timeout)*time.Second < 0 {
+					if signal, ok := action.(ending.Signal); ok && time.Duration(signal.Timeout)*time.Second < 0 {
 						t.Errorf("sent %+v", signal)
 					}
 				}

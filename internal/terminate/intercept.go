@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
 )
@@ -23,10 +23,10 @@ func (t *Terminator) Layer() proxy.Layer {
 	}}
 }
 
-func (t *Terminator) newCall() CallID { return CallID(t.lastCall.Add(1)) }
+func (t *Terminator) newCall() ending.CallID { return ending.CallID(t.lastCall.Add(1)) }
 
 // mayWait reports whether any rule may delay a call, if only to look up an ID.
-func (t *Terminator) mayWait() bool { return slices.ContainsFunc(Rules, t.env.Enforced) }
+func (t *Terminator) mayWait() bool { return slices.ContainsFunc(ending.Rules, t.env.Enforced) }
 
 func (t *Terminator) stopContainer(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
 	id, ok := wire.ID(request)
@@ -37,8 +37,8 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 	if !ok {
 		return t.inDoubt(ctx, "StopContainer", "the container is unknown", request, next)
 	}
-	stop := Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
-	return t.gate(ctx, pod.Sandbox, stop.Call, stop, func(release Release, released bool) proxy.Reply {
+	stop := ending.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
+	return t.gate(ctx, pod.Sandbox, stop.Call, stop, func(release ending.Release, released bool) proxy.Reply {
 		if released && release.Timeout != stop.Timeout {
 			return next(ctx, wire.WithStopTimeout(request, release.Timeout))
 		}
@@ -55,8 +55,8 @@ func (t *Terminator) stopSandbox(ctx context.Context, request []byte, next proxy
 	if !ok {
 		return t.inDoubt(ctx, "StopPodSandbox", "the sandbox is unknown", request, next)
 	}
-	stop := StopSandbox{t.newCall()}
-	return t.gate(ctx, pod.Sandbox, stop.Call, stop, func(Release, bool) proxy.Reply { return next(ctx, request) })
+	stop := ending.StopSandbox{Call: t.newCall()}
+	return t.gate(ctx, pod.Sandbox, stop.Call, stop, func(ending.Release, bool) proxy.Reply { return next(ctx, request) })
 }
 
 func (t *Terminator) inDoubt(ctx context.Context, method, why string, request []byte, next proxy.Next) proxy.Reply {
@@ -65,8 +65,8 @@ func (t *Terminator) inDoubt(ctx context.Context, method, why string, request []
 }
 
 // gate shows a call to the pod's machine, and forwards it when it is let go.
-func (t *Terminator) gate(ctx context.Context, sandbox string, call CallID, event Event, forward func(Release, bool) proxy.Reply) proxy.Reply {
-	waiter := make(chan Release, 1)
+func (t *Terminator) gate(ctx context.Context, sandbox string, call ending.CallID, event ending.Event, forward func(ending.Release, bool) proxy.Reply) proxy.Reply {
+	waiter := make(chan ending.Release, 1)
 	t.with(sandbox, func(o *owner) {
 		o.waiting[call] = waiter
 		o.dispatch(event)
@@ -80,7 +80,7 @@ func (t *Terminator) gate(ctx context.Context, sandbox string, call CallID, even
 	}
 	t.with(sandbox, func(o *owner) {
 		delete(o.waiting, call)
-		o.dispatch(Returned{call, status.Code(reply.Err)})
+		o.dispatch(ending.Returned{Call: call, Code: status.Code(reply.Err)})
 	})
 	return reply
 }
@@ -95,11 +95,10 @@ func (t *Terminator) exec(ctx context.Context, request []byte, next proxy.Next) 
 	if !ok {
 		return next(ctx, request)
 	}
-	c, _ := pod.Container(id)
-	began := HookBegan{Call: t.newCall(), Container: id, Kind: hookKind(pod, c, wire.ExecCommand(request))}
+	began := ending.HookBegan{Call: t.newCall(), Container: id, Command: wire.ExecCommand(request)}
 	var own *hookRun
 	t.with(pod.Sandbox, func(o *owner) {
-		if began.Kind == PreStop {
+		if began.IsPreStop(ending.Facts{Now: time.Now(), Pod: pod}) {
 			own = o.hooks[id]
 		}
 		if own == nil {
@@ -109,19 +108,6 @@ func (t *Terminator) exec(ctx context.Context, request []byte, next proxy.Next) 
 	if own != nil {
 		return t.shareHook(ctx, pod, id, own)
 	}
-	defer t.dispatch(pod.Sandbox, HookEnded{began.Call, id})
+	defer t.dispatch(pod.Sandbox, ending.HookEnded{Call: began.Call, Container: id})
 	return next(ctx, request)
-}
-
-// hookKind tells hooks apart by their command and their time. A container's
-// two hooks may have one command, but postStart follows its start at once.
-func hookKind(pod pods.Pod, c pods.Container, command []string) HookKind {
-	age := time.Since(c.Started)
-	switch matches := c.PreStop != nil && c.PreStop.Exec != nil && slices.Equal(c.PreStop.Exec.Command, command); {
-	case matches && (pod.Deleted() || age > gather):
-		return PreStop
-	case age < patience:
-		return PostStart
-	}
-	return UnknownExec
 }

@@ -10,6 +10,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
@@ -31,9 +32,9 @@ type owner struct {
 	mu sync.Mutex
 	// live has the enforced rules. shadow has the observed ones as well, and
 	// sees the same events; of all that it decides, only records are kept.
-	live, shadow Machine
-	waiting      map[CallID]chan Release // closed, with no value, to forward untouched
-	hooks        map[string]*hookRun     // crishim's own, by container
+	live, shadow ending.Machine
+	waiting      map[ending.CallID]chan ending.Release // closed, with no value, to forward untouched
+	hooks        map[string]*hookRun                   // crishim's own, by container
 	timer        *time.Timer
 	// poll says that a machine wants polling, and polling that it is under way.
 	poll, polling bool
@@ -41,13 +42,13 @@ type owner struct {
 }
 
 // dispatch needs mu. If a machine panics, its pod's calls are forwarded untouched.
-func (o *owner) dispatch(event Event) {
+func (o *owner) dispatch(event ending.Event) {
 	if !o.frozen.Load() && (o.breaker.Off() || !o.breaker.Do(func() { o.step(event) })) {
 		o.retire()
 	}
 }
 
-func (o *owner) step(event Event) {
+func (o *owner) step(event ending.Event) {
 	facts, observed, problems := o.facts()
 	outcome := o.live.Step(facts, event)
 	for _, record := range outcome.Records {
@@ -58,18 +59,19 @@ func (o *owner) step(event Event) {
 	for _, action := range outcome.Actions {
 		o.perform(facts.Pod, action)
 	}
-	if _, isHook := event.(HookBegan); !isHook && facts.Rules|observed != 0 {
+	if _, isHook := event.(ending.HookBegan); !isHook && facts.Rules|observed != 0 {
 		o.warnOnce(facts.Pod, problems)
 	}
 
 	shadowWake := o.observe(facts, observed, event)
-	if o.live.Idle() && o.shadow.Idle() {
+	wake := grace.Earliest(outcome.Wake, shadowWake)
+	if o.live.Idle() && o.shadow.Idle() && wake.IsZero() {
 		o.retire()
 		return
 	}
 	o.sleep()
-	if wake := grace.Earliest(outcome.Wake, shadowWake); !wake.IsZero() {
-		o.timer = time.AfterFunc(time.Until(wake), func() { o.Terminator.dispatch(o.sandbox, Tick{}) })
+	if !wake.IsZero() {
+		o.timer = time.AfterFunc(time.Until(wake), func() { o.Terminator.dispatch(o.sandbox, ending.Tick{}) })
 	}
 	if o.poll = outcome.Poll; o.poll && !o.polling {
 		o.polling = true
@@ -78,21 +80,21 @@ func (o *owner) step(event Event) {
 }
 
 // facts gathers the enforced rules' view, and says which rules only observe.
-func (o *owner) facts() (facts Facts, observed RuleSet, problems []string) {
+func (o *owner) facts() (facts ending.Facts, observed ending.RuleSet, problems []string) {
 	pod, _ := o.env.Pods.Pod(o.sandbox)
 	cfg := o.env.Config()
-	inMode := func(mode config.Mode) RuleSet {
-		return Select(func(name string) bool { return rule.ModeFor(cfg, name, pod) == mode })
+	inMode := func(mode config.Mode) ending.RuleSet {
+		return ending.Select(func(name string) bool { return rule.ModeFor(cfg, name, pod) == mode })
 	}
-	plan, problems := PlanFor(pod, cfg.Sidecars)
-	facts = Facts{Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Ceiling: cfg.Ceiling(pod.Namespace), Plan: plan}
+	plan, problems := ending.PlanFor(pod, cfg.Sidecars)
+	facts = ending.Facts{Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Ceiling: cfg.Ceiling(pod.Namespace), Plan: plan}
 	return facts, inMode(config.Observe), problems
 }
 
 // observe records what the observed rules would have done.
-func (o *owner) observe(facts Facts, observed RuleSet, event Event) (wake time.Time) {
+func (o *owner) observe(facts ending.Facts, observed ending.RuleSet, event ending.Event) (wake time.Time) {
 	if observed == 0 {
-		o.shadow = Machine{}
+		o.shadow = ending.Machine{}
 		return time.Time{}
 	}
 	facts.Rules |= observed
@@ -106,34 +108,34 @@ func (o *owner) observe(facts Facts, observed RuleSet, event Event) (wake time.T
 	return outcome.Wake
 }
 
-func (o *owner) perform(pod pods.Pod, action Action) {
+func (o *owner) perform(pod pods.Pod, action ending.Action) {
 	switch action := action.(type) {
-	case Release:
+	case ending.Release:
 		if waiter := o.waiting[action.Call]; waiter != nil {
 			delete(o.waiting, action.Call)
 			waiter <- action
 		}
-	case Signal:
+	case ending.Signal:
 		o.env.Go(func(ctx context.Context) { o.signal(ctx, action) })
-	case RunHook:
+	case ending.RunHook:
 		c, _ := pod.Container(action.Container)
 		run := &hookRun{rule: action.Rule, done: make(chan struct{})}
 		o.hooks[c.ID] = run
 		o.hooksRunning.Add(1)
 		o.env.Go(func(ctx context.Context) {
 			defer o.hooksRunning.Add(-1)
-			defer o.Terminator.dispatch(o.sandbox, HookEnded{Container: c.ID})
+			defer o.Terminator.dispatch(o.sandbox, ending.HookEnded{Container: c.ID})
 			o.runHook(ctx, pod, c, run)
 		})
 	}
 }
 
-func (o *owner) signal(ctx context.Context, signal Signal) {
-	ctx, cancel := context.WithTimeout(ctx, grace.Duration(signal.Timeout)+giveUp)
+func (o *owner) signal(ctx context.Context, signal ending.Signal) {
+	ctx, cancel := context.WithTimeout(ctx, grace.Duration(signal.Timeout)+ending.GiveUpAfter)
 	defer cancel()
 	request := wire.Encode(&cri.StopContainerRequest{ContainerId: signal.Container, Timeout: signal.Timeout})
 	reply := o.env.Runtime(ctx, cri.RuntimeService_StopContainer_FullMethodName, request)
-	o.Terminator.dispatch(o.sandbox, SignalReturned{signal, status.Code(reply.Err)})
+	o.Terminator.dispatch(o.sandbox, ending.SignalReturned{Signal: signal, Code: status.Code(reply.Err)})
 }
 
 // pollRuntime lists the pod's containers while a machine asks for it. The
@@ -168,20 +170,20 @@ func (o *owner) retire() {
 		close(waiter)
 	}
 	o.waiting, o.retired = nil, true
-	o.store.put(o.sandbox, SavedPod{}, false)
+	o.store.put(o.sandbox, ending.SavedPod{}, false)
 	o.Terminator.mu.Lock()
 	defer o.Terminator.mu.Unlock()
 	delete(o.owners, o.sandbox)
 }
 
-func (o *owner) describe() (ending Ending) {
+func (o *owner) describe() (status ending.Status) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.breaker.Do(func() {
 		facts, _, _ := o.facts()
-		ending = o.live.Describe(facts)
+		status = o.live.Describe(facts)
 	})
-	return ending
+	return status
 }
 
 // BadAnnotation is the rule named in warnings about a pod's annotations.

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/crishim/crishim/internal/ending"
 )
 
 const (
@@ -29,9 +31,9 @@ type Boot struct {
 }
 
 type storeFormat struct {
-	Version int        `json:"version"`
-	Boot    string     `json:"boot"`
-	Pods    []SavedPod `json:"pods"`
+	Version int               `json:"version"`
+	Boot    string            `json:"boot"`
+	Pods    []ending.SavedPod `json:"pods"`
 }
 
 // store keeps the deadlines of ending pods in a file. Its methods are safe for
@@ -43,7 +45,7 @@ type store struct {
 	dirty chan struct{}
 
 	mu     sync.Mutex
-	pods   map[string]SavedPod
+	pods   map[string]ending.SavedPod
 	frozen bool
 	err    error // of the last write
 }
@@ -51,17 +53,17 @@ type store struct {
 func newStore(dir string, boot Boot, warn func(string)) *store {
 	return &store{
 		path: filepath.Join(dir, storeFile), boot: boot, warn: warn,
-		dirty: make(chan struct{}, 1), pods: map[string]SavedPod{},
+		dirty: make(chan struct{}, 1), pods: map[string]ending.SavedPod{},
 	}
 }
 
 // load returns what an earlier process of this boot saved.
-func (s *store) load() []SavedPod {
+func (s *store) load() []ending.SavedPod {
 	data, err := os.ReadFile(s.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	var saved []SavedPod
+	var saved []ending.SavedPod
 	if err == nil {
 		saved, err = decodeStore(data, s.boot.ID)
 	}
@@ -71,7 +73,7 @@ func (s *store) load() []SavedPod {
 	return saved
 }
 
-func decodeStore(data []byte, boot string) ([]SavedPod, error) {
+func decodeStore(data []byte, boot string) ([]ending.SavedPod, error) {
 	var file storeFormat
 	switch err := json.Unmarshal(data, &file); {
 	case file.Version > storeVersion:
@@ -85,7 +87,7 @@ func decodeStore(data []byte, boot string) ([]SavedPod, error) {
 }
 
 // put saves a pod, or with keep unset drops it.
-func (s *store) put(sandbox string, pod SavedPod, keep bool) {
+func (s *store) put(sandbox string, pod ending.SavedPod, keep bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	old, had := s.pods[sandbox]

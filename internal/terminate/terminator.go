@@ -1,3 +1,5 @@
+// Package terminate is the shell around the state machine of package ending: it
+// turns calls into events, carries out the actions, and saves the state.
 package terminate
 
 import (
@@ -11,6 +13,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/proxy"
@@ -38,7 +41,7 @@ func New(env rule.Env, breaker *proxy.Breaker, stateDir string, boot Boot) *Term
 	t := &Terminator{env: env, breaker: breaker, owners: map[string]*owner{}}
 	t.warned, _ = lru.New[string, struct{}](pods.MaxPods) // fails only for a size below 1
 	t.store = newStore(stateDir, boot, func(reason string) {
-		env.Record(journal.Record{Event: journal.Warning, Rule: SandboxGuard, Reason: reason})
+		env.Record(journal.Record{Event: journal.Warning, Rule: ending.SandboxGuard, Reason: reason})
 	})
 	env.Pods.OnChange(t.changed)
 	breaker.Do(t.restore)
@@ -56,7 +59,7 @@ func (t *Terminator) restore() {
 		t.env.Pods.Seed(pod)
 		t.with(pod.Sandbox, func(o *owner) {
 			o.live = *machine
-			o.dispatch(Tick{})
+			o.dispatch(ending.Tick{})
 		})
 	}
 }
@@ -90,11 +93,11 @@ func (t *Terminator) changed(sandbox string) {
 	owned := t.owners[sandbox] != nil
 	t.mu.Unlock()
 	if owned || (pod.Running() && (pod.Deleted() || completing)) {
-		t.dispatch(sandbox, Tick{})
+		t.dispatch(sandbox, ending.Tick{})
 	}
 }
 
-func (t *Terminator) dispatch(sandbox string, event Event) {
+func (t *Terminator) dispatch(sandbox string, event ending.Event) {
 	t.with(sandbox, func(o *owner) { o.dispatch(event) })
 }
 
@@ -104,7 +107,7 @@ func (t *Terminator) with(sandbox string, f func(*owner)) {
 		t.mu.Lock()
 		o := t.owners[sandbox]
 		if o == nil {
-			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[CallID]chan Release{}, hooks: map[string]*hookRun{}}
+			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[ending.CallID]chan ending.Release{}, hooks: map[string]*hookRun{}}
 			t.owners[sandbox] = o
 		}
 		t.mu.Unlock()
@@ -132,13 +135,13 @@ func (t *Terminator) Reconsider() {
 }
 
 // Endings describes the pods that are ending now.
-func (t *Terminator) Endings() (endings []Ending) {
+func (t *Terminator) Endings() (endings []ending.Status) {
 	for _, o := range t.all() {
-		if ending := o.describe(); len(ending.Containers) > 0 {
-			endings = append(endings, ending)
+		if status := o.describe(); len(status.Containers) > 0 {
+			endings = append(endings, status)
 		}
 	}
-	slices.SortFunc(endings, func(a, b Ending) int {
+	slices.SortFunc(endings, func(a, b ending.Status) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
 	})
 	return endings

@@ -7,7 +7,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/terminate"
 )
 
 // kubelet is one pod worker, and the API server's copy of the pod.
@@ -39,7 +38,7 @@ func (w *world) startKubelet() {
 	if w.PostStartHangs {
 		w.busy = true
 		app := w.containers[0]
-		w.aborts = append(w.aborts, w.exec(app, terminate.PostStart, w.alive(func() {
+		w.aborts = append(w.aborts, w.exec(app, postStart, w.alive(func() {
 			w.busy = false
 			w.work()
 		})))
@@ -129,7 +128,7 @@ func (k *kill) hook(c *container) {
 		proceed()
 		return
 	case "exec":
-		k.aborts = append(k.aborts, k.exec(c, terminate.PreStop, proceed))
+		k.aborts = append(k.aborts, k.exec(c, preStop, proceed))
 	case "sleep":
 		k.after(c.HookTakes, proceed)
 	}

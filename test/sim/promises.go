@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/terminate"
 )
 
 // The promises are checked against what really happened, with none of the
@@ -49,7 +49,7 @@ func plus(t, d time.Duration) time.Duration {
 	return t + d
 }
 
-func (w *world) ending() bool { return w.deletedAt != never || w.killAt != never }
+func (w *world) isEnding() bool { return w.deletedAt != never || w.killAt != never }
 
 // completedAt is when a job's app finished, if crishim can know.
 func (w *world) completedAt() (at time.Duration) {
@@ -130,12 +130,12 @@ func (w *world) checkKill(c *container) {
 
 func (w *world) checkTerm(c *container) {
 	w.log("%s gets SIGTERM", c.Name)
-	if !w.ending() && len(c.calls) == 0 && (w.completedAt() == never || stages[c.Name] == 0) {
+	if !w.isEnding() && len(c.calls) == 0 && (w.completedAt() == never || stages[c.Name] == 0) {
 		w.fail("never early", "%s is stopped, and nobody asked for that", c.Name)
 	}
 	// Order holds in a pod that ends in one go, until time runs short.
 	const short = grace.Minimum + 1250*time.Millisecond
-	if w.meddled || !w.ending() || w.completedAt() != never || w.now >= w.deadline(c)-short {
+	if w.meddled || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-short {
 		return
 	}
 	for _, other := range w.containers {
@@ -169,7 +169,7 @@ func (w *world) checkNotLate() {
 		}
 	}
 	for _, call := range w.calls {
-		alone := !w.ending() && w.completedAt() == never && !slices.ContainsFunc(w.containers, func(c *container) bool { return c != call.container && len(c.calls) > 0 })
+		alone := !w.isEnding() && w.completedAt() == never && !slices.ContainsFunc(w.containers, func(c *container) bool { return c != call.container && len(c.calls) > 0 })
 		if call.container != nil && !call.released && alone && w.now > call.arrived+s/2 {
 			w.fail("invisible", "the lone stop of %s is held for over 0.5 s", call.container.Name)
 		}
@@ -222,7 +222,7 @@ func (w *world) checkReply(call *call, code codes.Code) {
 }
 
 // checkOutcome checks that each action is sound, and has its record.
-func (w *world) checkOutcome(outcome terminate.Outcome) {
+func (w *world) checkOutcome(outcome ending.Outcome) {
 	recorded := func(name string, events ...journal.Event) {
 		if !slices.ContainsFunc(outcome.Records, func(r journal.Record) bool {
 			return r.ContainerID == name && slices.Contains(events, r.Event) && r.Rule != ""
@@ -232,11 +232,11 @@ func (w *world) checkOutcome(outcome terminate.Outcome) {
 	}
 	for _, action := range outcome.Actions {
 		switch a := action.(type) {
-		case terminate.Signal:
+		case ending.Signal:
 			recorded(a.Container, journal.Originated)
-		case terminate.RunHook:
+		case ending.RunHook:
 			recorded(a.Container, journal.Originated)
-		case terminate.Release:
+		case ending.Release:
 			call, name := w.call(a.Call), ""
 			if call.container != nil {
 				name = call.container.Name

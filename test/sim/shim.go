@@ -9,10 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/internal/pods"
-	"github.com/crishim/crishim/internal/terminate"
 )
 
 var (
@@ -20,13 +20,16 @@ var (
 	boot  = epoch.Add(-time.Hour)
 )
 
+// The commands of the two hooks.
+const postStart, preStop = "warm-up", "wind-down"
+
 // shim stands in for the owner and the registry, around the real machine.
 type shim struct {
-	machine *terminate.Machine // nil while crishim is down
-	process int                // counts crashes, so that a dead process hears nothing
+	machine *ending.Machine // nil while crishim is down
+	process int             // counts crashes, so that a dead process hears nothing
 	view    pods.Pod
 	calls   []*call
-	lastID  terminate.CallID
+	lastID  ending.CallID
 	wake    time.Time
 	polling bool
 	// ownHooks has, for each hook that crishim began, those who wait for it; nil once it is over.
@@ -37,7 +40,7 @@ type shim struct {
 
 // call is a caller's StopContainer or, with no container, StopPodSandbox.
 type call struct {
-	id              terminate.CallID
+	id              ending.CallID
 	container       *container
 	timeout         int64
 	lone            bool
@@ -48,7 +51,7 @@ type call struct {
 }
 
 func (w *world) startShim() {
-	w.machine, w.ownHooks = &terminate.Machine{}, map[string][]func(){}
+	w.machine, w.ownHooks = &ending.Machine{}, map[string][]func(){}
 	w.view = pods.Pod{Sandbox: "sandbox"}
 	if w.Job {
 		w.view.Annotations = map[string]string{pods.StopOnCompletion: "true"}
@@ -61,13 +64,13 @@ func (w *world) startShim() {
 func (w *world) list() {
 	w.view.Containers = nil
 	for _, c := range w.containers {
-		seen := pods.Container{ID: c.Name, Name: c.Name, State: cri.ContainerState_CONTAINER_EXITED, Grace: w.Grace}
+		seen := pods.Container{ID: c.Name, Name: c.Name, State: cri.ContainerState_CONTAINER_EXITED, Grace: w.Grace, Started: epoch}
 		if c.running {
 			seen.State = cri.ContainerState_CONTAINER_RUNNING
 		}
 		switch c.Hook {
 		case "exec":
-			seen.PreStop = &corev1.LifecycleHandler{Exec: &corev1.ExecAction{}}
+			seen.PreStop = &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{preStop}}}
 		case "sleep":
 			seen.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: int64(c.HookTakes.Seconds())}}
 		}
@@ -109,20 +112,20 @@ func (w *world) sight() {
 		}
 		w.view.API = api
 	}
-	w.step(terminate.Tick{})
+	w.step(ending.Tick{})
 }
 
-func (w *world) step(event terminate.Event) {
+func (w *world) step(event ending.Event) {
 	if w.machine == nil {
 		return
 	}
-	if _, isTick := event.(terminate.Tick); !isTick {
+	if _, isTick := event.(ending.Tick); !isTick {
 		w.log("< %s", describe(event))
 	}
-	plan, _ := terminate.PlanFor(w.view, order.DefaultSidecars())
-	outcome := w.machine.Step(terminate.Facts{
+	plan, _ := ending.PlanFor(w.view, order.DefaultSidecars())
+	outcome := w.machine.Step(ending.Facts{
 		Now: epoch.Add(w.now), Pod: w.view, Ceiling: w.Ceiling, Plan: plan,
-		Rules: terminate.Select(func(rule string) bool { return rule != w.sabotage.Off }),
+		Rules: ending.Select(func(rule string) bool { return rule != w.sabotage.Off }),
 	}, event)
 	if w.sabotage.Spoil != nil {
 		w.sabotage.Spoil(&outcome)
@@ -138,7 +141,7 @@ func (w *world) step(event terminate.Event) {
 	if wake := outcome.Wake; !wake.IsZero() && !wake.Equal(w.wake) {
 		w.after(wake.Sub(epoch)-w.now, func() {
 			if w.wake.Equal(wake) {
-				w.step(terminate.Tick{})
+				w.step(ending.Tick{})
 			}
 		})
 	}
@@ -147,7 +150,7 @@ func (w *world) step(event terminate.Event) {
 }
 
 // tell returns a function that steps this process, and no later one.
-func (w *world) tell(event func(codes.Code) terminate.Event) func(codes.Code) {
+func (w *world) tell(event func(codes.Code) ending.Event) func(codes.Code) {
 	process := w.process
 	return func(code codes.Code) {
 		if w.process == process {
@@ -156,15 +159,15 @@ func (w *world) tell(event func(codes.Code) terminate.Event) func(codes.Code) {
 	}
 }
 
-func (w *world) perform(action terminate.Action) {
+func (w *world) perform(action ending.Action) {
 	switch a := action.(type) {
-	case terminate.Release:
+	case ending.Release:
 		w.forward(w.call(a.Call), a.Timeout)
-	case terminate.Signal:
-		returned := w.tell(func(code codes.Code) terminate.Event { return terminate.SignalReturned{Signal: a, Code: code} })
+	case ending.Signal:
+		returned := w.tell(func(code codes.Code) ending.Event { return ending.SignalReturned{Signal: a, Code: code} })
 		w.cancels = append(w.cancels, w.runtimeStop(w.find(a.Container), a.Timeout, returned))
-	case terminate.RunHook:
-		hooks, ended := w.ownHooks, w.tell(func(codes.Code) terminate.Event { return terminate.HookEnded{Container: a.Container} })
+	case ending.RunHook:
+		hooks, ended := w.ownHooks, w.tell(func(codes.Code) ending.Event { return ending.HookEnded{Container: a.Container} })
 		hooks[a.Container] = []func(){func() { ended(codes.OK) }}
 		w.runHook(w.find(a.Container), func() {
 			waiting := hooks[a.Container]
@@ -176,7 +179,7 @@ func (w *world) perform(action terminate.Action) {
 	}
 }
 
-func (w *world) call(id terminate.CallID) *call {
+func (w *world) call(id ending.CallID) *call {
 	if i := slices.IndexFunc(w.calls, func(c *call) bool { return c.id == id }); i >= 0 {
 		return w.calls[i]
 	}
@@ -207,7 +210,7 @@ func (w *world) arrive(deliver func()) {
 	deliver()
 }
 
-func (w *world) begin(c *call, event func() terminate.Event) *call {
+func (w *world) begin(c *call, event func() ending.Event) *call {
 	w.arrive(func() {
 		if !c.ended {
 			w.lastID++
@@ -221,12 +224,12 @@ func (w *world) begin(c *call, event func() terminate.Event) *call {
 
 func (w *world) stopContainer(target *container, timeout int64, lone bool, reply func(codes.Code)) *call {
 	c := &call{container: target, timeout: timeout, lone: lone, reply: reply}
-	return w.begin(c, func() terminate.Event { return terminate.Stop{Call: c.id, Container: target.Name, Timeout: timeout} })
+	return w.begin(c, func() ending.Event { return ending.Stop{Call: c.id, Container: target.Name, Timeout: timeout} })
 }
 
 func (w *world) stopSandbox(reply func(codes.Code)) *call {
 	c := &call{reply: reply}
-	return w.begin(c, func() terminate.Event { return terminate.StopSandbox{Call: c.id} })
+	return w.begin(c, func() ending.Event { return ending.StopSandbox{Call: c.id} })
 }
 
 func (w *world) end(c *call, code codes.Code) {
@@ -238,12 +241,12 @@ func (w *world) end(c *call, code codes.Code) {
 	}
 	w.checkReply(c, code)
 	w.calls = slices.DeleteFunc(w.calls, func(other *call) bool { return other == c })
-	w.step(terminate.Returned{Call: c.id, Code: code})
+	w.step(ending.Returned{Call: c.id, Code: code})
 	c.reply(code)
 }
 
 // exec is the kubelet's ExecSync of a hook. It returns a way to cut it off.
-func (w *world) exec(c *container, kind terminate.HookKind, ended func()) (abort func()) {
+func (w *world) exec(c *container, command string, ended func()) (abort func()) {
 	over, tell := false, func(codes.Code) {}
 	finish := func() {
 		if !over {
@@ -265,9 +268,9 @@ func (w *world) exec(c *container, kind terminate.HookKind, ended func()) (abort
 		}
 		w.lastID++
 		id := w.lastID
-		tell = w.tell(func(codes.Code) terminate.Event { return terminate.HookEnded{Call: id, Container: c.Name} })
-		w.step(terminate.HookBegan{Call: id, Container: c.Name, Kind: kind})
-		if kind == terminate.PreStop {
+		tell = w.tell(func(codes.Code) ending.Event { return ending.HookEnded{Call: id, Container: c.Name} })
+		w.step(ending.HookBegan{Call: id, Container: c.Name, Command: []string{command}})
+		if command == preStop {
 			w.runHook(c, finish)
 		} else {
 			c.hookEnds = append(c.hookEnds, finish)
@@ -295,10 +298,10 @@ func (w *world) crash(pause time.Duration) {
 	}
 	w.after(pause, func() {
 		w.log("crishim is back")
-		w.machine, w.view.API = &terminate.Machine{}, pods.Object{}
-		if saved = (terminate.SavedPod{}); worth && json.Unmarshal(file, &saved) == nil {
+		w.machine, w.view.API = &ending.Machine{}, pods.Object{}
+		if saved = (ending.SavedPod{}); worth && json.Unmarshal(file, &saved) == nil {
 			w.machine, w.view = saved.Restore(epoch.Add(w.now), boot)
-			w.step(terminate.Tick{})
+			w.step(ending.Tick{})
 		}
 		w.relist()
 		queued := w.queued

@@ -12,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"pgregory.net/rapid"
 
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/ending"
 )
 
 // TestMain sets defaults, which -rapid.seed and -rapid.checks override.
@@ -75,45 +75,45 @@ func TestScripts(t *testing.T) {
 	}
 }
 
-func eachAction(spoil func(terminate.Action) terminate.Action) func(*terminate.Outcome) {
-	return func(o *terminate.Outcome) {
+func eachAction(spoil func(ending.Action) ending.Action) func(*ending.Outcome) {
+	return func(o *ending.Outcome) {
 		for i, action := range o.Actions {
 			o.Actions[i] = spoil(action)
 		}
-		o.Actions = slices.DeleteFunc(o.Actions, func(a terminate.Action) bool { return a == nil })
+		o.Actions = slices.DeleteFunc(o.Actions, func(a ending.Action) bool { return a == nil })
 	}
 }
 
 // TestTeeth breaks each rule on purpose, and expects a promise to catch it.
 func TestTeeth(t *testing.T) {
 	sabotages := map[string]Sabotage{
-		"timeouts round down": {Spoil: eachAction(func(a terminate.Action) terminate.Action {
-			if release, ok := a.(terminate.Release); ok && release.Timeout > 1 {
+		"timeouts round down": {Spoil: eachAction(func(a ending.Action) ending.Action {
+			if release, ok := a.(ending.Release); ok && release.Timeout > 1 {
 				release.Timeout--
 				return release
 			}
 			return a
 		})},
-		"own stops kill at once": {Spoil: eachAction(func(a terminate.Action) terminate.Action {
-			if signal, ok := a.(terminate.Signal); ok {
-				return terminate.Signal{Container: signal.Container}
+		"own stops kill at once": {Spoil: eachAction(func(a ending.Action) ending.Action {
+			if signal, ok := a.(ending.Signal); ok {
+				return ending.Signal{Container: signal.Container}
 			}
 			return a
 		})},
-		"no kill at the deadline": {Spoil: eachAction(func(a terminate.Action) terminate.Action {
-			if signal, ok := a.(terminate.Signal); ok && signal.Timeout == 0 {
+		"no kill at the deadline": {Spoil: eachAction(func(a ending.Action) ending.Action {
+			if signal, ok := a.(ending.Signal); ok && signal.Timeout == 0 {
 				return nil
 			}
 			return a
 		})},
-		"nothing is recorded": {Spoil: func(o *terminate.Outcome) { o.Records = nil }},
-		"timers are late": {Spoil: func(o *terminate.Outcome) {
+		"nothing is recorded": {Spoil: func(o *ending.Outcome) { o.Records = nil }},
+		"timers are late": {Spoil: func(o *ending.Outcome) {
 			if !o.Wake.IsZero() {
 				o.Wake = o.Wake.Add(time.Second)
 			}
 		}},
 	}
-	for _, rule := range terminate.Rules {
+	for _, rule := range ending.Rules {
 		sabotages[rule+" is off"] = Sabotage{Off: rule}
 	}
 	for name, sabotage := range sabotages {

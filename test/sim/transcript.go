@@ -7,8 +7,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/terminate"
 )
 
 // Parse reads a history that is written as YAML.
@@ -55,23 +55,23 @@ func describeRecord(r journal.Record) string {
 // describe puts an event or an action into words.
 func describe(value any) string {
 	switch v := value.(type) {
-	case terminate.Stop:
+	case ending.Stop:
 		return fmt.Sprintf("call %d: stop %s in %d s", v.Call, v.Container, v.Timeout)
-	case terminate.StopSandbox:
+	case ending.StopSandbox:
 		return fmt.Sprintf("call %d: stop the sandbox", v.Call)
-	case terminate.Returned:
+	case ending.Returned:
 		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
-	case terminate.HookBegan:
+	case ending.HookBegan:
 		return fmt.Sprintf("call %d: exec in %s", v.Call, v.Container)
-	case terminate.HookEnded:
+	case ending.HookEnded:
 		return fmt.Sprintf("call %d: the exec in %s ends", v.Call, v.Container)
-	case terminate.SignalReturned:
+	case ending.SignalReturned:
 		return fmt.Sprintf("own stop of %s: %v", v.Container, v.Code)
-	case terminate.Release:
+	case ending.Release:
 		return fmt.Sprintf("release call %d with %d s", v.Call, v.Timeout)
-	case terminate.Signal:
+	case ending.Signal:
 		return fmt.Sprintf("stop %s in %d s", v.Container, v.Timeout)
-	case terminate.RunHook:
+	case ending.RunHook:
 		return "run the hook of " + v.Container
 	}
 	return fmt.Sprintf("%T%+v", value, value)

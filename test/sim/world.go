@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/ending"
 )
 
 // horizon is when a history ends. It is past every deadline but the huge one.
@@ -22,7 +22,7 @@ type Sabotage struct {
 	// Off is a rule that is turned off while the promises still expect it.
 	Off string
 	// Spoil may change what the machine decided.
-	Spoil func(*terminate.Outcome)
+	Spoil func(*ending.Outcome)
 }
 
 type world struct {

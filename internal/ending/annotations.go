@@ -1,10 +1,8 @@
-package terminate
+package ending
 
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/order"
@@ -25,23 +23,11 @@ func PlanFor(pod pods.Pod, known order.Stages) (order.Plan, []string) {
 	if mode := rule.AskedMode(pod); mode != config.Enforce && mode != config.Observe {
 		problems = append(problems, fmt.Sprintf("%s: %.64q is not a mode; this pod is only observed", pods.Mode, mode))
 	}
-	switch asks, valid := asksStopOnCompletion(pod); {
+	switch asks, valid := pod.Asks(pods.StopOnCompletion, false); {
 	case !valid:
 		problems = append(problems, pods.StopOnCompletion+`: the value is neither "true" nor "false"`)
 	case asks && pod.API.Regular == nil:
 		problems = append(problems, pods.StopOnCompletion+": this needs the API watch, which has not shown this pod")
 	}
 	return plan, problems
-}
-
-func asksStopOnCompletion(pod pods.Pod) (asks, valid bool) {
-	switch text := strings.ToLower(strings.TrimSpace(pod.Annotations[pods.StopOnCompletion])); text {
-	case "", "no", "off":
-		return false, true
-	case "yes", "on":
-		return true, true
-	default:
-		asks, err := strconv.ParseBool(text)
-		return asks, err == nil
-	}
 }

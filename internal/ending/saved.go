@@ -1,4 +1,4 @@
-package terminate
+package ending
 
 import (
 	"time"
@@ -73,27 +73,23 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot),
 	}
 	awaited := map[string]bool{}
-	for _, t := range m.tracks {
-		if t.signalled.IsZero() && !t.held.unsure {
-			awaited[t.held.on.ID] = true
+	for _, p := range m.progress {
+		if p.phase == held && !p.hold.unsure {
+			awaited[p.hold.on] = true
 		}
 	}
-	for _, c := range pod.Containers {
-		t := m.tracks[c.ID]
-		if t == nil {
-			t = &track{}
-		}
-		if !c.Running() || t.stopped {
+	for c := range (view{m, Facts{Pod: pod}}).containers {
+		if !c.alive() {
 			continue
 		}
 		container := savedContainer{
-			ID: c.ID, Name: c.Name, Began: sinceBoot(t.began, boot), Asked: sinceBoot(t.asked, boot),
-			Granted: sinceBoot(t.granted, boot), Signalled: sinceBoot(t.signalled, boot),
-			ShortestSeconds: int64(t.shortest / time.Second), SpecSeconds: c.Grace,
-			Wanted: t.orphaned || t.adopted != "" || m.hasCall(c.ID), Awaited: t.awaited || awaited[c.ID],
+			ID: c.ID, Name: c.Name, Began: sinceBoot(c.firstSign, boot), Asked: sinceBoot(c.callerDeadline, boot),
+			Granted: sinceBoot(c.ownDeadline, boot), Signalled: sinceBoot(c.signalledAt, boot),
+			ShortestSeconds: int64(c.shortestTimeout / time.Second), SpecSeconds: c.Grace,
+			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID],
 		}
-		if t.hook.kind == PreStop {
-			container.Hooked = sinceBoot(t.hook.began, boot)
+		if c.preStop.known() {
+			container.Hooked = sinceBoot(c.preStop.began, boot)
 		}
 		saved.Containers = append(saved.Containers, container)
 		worth = worth || pod.Deleted() || container.Asked != 0 || container.Granted != 0 || container.Hooked != 0
@@ -103,7 +99,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 
 // Restore returns the machine and the pod that were saved.
 func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
-	m := &Machine{}
+	m := &Machine{progress: map[string]*progress{}}
 	pod := pods.Pod{
 		Sandbox: p.Sandbox, Namespace: p.Namespace, Name: p.Name, UID: p.UID, Workload: p.Workload, Annotations: p.Annotations,
 		API: pods.Object{Regular: p.Regular, Native: p.Native, Deletion: pods.Deletion{
@@ -114,21 +110,30 @@ func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
 		pod.Containers = append(pod.Containers, pods.Container{
 			ID: c.ID, Name: c.Name, State: cri.ContainerState_CONTAINER_RUNNING, Seeded: true, Grace: c.SpecSeconds,
 		})
-		t := track{
-			began: c.Began.time(boot), asked: c.Asked.time(boot), granted: c.Granted.time(boot),
-			signalled: c.Signalled.time(boot), shortest: grace.Duration(c.ShortestSeconds), awaited: c.Awaited,
-		}
-		// A container that has long outlived its deadline is one that somebody
-		// has since let live.
-		deadline := grace.Earliest(t.asked, t.granted)
-		current := !deadline.IsZero() && now.Before(deadline.Add(overdue))
-		if t.orphaned = c.Wanted && current; !current && !pod.Deleted() {
-			t = track{awaited: c.Awaited && deadline.IsZero()}
-		}
-		if began := c.Hooked.time(boot); !began.IsZero() && (current || pod.Deleted() || now.Sub(began) < giveUp) {
-			t.hook = hook{kind: PreStop, began: began, ended: now} // it died with its call
-		}
-		*m.track(c.ID) = t
+		m.progress[c.ID] = c.restore(now, boot, pod.Deleted())
 	}
 	return m, pod
+}
+
+func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
+	p := &progress{
+		firstSign: c.Began.time(boot), callerDeadline: c.Asked.time(boot), ownDeadline: c.Granted.time(boot),
+		shortestTimeout: grace.Duration(c.ShortestSeconds), awaited: c.Awaited,
+	}
+	if at := c.Signalled.time(boot); !at.IsZero() {
+		p.becomeSignalled(at)
+	}
+	// A container that has long outlived its deadline is one that somebody has since let live.
+	deadline := grace.Earliest(p.callerDeadline, p.ownDeadline)
+	current := !deadline.IsZero() && now.Before(deadline.Add(overdueAfter))
+	switch {
+	case current && c.Wanted:
+		p.driver = earlierProcess
+	case !current && !deleted:
+		p = &progress{awaited: c.Awaited && deadline.IsZero()}
+	}
+	if began := c.Hooked.time(boot); !began.IsZero() && (current || deleted || now.Sub(began) < GiveUpAfter) {
+		p.preStop = hook{outcome: finished, began: began, ended: now} // it died with its call
+	}
+	return p
 }

@@ -1,0 +1,55 @@
+package ending
+
+import "time"
+
+// How the kubelet behaves when all is well.
+const (
+	// siblingWindow is how far apart the first calls of one pod's end may arrive.
+	// The kubelet sends them within a millisecond or so.
+	siblingWindow = 300 * time.Millisecond
+	// nextCallLimit is how long it takes from one step of a stop to the next:
+	// from a hook's end, or a native sidecar's turn, to the StopContainer.
+	nextCallLimit = 300 * time.Millisecond
+	// kubeletLagLimit is how long it takes to act on a deletion. It may first
+	// wait out two of its relists, a second apart.
+	kubeletLagLimit = 3 * time.Second
+	// deadlineLagLimit is how far its deadline may so trail the deletion's.
+	deadlineLagLimit = kubeletLagLimit + time.Second
+	// rounding is how far apart it puts the deadlines of one pod's containers:
+	// it counts the time that a hook took in whole seconds.
+	rounding = 1250 * time.Millisecond
+	// postStartWindow is how soon after a container's start its postStart hook begins.
+	postStartWindow = 3 * time.Second
+	// shortestLife is how long a container runs before the kubelet could have
+	// any reason to stop it, short of a deletion.
+	shortestLife = 300 * time.Millisecond
+)
+
+// What crishim allows itself.
+const (
+	// takeoverDelay is how long it waits for a stop that it has reason to think will not come.
+	takeoverDelay = 300 * time.Millisecond
+	// overruleDelay is how long a held stop may overlap a StopPodSandbox, in
+	// case its caller has left and that is not known yet.
+	overruleDelay = 300 * time.Millisecond
+	// refusalTime is how soon a stop must fail to show that the runtime never heard it.
+	refusalTime = 300 * time.Millisecond
+	// execMemory is how long an exec is remembered that may have been a hook.
+	execMemory = 3 * time.Second
+	// killTolerance is how late the runtime's own SIGKILL may be before crishim sends one.
+	killTolerance = 100 * time.Millisecond
+	// hookChance is what a preStop hook gets when no grace is left for it.
+	hookChance = 500 * time.Millisecond
+	// shortestRetry spaces its own calls while the runtime fails them. In a long
+	// grace the pause grows to longestRetry.
+	shortestRetry = 500 * time.Millisecond
+	longestRetry  = time.Minute
+	// overdueAfter is how long after its deadline a stop is reported.
+	overdueAfter = 10 * time.Second
+	// GiveUpAfter is how long after its deadline a stop is left to the kubelet,
+	// whose own calls have timed out by then.
+	GiveUpAfter = 2 * time.Minute
+
+	// maxCalls is how many calls one pod may have in the machine.
+	maxCalls = 1024
+)

@@ -1,0 +1,23 @@
+package ending
+
+import (
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+)
+
+// hugeGrace gives a container its time when its grace is too long for the
+// kubelet, whose StopContainer then expires before it is sent.
+func hugeGrace(v view, c container) time.Time {
+	overflows := c.Grace > grace.MaxSeconds
+	if v.Pod.Deleted() {
+		overflows = v.Pod.API.Deletion.Grace == grace.MaxSeconds
+	}
+	if c.takenBy != HugeGrace && (!overflows || c.driver == crishim || !c.callerDeadline.IsZero()) {
+		return time.Time{}
+	}
+	if end := v.runsOut(c); !end.IsZero() {
+		return end
+	}
+	return v.Now.Add(grace.Duration(grace.MaxSeconds))
+}
