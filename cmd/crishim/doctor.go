@@ -17,7 +17,7 @@ func doctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "doctor",
 		Short:   "Check the chain from the kubelet to the runtime, and say what to do",
-		Long:    "Find where the kubelet's endpoint is really set, and check the chain from there to the runtime.\nIt changes nothing, and exits with 3 if it finds a problem.",
+		Long:    "Find where the kubelet's endpoint is really set, and check the chain from there to the runtime.\nName the pods that a restarted kubelet would reject or take out of service.\nIt changes nothing, and exits with 3 if it finds a problem.",
 		Example: "  crishim doctor",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {

@@ -25,11 +25,14 @@ func installCommand() *cobra.Command {
 		Short: "Start crishim under systemd, and point the kubelet at it",
 		Long: `Start crishim under systemd, swap the kubelet's endpoint where it takes effect,
 restart the kubelet, and wait until its calls come through. If they do not, roll
-back. Running pods are not restarted. It can be run again, to change the mode or
-to finish an interrupted run.`,
+back. It can be run again, to change the mode or to finish an interrupted run.
+
+A restarted kubelet admits its pods anew. This names those that it would take out
+of service, and changes nothing if it would reject one.`,
 		Example: `  crishim install --mode observe --dry-run
   crishim install --mode observe
-  crishim install --mode enforce --metrics-address 127.0.0.1:9464`,
+  crishim install --mode enforce --metrics-address 127.0.0.1:9464
+  crishim install --mode observe --no-restart  # in an image, or before the kubelet's first start`,
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{windsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) (err error) {
@@ -55,6 +58,8 @@ to finish an interrupted run.`,
 	addChoiceFlag(command, &options.Mode, "mode", "", "set the mode in the configuration", string(config.Enforce), string(config.Observe))
 	command.Flags().StringVar(&configFile, "config", "", "copy this file to /etc/crishim/config.yaml")
 	command.Flags().StringVar(&metrics, "metrics-address", "", "serve /metrics, /healthz and /readyz on this HOST:PORT")
+	command.Flags().BoolVar(&options.NoRestart, "no-restart", false, "leave the kubelet alone, to use crishim from its next start; nothing need be running")
+	command.Flags().BoolVar(&options.AllowRejections, "allow-rejections", false, "restart the kubelet although it would reject pods, or although that cannot be checked")
 	return command
 }
 

@@ -11,7 +11,7 @@ func uninstallCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:         "uninstall",
 		Short:       "Point the kubelet back at its runtime, and stop crishim",
-		Long:        "Restore the kubelet's files, restart it, and stop crishim. Running pods are not restarted.",
+		Long:        "Restore the kubelet's files, restart it, and stop crishim.\nIt names the pods that the restart would harm, and goes on: to see them first, use --dry-run.",
 		Example:     "  crishim uninstall --dry-run\n  crishim uninstall --purge",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{windsDown: "true"},

@@ -42,6 +42,7 @@ func (f *findings) addError(err error) {
 // Doctor checks the chain from the kubelet to the runtime. It changes nothing.
 func (h Host) Doctor(ctx context.Context) []Finding {
 	var f findings
+	h = h.detectOffline(ctx)
 	r, err := h.loadRecord()
 	f.addError(err)
 	if r.Pending {
@@ -53,6 +54,10 @@ func (h Host) Doctor(ctx context.Context) []Finding {
 		}
 	}
 
+	if h.offline {
+		h.checkImage(ctx, &f)
+		return f
+	}
 	k, err := h.findKubelet(ctx)
 	if err != nil {
 		f.addError(err)
@@ -70,21 +75,73 @@ func (h Host) Doctor(ctx context.Context) []Finding {
 		f.add(OK, "", "%s answers at %s", version, runtime)
 	}
 
-	if isCrishim(k.endpoint) {
-		h.checkCrishim(ctx, k, &f)
-	} else if c, err := h.pointAt(k, endpoint); err != nil || k.supported() != nil {
-		f.addError(errors.Join(k.supported(), err))
-	} else {
-		f.add(Note, "To see the change: crishim install --mode observe --dry-run", "the kubelet does not use crishim; an install would set its endpoint in %s", c.path)
+	waiting := r.prepared() && h.nextUsesCrishim(ctx) && (!k.byFlag || !isCrishim(k.endpoint))
+	switch {
+	case waiting || isCrishim(k.endpoint):
+		h.checkCrishim(ctx, k, waiting, &f)
+	default:
+		h.checkInstallable(k, "", &f)
 	}
+	f.addForecast(h.forecast(ctx, k), !waiting && !isCrishim(k.endpoint))
 	return f
 }
 
-func (h Host) checkCrishim(ctx context.Context, k *kubelet, f *findings) {
-	const rescue = "See journalctl -u crishim. To take crishim out of the way: crishim uninstall"
-	if _, err := h.Systemctl(ctx, "is-enabled", "crishim.socket"); err != nil {
-		f.add(Problem, "systemctl enable crishim.socket crishim.service", "crishim.socket is not enabled, so the kubelet would not start after a reboot")
+// addForecast makes a problem of a risk only if it stands in the way of an install.
+func (f *findings) addForecast(restart forecast, blocks bool) {
+	risks := restart.risks()
+	for i, risk := range risks {
+		switch {
+		case !blocks:
+			f.add(Note, "", "%s", risk)
+		case i == len(risks)-1:
+			f.add(Problem, riskSteps, "%s", risk)
+		default:
+			f.add(Problem, "", "%s", risk)
+		}
 	}
+	for _, note := range restart.notes() {
+		f.add(Note, "", "%s", note)
+	}
+}
+
+func (h Host) nextUsesCrishim(ctx context.Context) bool {
+	k, err := h.findNextKubelet(ctx)
+	return err == nil && isCrishim(k.endpoint)
+}
+
+// checkImage checks a machine on which nothing runs.
+func (h Host) checkImage(ctx context.Context, f *findings) {
+	k, err := h.findNextKubelet(ctx)
+	if err != nil {
+		f.addError(err)
+		return
+	}
+	f.add(OK, "", "systemd does not run here; the kubelet will start with %s, %s", k.endpoint, k.where())
+	if isCrishim(k.endpoint) {
+		h.checkEnabled(ctx, f)
+	} else {
+		h.checkInstallable(k, " --no-restart", f)
+	}
+}
+
+func (h Host) checkInstallable(k *kubelet, flags string, f *findings) {
+	if c, err := h.pointAt(k, endpoint); err != nil || k.supported() != nil {
+		f.addError(errors.Join(k.supported(), err))
+	} else {
+		f.add(Note, "To see the change: crishim install --mode observe --dry-run"+flags, "the kubelet does not use crishim; an install would set its endpoint in %s", c.path)
+	}
+}
+
+func (h Host) checkEnabled(ctx context.Context, f *findings) {
+	if _, err := h.Systemctl(ctx, "is-enabled", "crishim.socket"); err != nil {
+		f.add(Problem, "systemctl enable "+ownUnits, "crishim.socket is not enabled, so the kubelet would not start after a reboot")
+	}
+}
+
+// checkCrishim expects no calls from a kubelet that may be waiting for its next start.
+func (h Host) checkCrishim(ctx context.Context, k *kubelet, waiting bool, f *findings) {
+	const rescue = "See journalctl -u crishim. To take crishim out of the way: crishim uninstall"
+	h.checkEnabled(ctx, f)
 	if _, err := h.Probe(ctx, Socket); err != nil {
 		f.add(Problem, rescue, "the runtime does not answer through crishim: %v", err)
 	}
@@ -99,6 +156,8 @@ func (h Host) checkCrishim(ctx context.Context, k *kubelet, f *findings) {
 	}
 	if calls := h.answered(ctx, k.pid); calls > 0 {
 		f.add(OK, "", "%d of the kubelet's calls have come through crishim", calls)
+	} else if waiting {
+		f.add(Note, "To change over now: crishim install", "the kubelet will use crishim from its next start on")
 	} else {
 		f.add(Problem, "systemctl restart kubelet", "none of the kubelet's calls has come through crishim")
 	}

@@ -13,11 +13,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/daemon"
 )
@@ -43,13 +45,31 @@ type Host struct {
 	// Probe returns the version of the runtime behind a socket.
 	Probe  func(ctx context.Context, socket string) (string, error)
 	Status func(ctx context.Context, socket string) (daemon.Status, error)
+	// Cluster returns a Node and its pods.
+	Cluster func(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error)
 	// Say tells the user of a step.
 	Say func(format string, args ...any)
+
+	// offline says that no systemd runs here, as in an image that is being built.
+	offline bool
 }
 
 // ThisHost is the machine that the process runs on.
 func ThisHost(say func(format string, args ...any)) Host {
-	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Say: say}
+	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Cluster: askCluster, Say: say}
+}
+
+var errOffline = errors.New("systemd does not run here: to prepare an image, run crishim install --no-restart")
+
+// detectOffline returns a host that works on files alone if systemd does not
+// run. A chroot may see the sockets of the machine around it, which are not its own.
+func (h Host) detectOffline(ctx context.Context) Host {
+	state, _ := h.Systemctl(ctx, "is-system-running") // fails for any state but "running"
+	if h.offline = slices.Contains(strings.Split(state, "\n"), "offline"); h.offline {
+		h.Probe = func(context.Context, string) (string, error) { return "", errOffline }
+		h.Status = func(context.Context, string) (daemon.Status, error) { return daemon.Status{}, errOffline }
+	}
+	return h
 }
 
 func systemctl(ctx context.Context, args ...string) (string, error) {
@@ -69,11 +89,21 @@ func (h Host) run(ctx context.Context, commands ...string) error {
 	return nil
 }
 
+func (h Host) reloadUnits(ctx context.Context) error {
+	if h.offline {
+		return nil
+	}
+	return h.run(ctx, "daemon-reload")
+}
+
 // unit is the properties of a systemd unit. One that is given several times has
 // its values on as many lines.
 type unit map[string]string
 
 func (h Host) unit(ctx context.Context, name string) (unit, error) {
+	if h.offline {
+		return h.unitFromFiles(name)
+	}
 	out, err := h.Systemctl(ctx, "show", name, "--property=LoadState,ActiveState,MainPID,FragmentPath,DropInPaths,EnvironmentFiles,ExecStart")
 	properties := unit{}
 	for line := range strings.Lines(out) {
@@ -96,7 +126,7 @@ func (u unit) files() []string { return strings.Fields(u["FragmentPath"] + " " +
 func (u unit) envFiles() (files []string) {
 	for line := range strings.Lines(u["EnvironmentFiles"]) {
 		file, _, _ := strings.Cut(line, " (")
-		files = append(files, file)
+		files = append(files, strings.TrimSpace(file))
 	}
 	return files
 }

@@ -3,7 +3,6 @@ package install
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -23,6 +22,7 @@ func (h Host) Install(ctx context.Context, options Options) error {
 		return err
 	}
 	defer unlock()
+	h = h.detectOffline(ctx)
 	p, err := h.plan(ctx, options)
 	if err != nil {
 		return err
@@ -31,23 +31,31 @@ func (h Host) Install(ctx context.Context, options Options) error {
 	for _, note := range p.kubelet.caveats() {
 		h.Say("note: %s", note)
 	}
-	if options.DryRun {
-		h.showDiffs(slices.Concat(p.own, p.kubelets))
-		return nil
-	}
-	if err = h.carryOut(ctx, p, options); err == nil {
-		h.Say("the kubelet's calls come through crishim")
-		status, _ := h.Status(ctx, Socket)
-		for _, problem := range status.Problems {
-			h.Say("note: %s", problem)
+	if p.restart {
+		f := h.forecast(ctx, p.kubelet)
+		if h.sayForecast(f); !options.AllowRejections {
+			err = f.refusal()
 		}
-		return nil
 	}
-	h.Say("rolling back: %s", err)
-	if undoErr := h.rollBack(context.WithoutCancel(ctx), p, options); undoErr != nil {
-		return fmt.Errorf("%w; and the rollback failed: %w; run crishim uninstall", err, undoErr)
+	switch {
+	case options.DryRun:
+		h.showDiffs(slices.Concat(p.own, p.kubelets))
+		return err
+	case err != nil:
+		return err
+	case options.NoRestart:
+		return h.prepare(ctx, p, options)
 	}
-	return fmt.Errorf("rolled back: %w", err)
+	if err := h.carryOut(ctx, p, options); err != nil {
+		h.Say("rolling back: %s", err)
+		return rolledBack(err, h.rollBack(context.WithoutCancel(ctx), p, options))
+	}
+	h.Say("the kubelet's calls come through crishim")
+	status, _ := h.Status(ctx, Socket)
+	for _, problem := range status.Problems {
+		h.Say("note: %s", problem)
+	}
+	return nil
 }
 
 func (h Host) showDiffs(changes []change) {
@@ -59,26 +67,48 @@ func (h Host) showDiffs(changes []change) {
 	h.Say("dry run: files that would change: %d", len(changes))
 }
 
-// carryOut touches the kubelet only once crishim is seen to work.
-func (h Host) carryOut(ctx context.Context, p plan, options Options) error {
+// switchFiles touches the kubelet's files only once crishim is seen to work.
+func (h Host) switchFiles(ctx context.Context, p plan, options Options) error {
 	if err := errors.Join(ctx.Err(), h.saveRecord(p.after)); err != nil {
 		return err
 	}
 	if err := h.apply(p.own); err != nil {
 		return err
 	}
-	if err := h.startCrishim(ctx, len(p.own) > 0 || !p.before.settled(), options.Timeout); err != nil {
-		return err
-	}
-	if err := h.awaitMode(ctx, options); err != nil {
+	if err := h.startCrishim(ctx, p, options); err != nil {
 		return err
 	}
 	if err := h.apply(p.kubelets); err != nil {
 		return err
 	}
-	// A kubelet that has crishim's endpoint already redials by itself.
-	settled := p.before.settled() && len(p.kubelets) == 0 && isCrishim(p.kubelet.endpoint)
-	if !settled && h.answered(ctx, p.kubelet.pid) == 0 {
+	return h.reloadUnits(ctx)
+}
+
+// prepare is an install that leaves the kubelet alone, to use crishim from its
+// next start on. It needs no kubelet, runtime or systemd to be running.
+func (h Host) prepare(ctx context.Context, p plan, options Options) error {
+	err := h.switchFiles(ctx, p, options)
+	if err == nil {
+		p.after.Pending = false
+		err = h.saveRecord(p.after)
+	}
+	if err != nil {
+		h.Say("rolling back: %s", err)
+		return rolledBack(err, h.unprepare(context.WithoutCancel(ctx), p, options))
+	}
+	if h.answered(ctx, p.kubelet.pid) > 0 {
+		h.Say("the kubelet's calls come through crishim")
+	} else {
+		h.Say("the kubelet will use crishim from its next start on")
+	}
+	return nil
+}
+
+func (h Host) carryOut(ctx context.Context, p plan, options Options) error {
+	if err := h.switchFiles(ctx, p, options); err != nil {
+		return err
+	}
+	if p.restart && h.answered(ctx, p.kubelet.pid) == 0 {
 		if err := h.restartKubelet(ctx); err != nil {
 			return err
 		}
@@ -91,34 +121,8 @@ func (h Host) carryOut(ctx context.Context, p plan, options Options) error {
 	return h.saveRecord(p.after)
 }
 
-func (h Host) startCrishim(ctx context.Context, anew bool, timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	start := "reload-or-restart" // its configuration may have been edited
-	if anew {
-		start = "restart"
-	}
-	h.Say("starting crishim")
-	if err := h.run(ctx, "daemon-reload", "enable crishim.socket crishim.service", "start crishim.socket", start+" crishim.service"); err != nil {
-		return err
-	}
-	return await(ctx, "the runtime to answer through crishim", func() bool {
-		_, err := h.Probe(ctx, Socket)
-		return err == nil
-	})
-}
-
-func (h Host) awaitMode(ctx context.Context, options Options) error {
-	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
-	defer cancel()
-	return await(ctx, "crishim to run in the mode of "+configFile, func() bool {
-		status, _ := h.Status(ctx, Socket)
-		return options.Mode == "" || options.Mode == string(status.Mode)
-	})
-}
-
 func (h Host) restartKubelet(ctx context.Context) error {
-	h.Say("restarting the kubelet; running pods are not affected")
+	h.Say("restarting the kubelet")
 	if err := h.run(ctx, "daemon-reload"); err != nil {
 		return err
 	}
@@ -170,20 +174,4 @@ func await(ctx context.Context, what string, done func() bool) error {
 		}
 	}
 	return nil
-}
-
-// rollBack undoes a first install wholly, and a later one to the install before it.
-func (h Host) rollBack(ctx context.Context, p plan, options Options) error {
-	if !p.before.Complete && (!isCrishim(p.kubelet.endpoint) || p.before.Endpoint != "") {
-		return h.uninstall(ctx, Options{Timeout: options.Timeout})
-	}
-	changes := slices.Concat(p.kubelets, p.own)
-	for i, c := range changes {
-		changes[i].before, changes[i].after = c.after, c.before
-	}
-	err := errors.Join(h.apply(changes), h.saveRecord(p.before), h.startCrishim(ctx, true, options.Timeout))
-	if len(p.kubelets) > 0 {
-		err = errors.Join(err, h.restartKubelet(ctx))
-	}
-	return err
 }

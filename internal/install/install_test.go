@@ -10,10 +10,12 @@ import (
 
 func kubeadm(flags string, more files) files {
 	layout := files{
+		unitFile: "[Service]\nExecStart=/usr/bin/kubelet\n",
 		dropIns + "10-kubeadm.conf": `[Service]
 Environment="KUBELET_CONFIG_ARGS=--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
 EnvironmentFile=-/etc/default/kubelet
+ExecStart=
 ExecStart=/usr/bin/kubelet $KUBELET_CONFIG_ARGS $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 `,
 		"/var/lib/kubelet/kubeadm-flags.env": `KUBELET_KUBEADM_ARGS="` + flags + "\"\n",
@@ -53,8 +55,11 @@ var layouts = map[string]struct {
 		kubeadm(flag+containerd, files{dropIns + "proxy.conf": "EnvironmentFile=/etc/environment\n", "/etc/environment": "NO_PROXY=*\n"}), defaults,
 	},
 	"kubeadm, with CRLF and a continued line": {kubeadm("", files{defaults: "# --v=4\r\nKUBELET_EXTRA_ARGS=\"--v=2 \\\n  --max-pods=50\"\r\n"}), defaults},
-	"EKS":                {eks(""), eksConfig},
-	"EKS, with drop-ins": {eks(" --config-dir=" + eksConfig + ".d"), eksConfig + ".d/" + dropIn},
+	"EKS":                {eks(""), dropIns + dropIn},
+	"EKS, with drop-ins": {eks(" --config-dir=" + eksConfig + ".d"), dropIns + dropIn},
+	"a folder of drop-ins": {
+		files{unitFile: "ExecStart=/usr/bin/kubelet --config=/k.yaml --config-dir=/k.d", "/k.yaml": "kind: KubeletConfiguration"}, "/k.d/" + dropIn,
+	},
 	"EKS on Amazon Linux 2": {
 		files{unitFile: "ExecStart=/usr/bin/kubelet --config /c.json \\\n  --container-runtime-endpoint " + containerd + " \\\n  $KUBELET_EXTRA_ARGS\n"}, unitFile,
 	},
@@ -101,9 +106,10 @@ func TestARunThatIsKilledAtAnyStepCanBeFinishedOrUndone(t *testing.T) {
 	install := func(n *node, killAt int) error { return n.do(n.Install, Options{Mode: "observe"}, killAt) }
 	uninstall := func(n *node, killAt int) error { return n.do(n.Uninstall, Options{}, killAt) }
 	installed := func(n *node) { n.must(n.install("enforce")) }
-	reset := func(n *node) { // as nodeadm does at boot
+	configured := layouts["a configuration without the key"].files
+	reset := func(n *node) { // as a tool that manages the file does
 		installed(n)
-		n.put(eksConfig, eks("")[eksConfig])
+		n.put("/k.yaml", configured["/k.yaml"])
 		n.startKubelet()
 	}
 	for name, test := range map[string]struct {
@@ -116,7 +122,7 @@ func TestARunThatIsKilledAtAnyStepCanBeFinishedOrUndone(t *testing.T) {
 		"an install, undone":     {plain, func(*node) {}, install, uninstall, containerd},
 		"an uninstall":           {plain, installed, uninstall, uninstall, containerd},
 		"a change of mode":       {plain, installed, install, install, endpoint},
-		"an install after reset": {eks(""), reset, install, install, endpoint},
+		"an install after reset": {configured, reset, install, install, endpoint},
 	} {
 		t.Run(name, func(t *testing.T) {
 			killAt := 0
@@ -143,15 +149,21 @@ func TestARunThatIsKilledAtAnyStepCanBeFinishedOrUndone(t *testing.T) {
 
 func TestRefusalsChangeNothingAndGiveTheSteps(t *testing.T) {
 	for name, unit := range map[string]string{
-		"GKE":       "ExecStart=/home/kubernetes/bin/kubelet " + flag + containerd,
-		"k3s":       "",
-		"a wrapper": "ExecStart=/bin/sh /opt/start-kubelet",
+		"GKE":         "ExecStart=/home/kubernetes/bin/kubelet " + flag + containerd,
+		"k3s-agent":   "",
+		"rke2-server": "",
+		"a wrapper":   "ExecStart=/bin/sh /opt/start-kubelet",
 	} {
 		onNode(t, func(n *node) {
 			original := n.snapshot()
-			n.k3s = unit == ""
+			if unit == "" {
+				n.bundle = name + ".service"
+			}
 			refused, ok := errors.AsType[*Refusal](n.install(""))
 			if n.expect(containerd, original); !ok || !strings.Contains(refused.Steps, "mode: observe") {
+				n.Fatalf("%s: %v", name, refused)
+			}
+			if folder, _, _ := strings.Cut(name, "-"); unit == "" && !strings.Contains(refused.Steps, "/etc/rancher/"+folder+"/config.yaml.d/") {
 				n.Errorf("%s: %v", name, refused)
 			}
 		}, files{unitFile: unit})
@@ -178,11 +190,13 @@ func TestUninstallLeavesNoFileThatNamesCrishim(t *testing.T) {
 			})
 		}
 	}
-	onNode(t, func(n *node) {
-		if n.k3s, n.up = true, true; n.remove() == nil || !n.up {
-			n.Error("it stopped crishim under k3s")
-		}
-	}, packaged, files{k3sConfig + ".d/crishim.yaml": "kubelet-arg+: [container-runtime-endpoint=" + endpoint + "]"})
+	for _, b := range bundles {
+		onNode(t, func(n *node) {
+			if n.bundle, n.up = b.units[0], true; n.remove() == nil || !n.up {
+				n.Error("it stopped crishim under", b.name)
+			}
+		}, packaged, files{b.config() + ".d/crishim.yaml": "kubelet-arg+: [container-runtime-endpoint=" + endpoint + "]"})
+	}
 }
 
 func TestUninstallKeepsLaterEdits(t *testing.T) {

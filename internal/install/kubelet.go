@@ -24,8 +24,10 @@ const (
 	extraArgs    = "KUBELET_EXTRA_ARGS"
 )
 
-// kubelet is the running kubelet, and where its settings come from.
+// kubelet is the kubelet, as it runs or as it will next start, and where its
+// settings come from.
 type kubelet struct {
+	// pid is 0 if it does not run.
 	pid     int
 	args    commandLine
 	environ []string
@@ -63,6 +65,15 @@ func (args commandLine) flag(name string) (value string) {
 	return value
 }
 
+// nodeName is empty for the host's name, and for one with a specifier of
+// systemd's, such as %H, which is filled in only when the kubelet starts.
+func (k *kubelet) nodeName() string {
+	if name := k.flag("hostname-override"); !strings.Contains(name, "%") {
+		return name
+	}
+	return ""
+}
+
 func (k *kubelet) getenv(name string) string {
 	for _, entry := range k.environ {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
@@ -88,18 +99,28 @@ func (k *kubelet) where() string {
 	return "by default"
 }
 
-var errNotRunning = errors.New("the kubelet is not running: start it, or after an interrupted install run crishim uninstall")
+var errNotRunning = errors.New("the kubelet is not running: start it, or prepare the node with crishim install --no-restart, or after an interrupted install run crishim uninstall")
 
-// findKubelet reads the settings of the process, not those that its files promise.
-func (h Host) findKubelet(ctx context.Context) (*kubelet, error) {
+func (h Host) kubeletOfUnit(ctx context.Context) (*kubelet, error) {
 	u, err := h.unit(ctx, kubeletUnit)
 	if err != nil {
-		return nil, fmt.Errorf("cannot ask systemd for the kubelet: %w", err)
+		return nil, fmt.Errorf("cannot look up %s: %w", kubeletUnit, err)
 	}
 	if !u.loaded() {
 		return nil, h.withoutKubeletUnit(ctx)
 	}
-	k := &kubelet{pid: u.pid(), unitFiles: u.files(), envFiles: u.envFiles(), execStart: u["ExecStart"]}
+	return &kubelet{pid: u.pid(), unitFiles: u.files(), envFiles: u.envFiles(), execStart: u["ExecStart"]}, nil
+}
+
+// findKubelet reads the settings of the process, not those that its files promise.
+func (h Host) findKubelet(ctx context.Context) (*kubelet, error) {
+	if h.offline {
+		return nil, errOffline
+	}
+	k, err := h.kubeletOfUnit(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if k.pid == 0 {
 		return nil, errNotRunning
 	}
@@ -109,14 +130,44 @@ func (h Host) findKubelet(ctx context.Context) (*kubelet, error) {
 		return nil, fmt.Errorf("cannot read the kubelet's command line (are you root?): %w", err)
 	}
 	k.args, k.environ = strings.Split(string(cmdline), "\x00"), strings.Split(string(environ), "\x00")
-	if path.Base(k.args[0]) != "kubelet" {
-		return nil, refusal(fmt.Sprintf("%s runs %q, not the kubelet itself", kubeletUnit, k.args[0]), manualSteps)
+	return k, h.findEndpoint(k)
+}
+
+// findNextKubelet reads the settings that its files give the kubelet's next start.
+func (h Host) findNextKubelet(ctx context.Context) (*kubelet, error) {
+	k, err := h.kubeletOfUnit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s, err := h.readService(k.unitFiles)
+	if err != nil {
+		return nil, err
+	}
+	var envTexts []string
+	for _, file := range k.envFiles {
+		data, err := h.read(file)
+		if err != nil {
+			return nil, err
+		}
+		envTexts = append(envTexts, string(data))
+	}
+	k.execStart = s.execStart()
+	k.args = split(os.Expand(k.execStart, func(name string) string {
+		value := s.variable(name, envTexts)
+		k.environ = append(k.environ, name+"="+value)
+		return value
+	}))
+	if len(k.args) == 0 {
+		return nil, refusal(kubeletUnit+" is masked, or has no ExecStart", manualSteps)
 	}
 	return k, h.findEndpoint(k)
 }
 
 // findEndpoint follows the kubelet: a flag beats --config-dir, which beats --config.
 func (h Host) findEndpoint(k *kubelet) error {
+	if path.Base(k.args[0]) != "kubelet" {
+		return refusal(fmt.Sprintf("%s runs %q, not the kubelet itself", kubeletUnit, k.args[0]), manualSteps)
+	}
 	k.endpoint = "unix://" + DefaultRuntime
 	for _, file := range h.configFiles(k.args) {
 		data, err := h.read(file)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/daemon"
@@ -43,7 +44,17 @@ type node struct {
 	calls       int64
 
 	// broken keeps the kubelet from starting at all, and deaf with crishim's endpoint.
-	broken, deaf, k3s bool
+	broken, deaf bool
+	// crashes keeps crishim from starting.
+	crashes bool
+	// bundle is the unit that runs the kubelet, if that has none of its own.
+	bundle string
+	// image says that nothing runs. enabled says that crishim starts at boot.
+	image, enabled bool
+
+	object corev1.Node
+	pods   []corev1.Pod
+	apiErr error
 	// steps counts what the installer does. It is killed at killAt.
 	steps, killAt int
 }
@@ -52,14 +63,18 @@ func onNode(t *testing.T, test func(*node), layers ...files) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{T: t}
-		n.Host = Host{Root: t.TempDir(), Systemctl: n.systemctl, Probe: n.probe, Status: n.status, Say: func(format string, args ...any) {
+		n.Host = Host{Root: t.TempDir(), Systemctl: n.systemctl, Probe: n.probe, Status: n.status, Cluster: n.cluster, Say: func(format string, args ...any) {
 			fmt.Fprintf(&n.said, format+"\n", args...)
 			n.step()
 		}}
 		n.must(os.MkdirAll(n.Root+localUnits, 0o755))
 		n.put("/proc/self/exe", "the program")
+		n.put("/proc/sys/kernel/hostname", "Worker-1\n")
 		for _, layer := range layers {
 			for path, text := range layer {
+				if (path == unitFile || strings.HasPrefix(path, dropIns)) && !strings.HasPrefix(text, "[") {
+					text = "[Service]\n" + text
+				}
 				n.put(path, text)
 			}
 		}
@@ -185,29 +200,62 @@ func (n *node) startKubelet() {
 }
 
 func (n *node) systemctl(ctx context.Context, args ...string) (string, error) {
-	if args[0] == "show" {
+	command := strings.Join(args, " ")
+	switch {
+	case command == "is-system-running":
+		return map[bool]string{true: "offline\n", false: "running\n"}[n.image], nil
+	case args[0] == "is-enabled":
+		return "", map[bool]error{false: errors.New("disabled")}[n.enabled]
+	case n.image && command != "enable "+ownUnits && command != "disable "+ownUnits:
+		return "", errors.New("systemd does not run, for systemctl " + command)
+	case args[0] == "show":
 		return n.show(args[1]), ctx.Err()
 	}
 	n.step()
-	switch strings.Join(args, " ") {
+	switch command {
+	case "enable " + ownUnits:
+		n.enabled = true
+	case "disable " + ownUnits:
+		n.enabled = false
 	case "restart kubelet.service":
 		n.startKubelet()
 	case "restart crishim.service", "reload-or-restart crishim.service":
-		cfg, err := config.Parse([]byte(n.get(configFile)), daemon.RuleNames())
-		if n.up, n.mode = true, config.Observe; err == nil {
-			n.mode = cfg.Mode
-		}
+		n.startCrishim()
 	case "disable --now crishim.socket crishim.service":
-		n.up = false
+		n.up, n.enabled = false, false
 	}
 	return "", ctx.Err()
 }
 
+func (n *node) startCrishim() {
+	cfg, err := config.Parse([]byte(n.get(configFile)), daemon.RuleNames())
+	if n.up, n.mode = !n.crashes, config.Observe; err == nil {
+		n.mode = cfg.Mode
+	}
+}
+
+// powerOff leaves an image, and boot starts what is enabled in it.
+func (n *node) powerOff() { n.image, n.up, n.pid, n.state, n.starts = true, false, 0, "inactive", 0 }
+
+func (n *node) boot() {
+	if n.image = false; n.enabled {
+		n.startCrishim()
+	}
+	n.startKubelet()
+}
+
+func (n *node) cluster(_ context.Context, _, name string) (*corev1.Node, []corev1.Pod, error) {
+	if name != "worker-1" {
+		return nil, nil, errors.New("there is no node " + name)
+	}
+	return &n.object, n.pods, n.apiErr
+}
+
 func (n *node) show(name string) string {
 	switch {
-	case name == "k3s.service" && n.k3s:
+	case name == n.bundle:
 		return "LoadState=loaded\n"
-	case name == kubeletUnit && !n.k3s:
+	case name == kubeletUnit && n.bundle == "":
 		envFiles, execStart, _ := n.readUnit()
 		shown := fmt.Sprintf("LoadState=loaded\nActiveState=%s\nMainPID=%d\nFragmentPath=%s\nDropInPaths=%s\nExecStart={ argv[]=%s }\n",
 			n.state, n.pid, unitFile, strings.Join(n.glob(dropIns+"*.conf"), " "), execStart)

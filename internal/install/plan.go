@@ -36,6 +36,11 @@ type Options struct {
 	// MetricsAddress, unless nil, replaces the one of an earlier install.
 	MetricsAddress *string
 
+	// NoRestart leaves the kubelet to find crishim at its next start.
+	NoRestart bool
+	// AllowRejections restarts the kubelet although that would kill pods.
+	AllowRejections bool
+
 	// Purge makes an uninstall remove the call log and the configuration too.
 	Purge bool
 }
@@ -46,10 +51,19 @@ type plan struct {
 	// before is the record as it was found, and after has the changes too.
 	before, after record
 	own, kubelets []change
+
+	// runtimeUp is false only for an install that restarts nothing.
+	runtimeUp bool
+	// renew says that crishim needs a new process, and restart that the kubelet does.
+	renew, restart bool
 }
 
 func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
-	if p.kubelet, err = h.findKubelet(ctx); err != nil {
+	find := h.findKubelet
+	if options.NoRestart {
+		find = h.findNextKubelet
+	}
+	if p.kubelet, err = find(ctx); err != nil {
 		return p, err
 	}
 	if err := p.kubelet.supported(); err != nil {
@@ -58,13 +72,18 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 	if p.before, err = h.loadRecord(); err != nil {
 		return p, err
 	}
+	calling := h.answered(ctx, p.kubelet.pid) > 0
+	if calling && p.before.prepared() {
+		p.before.Complete = true
+	}
 	p.after = p.before
 	p.after.Endpoint, p.after.Pending = h.runtimeOf(ctx, p.kubelet, p.before), true
 	runtime, err := proxy.SocketPath(p.after.Endpoint)
-	if err == nil {
-		_, err = h.Probe(ctx, runtime)
-	}
 	if err != nil {
+		return p, fmt.Errorf("the kubelet's endpoint: %w", err)
+	}
+	_, err = h.Probe(ctx, runtime)
+	if p.runtimeUp = err == nil; err != nil && !options.NoRestart {
 		return p, fmt.Errorf("the runtime at %s does not answer: %w", p.after.Endpoint, err)
 	}
 
@@ -81,12 +100,15 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 	for i, c := range slices.Concat(p.own, p.kubelets) {
 		p.after = p.after.with(c, i >= len(p.own))
 	}
+	// A kubelet that has crishim's endpoint already redials by itself.
+	redials := p.before.settled() && len(p.kubelets) == 0 && isCrishim(p.kubelet.endpoint)
+	p.renew, p.restart = len(p.own) > 0 || !p.before.settled(), !options.NoRestart && !redials && !calling
 	return p, nil
 }
 
 // runtimeOf returns the real runtime's endpoint, even if the kubelet has crishim's already.
 func (h Host) runtimeOf(ctx context.Context, k *kubelet, r record) string {
-	if isCrishim(k.endpoint) {
+	if isCrishim(k.endpoint) || (k.pid == 0 && k.source == "") { // its files may be written at boot
 		return h.runtimeEndpoint(ctx, r)
 	}
 	return k.endpoint
@@ -139,8 +161,8 @@ func serveFlags(text string, k *kubelet, runtime string, options Options) (strin
 	}
 	words := serveArgs(text)
 	flags := [][2]string{{"--runtime-endpoint", runtime}}
-	if kubeconfig := k.flag("kubeconfig"); kubeconfig != "" {
-		flags = append(flags, [2]string{"--kubeconfig", kubeconfig}, [2]string{"--node-name", k.flag("hostname-override")})
+	if kubeconfig := k.kubeconfig(); kubeconfig != "" {
+		flags = append(flags, [2]string{"--kubeconfig", kubeconfig}, [2]string{"--node-name", k.nodeName()})
 	}
 	if options.MetricsAddress != nil {
 		flags = append(flags, [2]string{"--metrics-address", *options.MetricsAddress})

@@ -75,6 +75,9 @@ type record struct {
 
 func (r record) settled() bool { return r.Complete && !r.Pending }
 
+// prepared reports whether an install has ended without seeing the kubelet's calls.
+func (r record) prepared() bool { return r.Endpoint != "" && !r.Complete && !r.Pending }
+
 type recordedFile struct {
 	Path    string `json:"path"`
 	Kubelet bool   `json:"kubelet,omitempty"`

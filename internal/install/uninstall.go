@@ -21,6 +21,11 @@ func (h Host) Uninstall(ctx context.Context, options Options) error {
 		return err
 	}
 	defer unlock()
+	h = h.detectOffline(ctx)
+	// This is also the way out of trouble, so it names the pods and goes on.
+	if k, err := h.findKubelet(ctx); err == nil && isCrishim(k.endpoint) {
+		h.sayForecast(h.forecast(ctx, k))
+	}
 	return h.uninstall(ctx, options)
 }
 
@@ -44,13 +49,10 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 		return err
 	}
 
-	if service, _ := h.unit(ctx, "crishim.service"); service.loaded() {
-		h.Say("stopping crishim")
-		if err := h.run(ctx, "disable --now crishim.socket crishim.service"); err != nil {
-			return err
-		}
+	if err := h.stopCrishim(ctx); err != nil {
+		return err
 	}
-	if err := errors.Join(h.apply(own), h.run(ctx, "daemon-reload"), h.write(recordFile, nil, 0)); err != nil {
+	if err := errors.Join(h.apply(own), h.reloadUnits(ctx), h.write(recordFile, nil, 0)); err != nil {
 		return err
 	}
 	remove := os.Remove // which spares a folder that is not empty
@@ -75,10 +77,12 @@ func (h Host) pointBack(ctx context.Context, changes []change, r record) ([]chan
 	if err != nil {
 		return nil, err
 	}
-	k3s, _ := filepath.Glob(h.Root + k3sConfig + ".d/*")
-	for _, file := range append(k3s, h.Root+k3sConfig) {
-		if data, _ := os.ReadFile(file); replaceSocket(string(data), runtime) != string(data) {
-			return nil, fmt.Errorf("%s names crishim: take that out, and restart k3s first", strings.TrimPrefix(file, h.Root))
+	for _, b := range bundles {
+		files, _ := filepath.Glob(h.Root + b.config() + ".d/*")
+		for _, file := range append(files, h.Root+b.config()) {
+			if data, _ := os.ReadFile(file); replaceSocket(string(data), runtime) != string(data) {
+				return nil, fmt.Errorf("%s names crishim: take that out, and restart %s first", strings.TrimPrefix(file, h.Root), b.name)
+			}
 		}
 	}
 	for _, file := range h.settingFiles(u) {
@@ -114,6 +118,9 @@ func (h Host) releaseKubelet(ctx context.Context, changes []change, r record, op
 	}
 	// An earlier run may have restored the files and got no further.
 	pointed := len(changes) > 0 || h.answered(ctx, u.pid()) > 0 || (r.Endpoint != "" && (r.Complete || u.pid() == 0))
+	if k, err := h.findKubelet(ctx); err == nil && k.byFlag && !isCrishim(k.endpoint) {
+		pointed = false // its command line shows that it never took the change
+	}
 	if u.loaded() && u["ActiveState"] != "inactive" && pointed {
 		var checks int64
 		if err = h.restartKubelet(ctx); err == nil {
@@ -125,7 +132,7 @@ func (h Host) releaseKubelet(ctx context.Context, changes []change, r record, op
 			h.Say("warning: %s. None of its files names crishim now; see journalctl -u kubelet", err)
 		}
 	} else if len(changes) > 0 {
-		if err := h.run(ctx, "daemon-reload"); err != nil {
+		if err := h.reloadUnits(ctx); err != nil {
 			return err
 		}
 	}

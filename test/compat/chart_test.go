@@ -20,7 +20,7 @@ func readYAML[T any](t *testing.T, path string) (value T) {
 }
 
 // TestChartValues needs no helm. TestInstall/Helm, on a real node, renders the
-// chart with these old values alone.
+// chart with these old values.
 func TestChartValues(t *testing.T) {
 	var templates string
 	paths, err := filepath.Glob(chart + "templates/*")

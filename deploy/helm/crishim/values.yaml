@@ -11,6 +11,9 @@ mode: observe
 config: {}
 # HOST:PORT on the node for /metrics, /healthz and /readyz.
 metricsAddress: ""
+# A first install restarts the kubelet, which kills the pods that no longer fit the
+# node. Unless this is true, the install fails there instead, and names them.
+allowRejections: false
 
 # Only nodes with these labels are touched.
 nodeSelector:

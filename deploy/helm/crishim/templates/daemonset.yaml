@@ -19,6 +19,8 @@ spec:
     spec:
       serviceAccountName: {{ .Release.Name }}
       hostPID: true
+      # The installer asks for the node's pods as the kubelet would: by its name, from its network.
+      hostNetwork: true
       # Time for an interrupted install to roll back.
       terminationGracePeriodSeconds: 180
       nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -36,6 +38,9 @@ spec:
             {{- if eq .Values.action "install" }}
             - --config=/proc/self/fd/0
             - {{ print "--metrics-address=" .Values.metricsAddress | quote }}
+            {{- if .Values.allowRejections }}
+            - --allow-rejections
+            {{- end }}
             {{- end }}
           env:
             - name: CRISHIM_CONFIG

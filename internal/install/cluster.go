@@ -1,0 +1,100 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crishim/crishim/internal/apiwatch"
+)
+
+const apiTimeout = 15 * time.Second
+
+// askCluster reads what a kubelet's own credentials may: its Node, and its pods.
+func askCluster(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	client, err := apiwatch.NewClient(kubeconfig).REST()
+	if err != nil {
+		return nil, nil, err
+	}
+	var (
+		node corev1.Node
+		pods corev1.PodList
+	)
+	if err := client.Get().Resource("nodes").Name(nodeName).Do(ctx).Into(&node); err != nil {
+		return nil, nil, fmt.Errorf("read the node %s: %w", nodeName, err)
+	}
+	if err := client.Get().Resource("pods").Param("fieldSelector", "spec.nodeName="+nodeName).Do(ctx).Into(&pods); err != nil {
+		return nil, nil, fmt.Errorf("list the pods of %s: %w", nodeName, err)
+	}
+	return &node, pods.Items, nil
+}
+
+// forecast is empty for a kubelet that has joined no cluster.
+func (h Host) forecast(ctx context.Context, k *kubelet) forecast {
+	kubeconfig := k.flag("kubeconfig")
+	if kubeconfig == "" {
+		return forecast{}
+	}
+	if data, err := h.read(kubeconfig); data == nil {
+		return forecast{unknown: err}
+	}
+	env, _ := h.read(envFile)
+	hostname, _ := h.read("/proc/sys/kernel/hostname")
+	name := cmp.Or(k.nodeName(), serveArgs(string(env)).flag("node-name"), string(hostname))
+	node, pods, err := h.Cluster(ctx, kubeconfig, strings.ToLower(strings.TrimSpace(name)))
+	if err != nil {
+		return forecast{unknown: err}
+	}
+	return readmit(node, pods)
+}
+
+// risks are what an install goes past only when it is told to.
+func (f forecast) risks() (lines []string) {
+	if f.unknown != nil {
+		lines = append(lines, fmt.Sprintf("cannot tell which pods a restarted kubelet would reject: %v", f.unknown))
+	}
+	for _, pod := range f.rejected {
+		lines = append(lines, "a restarted kubelet would reject and kill "+pod)
+	}
+	return lines
+}
+
+// notes are the harms that pass.
+func (f forecast) notes() (lines []string) {
+	if len(f.unready) > 0 {
+		lines = append(lines, "a restarted kubelet takes these pods out of their Services until their probes pass again: "+strings.Join(f.unready, ", "))
+	}
+	if len(f.ending) > 0 {
+		lines = append(lines, "a restarted kubelet runs the preStop hooks of these ending pods again, and restarts their grace: "+strings.Join(f.ending, ", "))
+	}
+	return lines
+}
+
+func (h Host) sayForecast(f forecast) {
+	for _, risk := range f.risks() {
+		h.Say("warning: %s", risk)
+	}
+	for _, note := range f.notes() {
+		h.Say("note: %s", note)
+	}
+}
+
+const riskSteps = `Mend that or drain the node, or go on in one of two ways:
+  crishim install --allow-rejections   restarts the kubelet all the same (in the chart: allowRejections)
+  crishim install --no-restart         leaves the change to the kubelet's next start`
+
+func (f forecast) refusal() error {
+	switch {
+	case f.unknown != nil:
+		return refusal("nothing was changed, since a restart of the kubelet might kill pods", riskSteps)
+	case len(f.rejected) > 0:
+		return refusal(fmt.Sprintf("nothing was changed, since a restart of the kubelet would kill pods: %d", len(f.rejected)), riskSteps)
+	}
+	return nil
+}

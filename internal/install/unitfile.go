@@ -1,0 +1,93 @@
+package install
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	systemd "github.com/coreos/go-systemd/v22/unit"
+)
+
+// unitDirs are where systemd looks for units, the strongest first.
+var unitDirs = []string{localUnits, "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
+
+// unitFromFiles says what systemd would of a unit, where none runs.
+func (h Host) unitFromFiles(name string) (unit, error) {
+	fragment, dropIns := "", map[string]string{}
+	for _, dir := range slices.Backward(unitDirs) {
+		if _, err := os.Stat(h.Root + path.Join(dir, name)); err == nil {
+			fragment = path.Join(dir, name)
+		}
+		entries, _ := os.ReadDir(h.Root + path.Join(dir, name+".d")) // most do not exist
+		for _, entry := range entries {
+			if path.Ext(entry.Name()) == ".conf" {
+				dropIns[entry.Name()] = path.Join(dir, name+".d", entry.Name())
+			}
+		}
+	}
+	if fragment == "" {
+		return unit{}, nil
+	}
+	u := unit{"LoadState": "loaded", "ActiveState": "inactive", "FragmentPath": fragment}
+	for _, file := range slices.Sorted(maps.Keys(dropIns)) {
+		u["DropInPaths"] += " " + dropIns[file]
+	}
+	s, err := h.readService(u.files())
+	for _, file := range s["EnvironmentFile"] {
+		u["EnvironmentFiles"] += strings.TrimPrefix(file, "-") + "\n"
+	}
+	return u, err
+}
+
+// service has the values of each key in a unit's [Service] sections.
+type service map[string][]string
+
+func (h Host) readService(files []string) (service, error) {
+	s := service{}
+	for _, file := range files {
+		data, err := h.read(file)
+		if err != nil {
+			return nil, err
+		}
+		options, err := systemd.DeserializeOptions(bytes.NewReader(data))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
+		}
+		for _, option := range options {
+			switch {
+			case option.Section != "Service":
+			case option.Value == "":
+				delete(s, option.Name)
+			default:
+				s[option.Name] = append(s[option.Name], option.Value)
+			}
+		}
+	}
+	return s, nil
+}
+
+func (s service) execStart() string { return strings.Join(s["ExecStart"], " ") }
+
+// assignment is one word of an Environment= line, which quotes may hold together.
+var assignment = regexp.MustCompile(`(?:"(?s:[^"\\]|\\.)*"|'[^']*'|[^\s"'])+`)
+
+// variable returns what a service's next process will have in its environment.
+// The texts of its environment files beat the unit's own lines.
+func (s service) variable(name string, envTexts []string) (value string) {
+	for _, word := range assignment.FindAllString(strings.Join(s["Environment"], " "), -1) {
+		if text, ok := strings.CutPrefix(strings.TrimLeft(word, `"'`), name+"="); ok {
+			value = text
+		}
+	}
+	for _, text := range envTexts {
+		if from, to, found := findValue(text, regexp.QuoteMeta(name)); found {
+			value = text[from:to]
+		}
+	}
+	return strings.Join(split(value), " ")
+}
