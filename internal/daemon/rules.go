@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/admission"
 	"github.com/crishim/crishim/internal/cancelpull"
 	"github.com/crishim/crishim/internal/dedupe"
@@ -14,6 +16,7 @@ import (
 	"github.com/crishim/crishim/internal/rule"
 	"github.com/crishim/crishim/internal/stalestatus"
 	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/witness"
 )
 
 // rules are in the order in which they see a call. The terminator follows them,
@@ -37,7 +40,7 @@ func RuleNames() []string {
 
 // WarningSources are what a warning may have in place of a rule: a pod's
 // annotations, or the part of crishim that panicked.
-var WarningSources = []string{terminate.BadAnnotation, "terminate", "pods", "watch", "watchdog"}
+var WarningSources = []string{terminate.BadAnnotation, "terminate", "pods", "watch", "watchdog", witness.Name}
 
 // wire builds the layers between the kubelet and runtime.
 func (d *Daemon) wire(runtime proxy.Caller) {
@@ -47,6 +50,14 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 		return rule.Env{
 			Pods: d.pods, Config: d.config.Load, Record: d.record, Runtime: runtime,
 			Go: func(work func(context.Context)) { d.background(breaker, work) },
+		}
+	}
+	witnessBreaker := proxy.NewBreaker(witness.Name, d.panicked)
+	w := witness.New(env(witnessBreaker), d.options.StateDir)
+	d.layers = append(d.layers, proxy.Layer{Breaker: witnessBreaker, Methods: w.Methods()})
+	d.sawPod = func(pod *corev1.Pod, gone bool) {
+		if !witnessBreaker.Off() {
+			witnessBreaker.Do(func() { w.SawPod(pod, gone) })
 		}
 	}
 	for _, r := range rules {
