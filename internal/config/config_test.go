@@ -153,7 +153,7 @@ func TestSidecarsTakesASwitch(t *testing.T) {
 }
 
 func TestParseDuration(t *testing.T) {
-	for text, want := range map[string]time.Duration{"0": 0, " 15 ": 15 * time.Second, "1.5 Minutes": 90 * time.Second, "500ms": time.Second / 2} {
+	for text, want := range map[string]time.Duration{"0": 0, " 15 ": 15 * time.Second, "1.5 Minutes": 90 * time.Second, "2.5e+01": 25 * time.Second, "500ms": time.Second / 2} {
 		if got, err := ParseDuration(text); err != nil || got != want {
 			t.Errorf("%q: %v, %v", text, got, err)
 		}

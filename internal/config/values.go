@@ -61,8 +61,8 @@ var splitNumber = regexp.MustCompile(`\d +\d`)
 // "1m30s" or "1.5 minutes". A bare number is seconds.
 func ParseDuration(text string) (time.Duration, error) {
 	spelled := unitWords.Replace(strings.ToLower(strings.TrimSpace(text)))
-	if _, err := strconv.ParseFloat(spelled, 64); err == nil {
-		spelled += "s"
+	if seconds, err := strconv.ParseFloat(spelled, 64); err == nil {
+		spelled = strconv.FormatFloat(seconds, 'f', -1, 64) + "s" // Helm writes a large number as 1e+06
 	}
 	d, err := time.ParseDuration(spelled)
 	if err != nil || splitNumber.MatchString(text) || d < 0 || d > grace.Duration(grace.MaxSeconds) {
