@@ -13,7 +13,8 @@ const MaxLineBytes = 1 << 20
 // waits for the disk.
 type Writer struct {
 	*Queue
-	file io.Closer
+	file  io.Closer
+	clock Clock
 }
 
 // NewWriter writes to out, and tells failed when it cannot.
@@ -23,7 +24,10 @@ func NewWriter(out io.WriteCloser, failed func(error)) *Writer {
 
 // Append adds one record.
 func (w *Writer) Append(r Record) {
-	r.Version, r.Time, r.Deadline, r.LastRequest = Version, r.Time.UTC(), r.Deadline.UTC(), r.LastRequest.UTC()
+	if step, stepped := w.clock.Step(); stepped {
+		w.Append(step)
+	}
+	r = w.clock.Stored(r)
 	line, err := json.Marshal(r)
 	if err != nil || len(line) >= MaxLineBytes { // the error is of a time beyond the year 9999
 		w.dropped.Add(1)
