@@ -143,17 +143,11 @@ func (r *run) drains(container string) {
 }
 
 // records returns what crishim logged of the pod.
-func (r *run) records(keep func(journal.Record) bool) (records []journal.Record) {
+func (r *run) records(keep func(journal.Record) bool) []journal.Record {
 	r.Helper()
-	reader := journal.NewReader(r.node.File("state"))
-	defer reader.Close()
-	must(r, reader.Read(func(record journal.Record) error {
-		if record.UID == string(r.pod.Object.UID) && keep(record) {
-			records = append(records, record)
-		}
-		return nil
-	}))
-	return records
+	records, err := r.pod.Records()
+	must(r, err)
+	return slices.DeleteFunc(records, func(record journal.Record) bool { return !keep(record) })
 }
 
 // logged checks that a rule is on record for the pod.

@@ -63,7 +63,9 @@ var orderScenarios = []scenario{
 	},
 	{
 		name: "HoldSpendsGrace", rule: "stop-order",
-		pod: node.PodSpec{Grace: 8, Containers: containers{{Name: "app", Drain: node.Ignores}, {Name: "istio-proxy", Drain: node.Ignores}}},
+		pod: node.PodSpec{Grace: 8, Annotations: annotated("stop-order", "istio-proxy"), Containers: containers{
+			{Name: "app", Drain: node.Ignores}, {Name: "istio-proxy", Drain: node.Ignores},
+		}},
 		check: func(r *run) {
 			must(r, r.pod.Delete())
 			if r.stock {

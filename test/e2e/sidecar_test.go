@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"time"
 
@@ -35,16 +33,10 @@ func adminPort(c *corev1.Container) {
 
 func missingImage(c *corev1.Container) { c.Image = "localhost/missing:test" }
 
-func (r *run) awaitStatus(what string, reached func(corev1.PodStatus) bool) (status corev1.PodStatus) {
+func (r *run) awaitStatus(what string, reached func(corev1.PodStatus) bool) corev1.PodStatus {
 	r.Helper()
-	must(r, node.Await(90*second, what, func() error {
-		time.Sleep(200 * time.Millisecond)
-		pod, err := r.pod.Get()
-		if status = pod.Status; err == nil && !reached(status) {
-			err = errors.New(status.String())
-		}
-		return err
-	}))
+	status, err := r.pod.AwaitStatus(90*second, what, reached)
+	must(r, err)
 	return status
 }
 
@@ -69,13 +61,6 @@ func completes(r *run) {
 	r.expect(r.count("istio-proxy", node.Hook) == 1 && r.at("istio-proxy", node.HookEnd) <= r.at("istio-proxy", node.Term), "the hook runs once, before SIGTERM")
 }
 
-// strands reports whether the kubelet waits for native sidecars that are not running.
-func strands(n *node.Node) bool {
-	var minor, patch int
-	_, _ = fmt.Sscanf(n.Versions.Kubelet, "1.%d.%d", &minor, &patch)
-	return (minor == 29 && patch <= 7) || (minor == 30 && patch <= 3)
-}
-
 var sidecarScenarios = []scenario{
 	{
 		name: "StrandedSidecars", needsWatch: true, since: 29,
@@ -85,12 +70,12 @@ var sidecarScenarios = []scenario{
 		}},
 		check: func(r *run) {
 			must(r, r.pod.Delete())
-			if r.stock && strands(r.node) {
+			if r.stock && r.node.StrandsSidecars() {
 				r.between("the first SIGTERM", r.at("second", node.Term), 14*second, 20*second)
 				return
 			}
 			r.between("the first SIGTERM", r.at("second", node.Term), 0, 2*second+late)
-			if r.follows("second", "first"); strands(r.node) {
+			if r.follows("second", "first"); r.node.StrandsSidecars() {
 				r.logged("stranded-sidecars")
 			}
 		},
@@ -109,13 +94,13 @@ var sidecarScenarios = []scenario{
 			})
 			must(r, r.pod.Delete())
 			switch {
-			case r.stock && strands(r.node):
+			case r.stock && r.node.StrandsSidecars():
 				r.between("the first one's SIGTERM", r.at("first", node.Term), 14*second, 20*second)
 			case r.stock:
 				r.overtakes("first", "last")
 			default:
 				r.follows("app", "last", "first")
-				r.logged(map[bool]string{true: "stranded-sidecars", false: "native-order"}[strands(r.node)])
+				r.logged(map[bool]string{true: "stranded-sidecars", false: "native-order"}[r.node.StrandsSidecars()])
 			}
 		},
 	},
@@ -133,7 +118,7 @@ var sidecarScenarios = []scenario{
 	{
 		name: "SleepHook", rule: "silent-hooks", needsWatch: true, since: 30,
 		pod: node.PodSpec{Grace: 30, Containers: containers{
-			{Name: "app", PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 4}}}, {Name: "istio-proxy"},
+			{Name: "app", PreStop: node.SleepHook(4)}, {Name: "istio-proxy"},
 		}},
 		check: func(r *run) {
 			inOrder("app", "istio-proxy")(r)

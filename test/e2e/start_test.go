@@ -3,9 +3,6 @@
 package e2e
 
 import (
-	"bytes"
-	"net/http"
-	"path"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,47 +10,17 @@ import (
 	"github.com/crishim/crishim/test/node"
 )
 
-// slowRegistry serves an image whose configuration takes 8 s to come. It notes
-// on life when that download begins, and if it is cancelled.
-func slowRegistry(r *run, life *node.Life) (reference string) {
-	image, err := node.NewImage(tools, "slow")
-	must(r, err)
-	listener, err := r.node.Listen()
-	must(r, err)
-	server := &http.Server{ReadHeaderTimeout: 10 * second, Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		content := image.Manifest()
-		switch path.Base(request.URL.Path) {
-		case node.Digest(image.Layer):
-			content = image.Layer
-		case node.Digest(image.Config):
-			life.Note("registry", "pull")
-			select {
-			case <-time.After(8 * second):
-			case <-request.Context().Done():
-				life.Note("registry", "cancelled")
-			}
-			content = image.Config
-		default:
-			w.Header().Set("Content-Type", "application/vnd.oci.image.manifest.v1+json")
-		}
-		w.Header().Set("Docker-Content-Digest", node.Digest(content))
-		http.ServeContent(w, request, "", time.Time{}, bytes.NewReader(content))
-	})}
-	go server.Serve(listener) //nolint:errcheck // the pull tells
-	r.Cleanup(func() { server.Close() })
-	return listener.Addr().String() + "/slow:test"
-}
-
 var startScenarios = []scenario{
 	{
 		name: "DeletedDuringPull", rule: "cancel-pull", needsWatch: true,
 		check: func(r *run) {
 			var registry node.Pod
-			reference := slowRegistry(r, &registry.Life)
+			reference, err := r.node.SlowRegistry(&registry.Life)
+			must(r, err)
 			r.pod = create(r, r.node, node.PodSpec{Name: "pulling", Grace: 30, Containers: containers{{Name: "app", Edit: func(c *corev1.Container) {
 				c.Image, c.ImagePullPolicy = reference, corev1.PullAlways
 			}}}})
-			_, err := registry.Await("registry", "pull", 60*second)
+			_, err = registry.Await("registry", "pull", 60*second)
 			must(r, err)
 			must(r, r.pod.Delete())
 			must(r, r.pod.AwaitGone(60*second))

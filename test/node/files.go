@@ -68,7 +68,7 @@ func (n *Node) writeFiles() (err error) {
 		"containerd.toml":    fmt.Sprintf(containerdConfig, Busybox, n.Tools.Bin(""), n.File("cni")),
 		"cni/pods.conflist":  cniConfig,
 		"crishim.yaml":       n.Config,
-		"image.tar":          string(image.archive(Busybox)),
+		"image.tar":          string(image.archive()),
 		"tokens.csv":         adminToken + ",admin,admin,system:masters\n",
 		"ca.crt":             string(n.ca.certificatePEM),
 		"ca.key":             string(n.ca.keyPEM),

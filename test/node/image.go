@@ -14,6 +14,9 @@ import (
 // Busybox is the one image of a node: the workload, and the pause container too.
 const Busybox = "localhost/busybox:test"
 
+// NextBusybox is another tag of it, for a change of image.
+const NextBusybox = "localhost/busybox:next"
+
 // Image is an image of one uncompressed layer.
 type Image struct{ Config, Layer []byte }
 
@@ -50,8 +53,8 @@ func (i Image) Manifest() []byte {
 		Digest(i.Config), len(i.Config), Digest(i.Layer), len(i.Layer))
 }
 
-func (i Image) archive(tag string) []byte {
-	manifest := fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, tag)
+func (i Image) archive() []byte {
+	manifest := fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q, %q], "Layers": ["layer.tar"]}]`, Busybox, NextBusybox)
 	return pack(entry{name: "manifest.json", data: manifest}, entry{name: "config.json", data: i.Config}, entry{name: "layer.tar", data: i.Layer})
 }
 

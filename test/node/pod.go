@@ -16,6 +16,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/crishim/crishim/internal/journal"
 )
 
 // Pod is a pod on a node.
@@ -133,6 +136,58 @@ func (p *Pod) DeleteWith(grace int64) error {
 	p.Mark()
 	return p.node.API.Delete().Namespace(p.Object.Namespace).Resource("pods").Name(p.Object.Name).
 		Body(&metav1.DeleteOptions{GracePeriodSeconds: &grace}).Do(context.Background()).Error()
+}
+
+// Evict is Delete through the eviction API, as kubectl drain does it.
+func (p *Pod) Evict() error {
+	p.Mark()
+	eviction := fmt.Appendf(nil, `{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": %q}}`, p.Object.Name)
+	return p.node.API.Post().Namespace(p.Object.Namespace).Resource("pods").Name(p.Object.Name).SubResource("eviction").
+		SetHeader("Content-Type", "application/json").Body(eviction).Do(context.Background()).Error()
+}
+
+// Patch applies a strategic merge patch to the pod, or to a subresource of it.
+func (p *Pod) Patch(patch string, subresource ...string) error {
+	return p.node.API.Patch(types.StrategicMergePatchType).Namespace(p.Object.Namespace).Resource("pods").Name(p.Object.Name).
+		SubResource(subresource...).Body([]byte(patch)).Do(context.Background()).Error()
+}
+
+// Debug leaves a sleep running in an ephemeral container, as kubectl debug can.
+func (p *Pod) Debug() error {
+	const debugger = `{"spec": {"ephemeralContainers": [{"name": "debugger", "image": %q, "imagePullPolicy": "Never", "command": ["sleep", "3600"]}]}}`
+	if err := p.Patch(fmt.Sprintf(debugger, Busybox), "ephemeralcontainers"); err != nil {
+		return err
+	}
+	_, err := p.AwaitStatus(time.Minute, "the debugger to run", func(s corev1.PodStatus) bool {
+		return len(s.EphemeralContainerStatuses) > 0 && s.EphemeralContainerStatuses[0].State.Running != nil
+	})
+	return err
+}
+
+// AwaitStatus waits for a status that has reached something, and returns the last that it saw.
+func (p *Pod) AwaitStatus(limit time.Duration, what string, reached func(corev1.PodStatus) bool) (status corev1.PodStatus, err error) {
+	err = Await(limit, what, func() error {
+		time.Sleep(200 * time.Millisecond)
+		pod, err := p.Get()
+		if status = pod.Status; err == nil && !reached(status) {
+			err = errors.New(status.String())
+		}
+		return err
+	})
+	return status, err
+}
+
+// Records returns what the node's crishim has logged of the pod.
+func (p *Pod) Records() (records []journal.Record, err error) {
+	reader := journal.NewReader(p.node.File("state"))
+	defer reader.Close()
+	err = reader.Read(func(record journal.Record) error {
+		if record.UID == string(p.Object.UID) {
+			records = append(records, record)
+		}
+		return nil
+	})
+	return records, err
 }
 
 // AwaitGone waits until the API server no longer has the pod.

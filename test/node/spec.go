@@ -20,8 +20,11 @@ type PodSpec struct {
 	Edit func(*corev1.Pod)
 }
 
-// Ignores is the Drain of a container that does not heed SIGTERM.
-const Ignores time.Duration = -1
+// The Drain of a container that SIGTERM does not end.
+const (
+	Ignores time.Duration = -1 // it handles the signal, reports it and runs on
+	Deaf    time.Duration = -2 // its PID 1 has no handler, so the kernel drops the signal
+)
 
 // Container is one container of a PodSpec.
 type Container struct {
@@ -46,7 +49,29 @@ func StartHook(sleep time.Duration) *corev1.LifecycleHandler { return execHook(P
 
 func execHook(event string, sleep time.Duration) *corev1.LifecycleHandler {
 	script := fmt.Sprintf(`echo %[1]s >$LIFE; sleep %[2]g; echo %[1]s-end >$LIFE`, event, sleep.Seconds())
+	return ShellHook(script)
+}
+
+// ShellHook is a hook that runs a script, which may report to $LIFE.
+func ShellHook(script string) *corev1.LifecycleHandler {
 	return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", script}}}
+}
+
+// SleepHook is a hook that the kubelet sleeps through itself. It reports nothing.
+func SleepHook(seconds int64) *corev1.LifecycleHandler {
+	return &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
+}
+
+// trap is the shell command that says what the container does on SIGTERM.
+func (c Container) trap() string {
+	switch c.Drain {
+	case Deaf:
+		return ":"
+	case Ignores:
+		return "trap 'echo term >&3' TERM"
+	}
+	// Its exit must not wait for a second SIGTERM's drain.
+	return fmt.Sprintf(`trap 'echo term >&3; trap "" TERM; sleep %g; echo drained >&3; exit %d' TERM`, c.Drain.Seconds(), c.Code)
 }
 
 // object makes each container hold a FIFO in dir open and write to it, so that
@@ -60,15 +85,10 @@ func (s PodSpec) object(dir string) *corev1.Pod {
 		},
 	}
 	for _, c := range s.Containers {
-		onTerm := "echo term >&3"
-		if c.Drain != Ignores {
-			// Its exit must not wait for a second SIGTERM's drain.
-			onTerm += fmt.Sprintf(`; trap "" TERM; sleep %g; echo drained >&3; exit %d`, c.Drain.Seconds(), c.Code)
-		}
 		container := corev1.Container{
 			Name: c.Name, Image: Busybox, ImagePullPolicy: corev1.PullNever,
 			Command: []string{"sh", "-c", fmt.Sprintf(
-				"exec 3>$LIFE; trap '%s' TERM; echo start >&3\n%s\nwhile :; do sleep 3600 & wait; done", onTerm, c.Script)},
+				"exec 3>$LIFE; %s; echo start >&3\n%s\nwhile :; do sleep 3600 & wait; done", c.trap(), c.Script)},
 			Env:          []corev1.EnvVar{{Name: "LIFE", Value: "/life/" + c.Name}},
 			VolumeMounts: []corev1.VolumeMount{{Name: "life", MountPath: "/life"}},
 			Lifecycle:    &corev1.Lifecycle{PreStop: c.PreStop, PostStart: c.PostStart},

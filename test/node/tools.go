@@ -20,6 +20,13 @@ type Versions struct{ Kubelet, Containerd string }
 
 func (v Versions) String() string { return v.Kubelet + "/" + v.Containerd }
 
+// StrandsSidecars reports whether the kubelet waits for native sidecars that are not running.
+func (v Versions) StrandsSidecars() bool {
+	var minor, patch int
+	_, _ = fmt.Sscanf(v.Kubelet, "1.%d.%d", &minor, &patch)
+	return (minor == 29 && patch <= 7) || (minor == 30 && patch <= 3)
+}
+
 // Pairs returns the versions in $CRISHIM_NODES, such as "1.34.3/2.4.2 1.30.3/1.6.20".
 func Pairs() (pairs []Versions) {
 	for pair := range strings.FieldsSeq(cmp.Or(os.Getenv("CRISHIM_NODES"), "1.34.3/2.4.2 1.30.3/1.6.20")) {
