@@ -45,6 +45,8 @@ type Host struct {
 	// Probe returns the version of the runtime behind a socket.
 	Probe  func(ctx context.Context, socket string) (string, error)
 	Status func(ctx context.Context, socket string) (daemon.Status, error)
+	// Restart has the running crishim make way for a program, once that fails no call.
+	Restart func(ctx context.Context, socket, program string) error
 	// Cluster returns a Node and its pods.
 	Cluster func(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error)
 	// Say tells the user of a step.
@@ -56,7 +58,7 @@ type Host struct {
 
 // ThisHost is the machine that the process runs on.
 func ThisHost(say func(format string, args ...any)) Host {
-	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Cluster: askCluster, Say: say}
+	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Restart: daemon.AskRestart, Cluster: askCluster, Say: say}
 }
 
 var errOffline = errors.New("systemd does not run here: to prepare an image, run crishim install --no-restart")

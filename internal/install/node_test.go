@@ -42,11 +42,15 @@ type node struct {
 	up          bool   // crishim is
 	mode        config.Mode
 	calls       int64
+	// processes counts crishim's, and is the PID of the last.
+	processes int
+	relay     string
+	pending   *daemon.Pending
 
 	// broken keeps the kubelet from starting at all, and deaf with crishim's endpoint.
 	broken, deaf bool
-	// crashes keeps crishim from starting.
-	crashes bool
+	// crashes keeps crishim from starting, and busy from making way for a new one.
+	crashes, busy bool
 	// bundle is the unit that runs the kubelet, if that has none of its own.
 	bundle string
 	// image says that nothing runs. enabled says that crishim starts at boot.
@@ -63,7 +67,7 @@ func onNode(t *testing.T, test func(*node), layers ...files) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{T: t}
-		n.Host = Host{Root: t.TempDir(), Systemctl: n.systemctl, Probe: n.probe, Status: n.status, Cluster: n.cluster, Say: func(format string, args ...any) {
+		n.Host = Host{Root: t.TempDir(), Systemctl: n.systemctl, Probe: n.probe, Status: n.status, Restart: n.restart, Cluster: n.cluster, Say: func(format string, args ...any) {
 			fmt.Fprintf(&n.said, format+"\n", args...)
 			n.step()
 		}}
@@ -219,8 +223,10 @@ func (n *node) systemctl(ctx context.Context, args ...string) (string, error) {
 		n.enabled = false
 	case "restart kubelet.service":
 		n.startKubelet()
-	case "restart crishim.service", "reload-or-restart crishim.service":
+	case "start --no-block crishim.service":
 		n.startCrishim()
+	case "reload crishim.service":
+		n.loadConfig()
 	case "disable --now crishim.socket crishim.service":
 		n.up, n.enabled = false, false
 	}
@@ -228,10 +234,28 @@ func (n *node) systemctl(ctx context.Context, args ...string) (string, error) {
 }
 
 func (n *node) startCrishim() {
+	n.processes++
+	n.up, n.relay, n.pending = !n.crashes, "", nil
+	if strings.Contains(n.get(envFile), "--bad") {
+		n.relay = "unknown flag: --bad"
+	}
+	n.loadConfig()
+}
+
+func (n *node) loadConfig() {
 	cfg, err := config.Parse([]byte(n.get(configFile)), daemon.RuleNames())
-	if n.up, n.mode = !n.crashes, config.Observe; err == nil {
+	if n.mode = config.Observe; err == nil {
 		n.mode = cfg.Mode
 	}
+}
+
+func (n *node) restart(context.Context, string, string) error {
+	if n.step(); n.busy {
+		n.pending = &daemon.Pending{Calls: 1}
+	} else {
+		n.startCrishim()
+	}
+	return nil
 }
 
 // powerOff leaves an image, and boot starts what is enabled in it.
@@ -266,7 +290,7 @@ func (n *node) show(name string) string {
 	case name == "crishim.service":
 		for _, dir := range []string{localUnits, filepath.Dir(unitFile)} {
 			if n.get(dir+"/"+name) != "" {
-				return "LoadState=loaded\nFragmentPath=" + dir + "/" + name + "\n"
+				return fmt.Sprintf("LoadState=loaded\nFragmentPath=%s/%s\nActiveState=%s\nMainPID=%d\n", dir, name, map[bool]string{true: "active", false: "inactive"}[n.up], n.processes)
 			}
 		}
 	}
@@ -286,7 +310,7 @@ func (n *node) status(context.Context, string) (daemon.Status, error) {
 	if !n.up {
 		return daemon.Status{}, errDown
 	}
-	status := daemon.Status{PID: 7, Mode: n.mode, RuntimeEndpoint: DefaultRuntime}
+	status := daemon.Status{PID: n.processes, Relay: n.relay, Pending: n.pending, Mode: n.mode, RuntimeEndpoint: DefaultRuntime}
 	if n.calls++; n.uses == endpoint && n.pid != 0 {
 		status.Peers = []proxy.Peer{{PID: n.pid, Answered: n.calls}}
 	}

@@ -21,6 +21,12 @@ const (
 	localUnits   = "/etc/systemd/system"
 )
 
+const packagedProgram = "/usr/bin/crishim"
+
+func isPackaged(service unit) bool {
+	return service.loaded() && !strings.HasPrefix(service["FragmentPath"], localUnits)
+}
+
 // argsVariable, in envFile, has the flags of crishim serve.
 const argsVariable = "CRISHIM_ARGS"
 
@@ -137,13 +143,13 @@ func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options 
 	service, unitErr := h.unit(ctx, "crishim.service")
 	changes, err := []change{env, cfg}, errors.Join(envErr, cfgErr, unitErr)
 
-	if packaged := service.loaded() && !strings.HasPrefix(service["FragmentPath"], localUnits); !packaged {
+	if !isPackaged(service) {
 		program, programErr := os.ReadFile(h.Root + "/proc/self/exe")
 		err = errors.Join(err, programErr)
 		for _, c := range []change{
 			{path: localProgram, after: program, mode: 0o755},
 			{path: localUnits + "/crishim.socket", after: []byte(deploy.Socket), mode: 0o644},
-			{path: localUnits + "/crishim.service", after: []byte(strings.Replace(deploy.Service, "/usr/bin/crishim", localProgram, 1)), mode: 0o644},
+			{path: localUnits + "/crishim.service", after: []byte(strings.ReplaceAll(deploy.Service, packagedProgram, localProgram)), mode: 0o644},
 		} {
 			var readErr error
 			c.before, readErr = h.read(c.path)

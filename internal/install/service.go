@@ -2,9 +2,17 @@ package install
 
 import (
 	"context"
+	"errors"
+	"time"
+
+	"github.com/crishim/crishim/internal/daemon"
 )
 
-const ownUnits = "crishim.socket crishim.service"
+const (
+	ownUnits = "crishim.socket crishim.service"
+	// changeOverLimit is how long an install waits for a busy crishim to make way for a new one.
+	changeOverLimit = 5 * time.Second
+)
 
 // startCrishim enables crishim and, where systemd runs, sees that it works.
 func (h Host) startCrishim(ctx context.Context, p plan, options Options) error {
@@ -14,25 +22,61 @@ func (h Host) startCrishim(ctx context.Context, p plan, options Options) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, options.Timeout)
 	defer cancel()
-	start := "reload-or-restart" // its configuration may have been edited
-	if p.renew {
-		start = "restart"
-	}
 	h.Say("starting crishim")
-	if err := h.run(ctx, "daemon-reload", "enable "+ownUnits, "start crishim.socket", start+" crishim.service"); err != nil {
-		return err
-	}
-	err := await(ctx, "the runtime to answer through crishim", func() bool {
-		_, err := h.Probe(ctx, Socket)
-		return err == nil || !p.runtimeUp
-	})
+	leaving, err := h.startOrRenew(ctx, p.renew)
 	if err != nil {
 		return err
 	}
-	return await(ctx, "crishim to run in the mode of "+configFile, func() bool {
-		status, err := h.Status(ctx, Socket)
-		return err == nil && (options.Mode == "" || options.Mode == string(status.Mode))
+	var status daemon.Status
+	began := time.Now()
+	err = await(ctx, "crishim to start in the mode of "+configFile, func() bool {
+		var err error
+		switch status, err = h.Status(ctx, Socket); {
+		case err != nil:
+			return false
+		case status.PID == leaving:
+			return status.Pending != nil && time.Since(began) >= changeOverLimit
+		}
+		return status.Relay != "" || options.Mode == "" || options.Mode == string(status.Mode)
 	})
+	switch {
+	case err != nil:
+		return err
+	case status.PID == leaving:
+		h.Say("note: crishim %s serves on until no start, hook or stop is in flight, and changes over then; see crishim status", status.Version)
+	case status.Relay != "":
+		return errors.New("crishim runs only as a plain relay: " + status.Relay)
+	}
+	return await(ctx, "the runtime to answer through crishim", func() bool {
+		_, err := h.Probe(ctx, Socket)
+		return err == nil || !p.runtimeUp
+	})
+}
+
+// startOrRenew returns the PID of a process that has been asked to make way, or
+// 0. It never uses systemctl restart on one that runs, which would wait for its calls.
+func (h Host) startOrRenew(ctx context.Context, renew bool) (leaving int, err error) {
+	if err := h.run(ctx, "daemon-reload", "enable "+ownUnits); err != nil {
+		return 0, err
+	}
+	service, err := h.unit(ctx, "crishim.service")
+	if err != nil {
+		return 0, err
+	}
+	if service["ActiveState"] != "active" {
+		return 0, h.run(ctx, "start crishim.socket", "start --no-block crishim.service")
+	}
+	status, _ := h.Status(ctx, Socket)
+	if status.Relay == "" { // its configuration may have been edited
+		if err := h.run(ctx, "reload crishim.service"); err != nil || !renew {
+			return 0, err
+		}
+	}
+	program := packagedProgram
+	if !isPackaged(service) {
+		program = localProgram
+	}
+	return service.pid(), h.Restart(ctx, Socket, program)
 }
 
 func (h Host) stopCrishim(ctx context.Context) error {
