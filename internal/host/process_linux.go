@@ -129,8 +129,8 @@ func (p *process) children(id string, most int) (children []*process, err error)
 		return nil, errors.New("the kernel does not list a process's children, which takes CONFIG_PROC_CHILDREN")
 	}
 	for _, list := range lists {
-		pids, _ := os.ReadFile(list) // a thread that has ended has none
-		for field := range strings.FieldsSeq(string(pids)) {
+		pids, _ := p.read(strings.TrimPrefix(list, p.path(""))) // a thread that has ended has none
+		for field := range strings.FieldsSeq(pids) {
 			if len(children) == most {
 				return children, errors.New("the container has too many processes to look through")
 			}
