@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -72,11 +73,16 @@ func (l *Life) Times(container, event string) (times []time.Time) {
 	return times
 }
 
-// String lists the reports since Mark.
+// String lists the first reports since Mark, or since the very first one.
 func (l *Life) String() string {
+	const most = 60
 	var parts []string
-	for _, m := range l.Moments() {
-		parts = append(parts, fmt.Sprintf("%.2fs %s %s", m.Time.Sub(l.Zero()).Seconds(), m.Container, m.Event))
+	moments := l.Moments()
+	for _, m := range moments[:min(most, len(moments))] {
+		parts = append(parts, fmt.Sprintf("%.2fs %s %s", m.Time.Sub(cmp.Or(l.Zero(), moments[0].Time)).Seconds(), m.Container, m.Event))
+	}
+	if len(moments) > most {
+		parts = append(parts, fmt.Sprintf("and %d more", len(moments)-most))
 	}
 	return strings.Join(parts, ", ")
 }
