@@ -63,7 +63,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func cannotRun(t *testing.T, why string) {
+func cannotRun(t testing.TB, why string) {
 	t.Helper()
 	if os.Getenv("CI") != "" {
 		t.Fatal(why)
@@ -71,7 +71,7 @@ func cannotRun(t *testing.T, why string) {
 	t.Skip(why)
 }
 
-func eventually(t *testing.T, what string, check func() bool) {
+func eventually(t testing.TB, what string, check func() bool) {
 	t.Helper()
 	for giveUp := time.Now().Add(30 * time.Second); !check(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(giveUp) {
@@ -82,7 +82,7 @@ func eventually(t *testing.T, what string, check func() bool) {
 
 // box is a container made by hand: a cgroup that has its ID, and processes in it.
 type box struct {
-	t      *testing.T
+	t      testing.TB
 	id     string
 	cgroup *os.File
 	output string // the file that its processes print to
@@ -90,7 +90,7 @@ type box struct {
 	first  *exec.Cmd
 }
 
-func newBox(t *testing.T) *box {
+func newBox(t testing.TB) *box {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		cannotRun(t, "making namespaces and cgroups needs root")

@@ -78,9 +78,13 @@ func (n *Network) Requests(probes []Probe) (int64, error) {
 		return 0, os.ErrClosed
 	}
 	// In this order, the tap has the SYN of every socket that is new in the table.
-	sockets, changed, err := n.table.read()
-	if err != nil {
-		return 0, err
+	var sockets []socket
+	var changed bool
+	if n.counter.hasClients() {
+		var err error
+		if sockets, changed, err = n.table.read(); err != nil {
+			return 0, err
+		}
 	}
 	syns, err := n.tap.read()
 	if err != nil {

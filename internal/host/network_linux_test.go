@@ -19,7 +19,7 @@ import (
 // machine is a network namespace.
 type machine struct{ *box }
 
-func newMachine(t *testing.T) machine {
+func newMachine(t testing.TB) machine {
 	return machine{newBox(t).start(unix.CLONE_NEWNET, "ip link set lo up; echo ready; exec sleep 1000", 1)}
 }
 
@@ -61,7 +61,7 @@ func (m machine) connect(address string) net.Conn {
 
 func (m machine) request(address string) { m.t.Helper(); _ = m.connect(address).Close() }
 
-func ask(t *testing.T, conn net.Conn) {
+func ask(t testing.TB, conn net.Conn) {
 	t.Helper()
 	_, err := conn.Write([]byte{1})
 	if err == nil {
@@ -73,13 +73,13 @@ func ask(t *testing.T, conn net.Conn) {
 // lan is a node with a pod and another machine on its bridge. The pod serves
 // 8080, and 15006, to which a mesh's rule redirects 80.
 type lan struct {
-	*testing.T
+	testing.TB
 	node, pod, other machine
 	network          *Network
 }
 
-func newLAN(t *testing.T) *lan {
-	l := &lan{T: t, node: newMachine(t), pod: newMachine(t), other: newMachine(t)}
+func newLAN(t testing.TB) *lan {
+	l := &lan{TB: t, node: newMachine(t), pod: newMachine(t), other: newMachine(t)}
 	l.node.sh(`ip link add eth0 type bridge
 		ip link add pod up master eth0 type veth peer name eth0 netns %d
 		ip link add other up master eth0 type veth peer name eth0 netns %d`, l.pod.pid, l.other.pid)
@@ -134,6 +134,17 @@ func TestRequestsAreCounted(t *testing.T) {
 	if _, err := l.network.Requests(nil); err == nil {
 		t.Error("a closed Network reports no traffic")
 	}
+}
+
+func TestAPodsFirstClientIsFollowed(t *testing.T) {
+	l := newLAN(t)
+	l.open()
+	conn := l.other.connect("192.0.2.2:8080")
+	l.expect(1, "it connected")
+	l.expect(0, "nothing more")
+	time.Sleep(firstRequest)
+	ask(t, conn)
+	l.expect(1, "its second request")
 }
 
 func TestThePodsOwnTrafficIsNotCounted(t *testing.T) {
@@ -257,4 +268,24 @@ func FuzzKernelMessages(f *testing.F) {
 			t.Errorf("it read %v", s)
 		}
 	})
+}
+
+// BenchmarkRequests is one look at a pod with 100 kept-alive connections.
+func BenchmarkRequests(b *testing.B) {
+	for name, requests := range map[string]int{"quiet": 0, "busy": 1} {
+		b.Run(name, func(b *testing.B) {
+			l := newLAN(b)
+			var conn net.Conn
+			for range 100 {
+				conn = l.other.connect("192.0.2.2:8080")
+			}
+			l.open()
+			for b.Loop() {
+				if requests > 0 {
+					ask(b, conn)
+				}
+				l.expect(int64(requests), "a turn")
+			}
+		})
+	}
 }

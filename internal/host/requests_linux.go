@@ -25,6 +25,9 @@ func newRequestCounter(pod, node map[netip.Addr]bool, now time.Time) *requestCou
 	return &requestCounter{pod: pod, node: node, lastCount: now, opened: map[netip.AddrPort]time.Time{}, ports: map[uint16]bool{}}
 }
 
+// hasClients reports whether an incoming connection may be open.
+func (r *requestCounter) hasClients() bool { return len(r.segments)+len(r.opened) > 0 }
+
 // countConnections counts the SYNs that arrived since its last call, but for probes.
 func (r *requestCounter) countConnections(syns []syn, probes []Probe, now time.Time) (requests int64) {
 	maps.DeleteFunc(r.opened, func(_ netip.AddrPort, at time.Time) bool { return now.Sub(at) >= firstRequest })
