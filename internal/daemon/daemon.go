@@ -97,6 +97,15 @@ func newBare(options Options, cfg *config.Config, runtime proxy.Caller, relayCau
 	return d
 }
 
+// hooksDir is for what must outlive a crash but never reach a disk: beside the
+// socket, which is in /run. It is "" for a daemon that has no socket.
+func (d *Daemon) hooksDir() string {
+	if d.options.Listen == "" {
+		return ""
+	}
+	return d.options.Listen + ".hooks"
+}
+
 // Layers returns the rules, for a proxy to put before the runtime.
 func (d *Daemon) Layers() []proxy.Layer { return d.layers }
 
