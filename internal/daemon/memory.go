@@ -15,7 +15,9 @@ const (
 	softLimit = 160 << 20
 	// usualHeap is more than a full node needs between large replies.
 	usualHeap = 40 << 20
-	trimEvery = 15 * time.Second
+	// usualGrowth is more than the garbage that it collects by itself.
+	usualGrowth = 16 << 20
+	trimEvery   = 15 * time.Second
 )
 
 // TuneRuntime suits the Go runtime to a process that mostly hands one call from
@@ -32,12 +34,15 @@ func TuneRuntime(ctx context.Context) {
 		debug.SetMemoryLimit(softLimit)
 	}
 	go func() {
-		for {
+		for kept := uint64(0); ; {
 			select {
 			case <-ctx.Done():
 				return
 			case <-time.After(trimEvery):
-				trimHeap()
+				if heapBytes() > min(usualHeap, kept+usualGrowth) {
+					trimHeap()
+					kept = heapBytes()
+				}
 			}
 		}
 	}()
@@ -46,9 +51,13 @@ func TuneRuntime(ctx context.Context) {
 // trimHeap returns what a burst left behind. gRPC keeps its buffers in pools
 // that only two collections empty, and an idle process collects every two minutes.
 func trimHeap() {
+	runtime.GC()
+	debug.FreeOSMemory()
+}
+
+// heapBytes is the heap that the system has not been given back.
+func heapBytes() uint64 {
 	held := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}}
-	if metrics.Read(held); held[0].Value.Uint64()+held[1].Value.Uint64() > usualHeap {
-		runtime.GC()
-		debug.FreeOSMemory()
-	}
+	metrics.Read(held)
+	return held[0].Value.Uint64() + held[1].Value.Uint64()
 }

@@ -1,6 +1,7 @@
 // Command bench measures what a call costs through crishim, beside other ways
 // of forwarding it. The client, the runtime and each proxy are processes of
-// their own, and the targets take turns so that noise falls on all alike.
+// their own, and the targets take turns so that noise falls on all alike. Last,
+// or alone with the argument "burst", it measures memory under large lists.
 package main
 
 import (
@@ -45,6 +46,8 @@ func run(args []string) error {
 		return serveRuntime(args[1], pods)
 	case len(args) == 3 && args[0] == "typed":
 		return serveTyped(args[1], args[2])
+	case len(args) == 1 && args[0] == "burst":
+		return burst()
 	}
 	for size := range strings.SplitSeq(*sizes, ",") {
 		pods, err := strconv.Atoi(size)
@@ -55,7 +58,7 @@ func run(args []string) error {
 			return err
 		}
 	}
-	return nil
+	return burst()
 }
 
 // sample is one target's calls of one method.
@@ -140,11 +143,11 @@ func report(pods, listBytes int, targets []*target, statuses, lists map[string]*
 	p.Table(rows)
 
 	goal := func(what string, got, most float64) {
-		verdict := ""
+		target := ""
 		if pods == 110 {
-			verdict = fmt.Sprintf(" (target %.3g: %s)", most, map[bool]string{true: "met", false: "MISSED"}[got <= most])
+			target = fmt.Sprintf(" (target %.3g: %s)", most, verdict(got <= most))
 		}
-		p.Line("%s: %.3g%s", what, got, verdict)
+		p.Line("%s: %.3g%s", what, got, target)
 	}
 	goal("ListContainers, of HAProxy's", added(lists, crishim, .5)/added(lists, haproxy, .5), 0.8)
 	goal("ListContainers, of the typed forwarder's", added(lists, crishim, .5)/added(lists, typed, .5), 1.0/12)
