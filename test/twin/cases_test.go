@@ -42,16 +42,16 @@ type podCase struct {
 	traded bool
 }
 
-// wave is pods that run at the same time, and what happens to their node.
+// wave is a group of pods, and what happens to their node.
 type wave struct {
 	name  string
 	cases []podCase
-	// apart is the time from one pod's end to the next one's.
-	apart time.Duration
+	// rolling pods live and end a few at a time. In other waves all start, and then all end.
+	rolling bool
 	// inTurn ends the pods of one node and then those of the other, since either
 	// takes the whole machine. The quick part has too few to need that.
 	inTurn bool
-	// before and after run around the wave, and trouble at troubleAt in it.
+	// before and after run around the ending, and trouble at troubleAt in it.
 	before, trouble, after func(*node.Node) error
 }
 
@@ -62,8 +62,8 @@ const (
 
 func waves() []wave {
 	return []wave{
-		{name: "sidecars", cases: everyAppWithEverySidecar(), apart: 1200 * time.Millisecond},
-		{name: "singles", cases: slices.Concat(atRiskFromOrder, restarts, oneForEachRule), apart: second},
+		{name: "sidecars", cases: everyAppWithEverySidecar(), rolling: true},
+		{name: "singles", cases: slices.Concat(atRiskFromOrder, restarts, oneForEachRule), rolling: true},
 		{name: "drain", cases: drained, inTurn: true, before: setTaints(`[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]`), after: setTaints("null")},
 		{name: "kubelet restart", cases: acrossAKubeletRestart, trouble: func(n *node.Node) error { return n.Kubelet.Restart(syscall.SIGKILL, 0) }},
 		{name: "runtime restart", cases: acrossARuntimeRestart, trouble: func(n *node.Node) error { return n.Runtime.Restart(syscall.SIGKILL, second) }},

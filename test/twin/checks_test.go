@@ -4,7 +4,6 @@ package twin
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,35 +11,26 @@ import (
 	"testing"
 
 	"github.com/crishim/crishim/internal/daemon"
-	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/test/node"
 )
 
 // judge gives each pod of a wave its verdict, and prints it.
 func judge(t *testing.T, pairs []*pair) {
-	var predictions map[string]string
-	if *observe {
-		predictions = predict(t, pairs[0].without.node)
-	}
 	compare(pairs)
 	shown := map[string]int{} // evidence, by case
 	for _, p := range pairs {
-		records, err := p.with.Records()
-		must(t, err)
-		p.onRecord = slices.ContainsFunc(records, func(r journal.Record) bool {
-			return p.rule != "" && !r.Observed && journal.Filter{Rule: p.rule}.Match(r)
-		})
-		line := fmt.Sprintf("  %-6s  %-9s %s", p.verdict, p.with.Spec.Name, p.name)
-		if *observe {
-			p.predicted = cmp.Or(predictions["pod/"+p.without.Spec.Name], "nothing")
+		line := fmt.Sprintf("  %-6s  %-9s %s", cmp.Or(p.verdict, "ERROR"), p.pod.Name, p.name)
+		if p.predicted != "" {
 			line += " [predicted: " + p.predicted + "]"
 		}
 		if p.why != nil {
 			line += map[Verdict]string{Better: ": without crishim, ", Worse: ": with crishim, "}[p.verdict] + strings.Join(p.why, "; ")
 		}
-		if fmt.Println(line); p.verdict == Worse && !p.traded && shown[p.name] < 3 {
+		if fmt.Println(line); p.err != nil {
+			t.Errorf("%s has no verdict: %v", p.pod.Name, p.err)
+		} else if *verbose || (p.verdict == Worse && !p.traded && shown[p.name] < 3) {
 			shown[p.name]++
-			fmt.Print(p.evidence())
+			fmt.Print(p.evidence)
 		}
 	}
 }
@@ -48,7 +38,9 @@ func judge(t *testing.T, pairs []*pair) {
 func compare(pairs []*pair) {
 	byCase := map[string][]*pair{}
 	for _, p := range pairs {
-		byCase[p.name] = append(byCase[p.name], p)
+		if p.err == nil {
+			byCase[p.name] = append(byCase[p.name], p)
+		}
 	}
 	for _, copies := range byCase {
 		var without, with []Fate
@@ -61,17 +53,6 @@ func compare(pairs []*pair) {
 	}
 }
 
-// evidence is what the containers reported on both nodes, and what crishim logged.
-func (p *pair) evidence() string {
-	text := fmt.Sprintf("          without: %v\n          with:    %v\n", &p.without.Life, &p.with.Life)
-	records, _ := p.with.Records()
-	for _, r := range records {
-		fields := strings.Fields(fmt.Sprintln(r.Container, r.Event, r.Method, r.Rule, r.LimitedBy, r.Code, r.Reason))
-		text += fmt.Sprintf("          %.2fs %s\n", r.Time.Sub(p.with.Zero()).Seconds(), strings.Join(fields, " "))
-	}
-	return text
-}
-
 func checkVerdicts(t *testing.T, pairs []*pair) {
 	counts, traded := map[Verdict]int{}, 0
 	for _, p := range pairs {
@@ -80,7 +61,7 @@ func checkVerdicts(t *testing.T, pairs []*pair) {
 			traded++
 			continue
 		case p.traded:
-			t.Errorf("%s must end worse, as it asks to:\n%s", p.name, p.evidence())
+			t.Errorf("%s must end worse, as it asks to:\n%s", p.name, p.evidence)
 		}
 		counts[p.verdict]++
 	}
@@ -107,9 +88,9 @@ func checkRules(t *testing.T, pairs []*pair, whole bool) {
 		}
 	}
 	for _, p := range pairs {
-		if p.rule != "" && !helped[p.name] && (p.shows == nil || p.shows(p.versions)) {
+		if p.rule != "" && !helped[p.name] && (p.shows == nil || p.shows(p.with.node.Versions)) {
 			helped[p.name] = true // one error for all copies
-			t.Errorf("%s does not make this better: %s\n%s", p.rule, p.name, p.evidence())
+			t.Errorf("%s does not make this better: %s\n%s", p.rule, p.name, p.evidence)
 		}
 	}
 	fmt.Println("\nPods made better, of those that are there for one rule:")
@@ -125,19 +106,6 @@ func checkRules(t *testing.T, pairs []*pair, whole bool) {
 	}
 }
 
-// predict returns crishim report's verdict for each workload.
-func predict(t *testing.T, n *node.Node) map[string]string {
-	out, err := n.Command(cmp.Or(*binary, "crishim"), "report", "--state-dir", n.File("state"), "-o", "json").Output()
-	must(t, err)
-	var workloads []struct{ Workload, Verdict string }
-	must(t, json.Unmarshal(out, &workloads))
-	verdicts := map[string]string{}
-	for _, w := range workloads {
-		verdicts[w.Workload] = w.Verdict
-	}
-	return verdicts
-}
-
 // checkPredictions wants no pod that was called safe to end worse.
 func checkPredictions(t *testing.T, pairs []*pair) {
 	counts, safe := map[string]map[Verdict]int{}, 0
@@ -151,7 +119,7 @@ func checkPredictions(t *testing.T, pairs []*pair) {
 			safe++
 		}
 		if (calledSafe && p.verdict == Worse) || (p.traded && p.predicted != "would-be-worse") {
-			t.Errorf("report predicts %s for a pod that ends %s: %s (%s)", p.predicted, p.verdict, p.name, p.with.Spec.Name)
+			t.Errorf("report predicts %s for a pod that ends %s: %s (%s)", p.predicted, p.verdict, p.name, p.pod.Name)
 		}
 	}
 	fmt.Printf("\n%-22s %6s %6s %6s\n", "report predicted", Better, Same, Worse)

@@ -2,6 +2,7 @@ package twin
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -136,7 +137,10 @@ func (e Ending) judgePodEnd(fate Fate) {
 	if !e.Due.IsZero() {
 		fate["the pod runs past its time"] = Harm{Lasted: max(0, last.Sub(e.Due)), Slack: syncSlack}
 	}
+	const kept = "the pod is kept after its containers are done"
 	if !e.Gone.IsZero() {
-		fate["the pod is kept after its containers are done"] = Harm{Lasted: e.Gone.Sub(last), Slack: teardownSlack, Ended: e.Gone.Sub(e.Began)}
+		fate[kept] = Harm{Lasted: e.Gone.Sub(last), Slack: teardownSlack, Ended: e.Gone.Sub(e.Began)}
+	} else if last.Equal(e.Until) { // a container still runs, so the pod never goes
+		fate[kept] = Harm{Slack: teardownSlack, Ended: math.MaxInt64}
 	}
 }

@@ -90,6 +90,9 @@ func TestContainersThatEndSoonerDoNotMakeThePodLate(t *testing.T) {
 	if verdict, why := Compare(without, with); verdict != Same {
 		t.Errorf("%s, %q", verdict, why)
 	}
+	if verdict, why := Compare(fateOf(t, hook+app+"4 proxy term", nil), with); verdict != Better {
+		t.Errorf("against a pod that never ends: %s, %q", verdict, why)
+	}
 }
 
 func TestCopiesAreComparedByRank(t *testing.T) {

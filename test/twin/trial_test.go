@@ -43,9 +43,8 @@ type trial struct {
 	others []*node.Pod
 }
 
-// newTrial creates a case's pod.
-func newTrial(n *node.Node, c podCase) (t *trial, err error) {
-	t = &trial{node: n, neverEnds: c.neverEnds, fate: Fate{}, ending: Ending{Containers: c.pod.Containers, Needs: c.needs}}
+func newTrial(n *node.Node, c podCase) *trial {
+	t := &trial{node: n, neverEnds: c.neverEnds, fate: Fate{}, ending: Ending{Containers: c.pod.Containers, Needs: c.needs}}
 	if c.needs == nil && slices.ContainsFunc(c.pod.Containers, func(c node.Container) bool { return c.Name == "app" }) {
 		for _, other := range c.pod.Containers {
 			if other.Name != "app" {
@@ -53,8 +52,7 @@ func newTrial(n *node.Node, c podCase) (t *trial, err error) {
 			}
 		}
 	}
-	t.Pod, err = n.Create(c.pod)
-	return t, err
+	return t
 }
 
 // another starts a second pod on the node.
@@ -122,13 +120,10 @@ func (t *trial) readExitCodes() error {
 // remove clears away whatever is left of the trial.
 func (t *trial) remove() {
 	for _, pod := range append(t.others, t.Pod) {
-		_ = pod.DeleteWith(1)
-	}
-}
-
-func (t *trial) close() {
-	for _, pod := range append(t.others, t.Pod) {
-		pod.Close()
+		if pod != nil {
+			_ = pod.DeleteWith(1) // most are gone
+			pod.Close()
+		}
 	}
 }
 
