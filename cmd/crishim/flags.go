@@ -77,7 +77,7 @@ func printJSON(out io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
-// timeFlag takes a time, or a duration before now.
+// timeFlag takes a time, a time of day, or a duration before now.
 type timeFlag struct{ time *time.Time }
 
 func (f timeFlag) Type() string   { return "time" }
@@ -98,7 +98,22 @@ func (f timeFlag) Set(text string) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("give an age such as 10m or 2d, or a time such as %s", time.Now().Format(time.RFC3339))
+	for _, layout := range []string{"15:04", time.TimeOnly} {
+		if clock, err := time.Parse(layout, text); err == nil {
+			*f.time = lastTimeItWas(clock, time.Now())
+			return nil
+		}
+	}
+	return fmt.Errorf("give an age such as 10m or 2d, or a time such as 14:27 or %s", time.Now().Format(time.RFC3339))
+}
+
+// lastTimeItWas returns when a time of day last came: today, or else yesterday.
+func lastTimeItWas(clock, now time.Time) time.Time {
+	today := time.Date(now.Year(), now.Month(), now.Day(), clock.Hour(), clock.Minute(), clock.Second(), 0, now.Location())
+	if today.After(now) {
+		return today.AddDate(0, 0, -1)
+	}
+	return today
 }
 
 func checkMetricsAddress(address string) error {

@@ -3,9 +3,9 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
+	"errors"
+	"io"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -42,17 +42,27 @@ func logsCommand() *cobra.Command {
 				return usageError("%q is not a rule; %s", filter.Rule, suggest.Hint(filter.Rule, rules))
 			}
 			filter.Namespace, filter.Pod = cmp.Or(namespace, filter.Namespace), name
-			show := tableOfRecords(display.NewPrinter(command.OutOrStdout()))
+			order := timeOrder{print: (&logTable{p: display.NewPrinter(command.OutOrStdout())}).print}
 			if output == "json" {
-				encoder := json.NewEncoder(command.OutOrStdout())
-				show = func(r journal.Record) error { return encoder.Encode(r) }
+				order.print = jsonLines(command.OutOrStdout())
 			}
-			return readJournal(command, stateDir, follow, func(r journal.Record) error {
+			visit := func(r journal.Record) error {
+				if r.Event == journal.ClockStepped { // times on its two sides cannot be compared
+					if err := order.flush(); err != nil {
+						return err
+					}
+				}
 				if !filter.Match(r) {
 					return nil
 				}
-				return show(r)
-			})
+				return order.add(r)
+			}
+			reader := journal.NewReader(stateDir)
+			if reader.Keep, reader.Since = filter.MayMatch, filter.Since; follow {
+				defer closeJournal(command, reader)
+				return order.follow(command.Context(), func() error { return reader.Read(visit) })
+			}
+			return errors.Join(readJournal(command, reader, visit), order.flush())
 		},
 	}
 	flags := command.Flags()
@@ -63,7 +73,7 @@ func logsCommand() *cobra.Command {
 	flags.StringVarP(&filter.Container, "container", "c", "", "only this container, by its name or the start of its ID")
 	flags.StringVar(&filter.Method, "method", "", "only this CRI method, such as StopContainer")
 	flags.StringVar(&filter.Rule, "rule", "", "only this rule")
-	flags.Var(timeFlag{&filter.Since}, "since", "only from this time or age on, such as 10m")
+	flags.Var(timeFlag{&filter.Since}, "since", "only from this time or age on, such as 10m or 14:27")
 	flags.Var(timeFlag{&filter.Until}, "until", "only up to this time or age")
 	flags.BoolVarP(&follow, "follow", "f", false, "go on printing new lines")
 	_ = command.RegisterFlagCompletionFunc("rule", cobra.FixedCompletions(rules, cobra.ShellCompDirectiveNoFileComp))
@@ -71,65 +81,31 @@ func logsCommand() *cobra.Command {
 	return command
 }
 
-// readJournal also tells the user of the lines that it had to pass over.
-func readJournal(command *cobra.Command, stateDir string, follow bool, visit func(journal.Record) error) (err error) {
-	reader := journal.NewReader(stateDir)
-	defer reader.Close()
-	if follow {
-		err = reader.Follow(command.Context(), visit)
-	} else {
-		err = reader.Read(visit)
+func jsonLines(out io.Writer) func([]journal.Record) error {
+	encoder := json.NewEncoder(out)
+	return func(records []journal.Record) error {
+		for _, r := range records {
+			if err := encoder.Encode(r); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
+}
+
+// readJournal reads to the end, and closes the reader.
+func readJournal(command *cobra.Command, reader *journal.Reader, visit func(journal.Record) error) error {
+	defer closeJournal(command, reader)
+	return reader.Read(visit)
+}
+
+// closeJournal also tells the user of the lines that had to be passed over.
+func closeJournal(command *cobra.Command, reader *journal.Reader) {
+	reader.Close()
 	if reader.Damaged > 0 {
 		command.PrintErrf("crishim: damaged lines passed over: %d\n", reader.Damaged)
 	}
 	if reader.Newer > 0 {
 		command.PrintErrf("crishim: lines of a newer crishim passed over: %d\n", reader.Newer)
 	}
-	return err
-}
-
-// tableOfRecords has columns of fixed width, so that it can follow.
-func tableOfRecords(p *display.Printer) func(journal.Record) error {
-	const row = "%-18s  %-28s  %-14s  %s  %-15s  %-17s  %s"
-	begun := false
-	return func(r journal.Record) error {
-		if !begun {
-			p.Line(row, "TIME", "POD", "CONTAINER", fmt.Sprintf("%-10s", "EVENT"), "METHOD", "RULE", "DETAIL")
-			begun = true
-		}
-		colour := display.Plain
-		if r.Event == journal.Warning || r.Event == journal.Failed {
-			colour = display.Red
-		} else if r.Intervened() {
-			colour = display.Yellow
-		}
-		cell := func(text string) string { return cmp.Or(text, "-") }
-		p.Line(row, r.Time.Local().Format("01-02 15:04:05.000"), cell(r.PodName()), cell(r.Container),
-			p.Paint(colour, fmt.Sprintf("%-10s", r.Event)), cell(r.Method), cell(r.Rule), detail(r))
-		return p.Err()
-	}
-}
-
-func detail(r journal.Record) string {
-	var parts []string
-	if r.Observed {
-		parts = append(parts, "only observed")
-	}
-	if r.Asked != nil {
-		parts = append(parts, fmt.Sprintf("asked %d s", *r.Asked))
-	}
-	if r.Sent != nil {
-		parts = append(parts, fmt.Sprintf("sent %d s", *r.Sent))
-	}
-	if r.HeldSeconds > 0 {
-		parts = append(parts, fmt.Sprintf("held %g s", r.HeldSeconds))
-	}
-	if r.ExitCode != nil {
-		parts = append(parts, "code "+strconv.Itoa(int(*r.ExitCode)))
-	}
-	if r.Reason != "" {
-		parts = append(parts, r.Reason)
-	}
-	return strings.Join(parts, ", ")
 }

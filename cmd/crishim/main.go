@@ -66,7 +66,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 unhealthy, 4 no such pod.`,
   crishim explain shop/web-0      # why did this pod end like that?`,
 		SilenceUsage: true, SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), statusCommand(), logsCommand(), explainCommand(), reportCommand(),
+	root.AddCommand(serveCommand(), statusCommand(), restartCommand(), logsCommand(), explainCommand(), reportCommand(),
 		doctorCommand(), installCommand(), uninstallCommand(), checkCommand(), versionCommand(), nodeInstallerCommand())
 	for _, command := range root.Commands() {
 		run := command.RunE

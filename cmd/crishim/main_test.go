@@ -22,7 +22,8 @@ import (
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"crishim": main}) }
 
-// callLog has two pods named shop/web-0 that ended, and a third that still runs.
+// callLog has two pods named shop/web-0 that ended, a third that still runs,
+// and two of shop/deployment/api that ended an hour apart.
 func callLog(t *testing.T) (log string) {
 	rig.Run(t, "", func(r *rig.Rig) {
 		web := func(uid string, drain time.Duration) *mem.Pod {
@@ -33,6 +34,11 @@ func callLog(t *testing.T) (log string) {
 		r.Sight(second, pods.Object{}, 30)
 		r.Must(r.Kubelet.Kill(r.Context(), second))
 		r.Must(r.StopContainer(r.Context(), web("third", 0).IDs["app"], 30))
+		for _, name := range []string{"api-5d-early", "api-5d-late"} {
+			time.Sleep(time.Hour)
+			labels := map[string]string{"pod-template-hash": "5d"}
+			r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Namespace: "shop", Name: name, Labels: labels, Containers: []mem.Container{{Name: "api"}}})))
+		}
 		r.Stop()
 		log = r.CallLog.String()
 	})
@@ -88,4 +94,14 @@ func serving(ts *testscript.TestScript, _ bool, args []string) {
 		time.Sleep(20 * time.Millisecond)
 	}
 	ts.Fatalf("it does not serve")
+}
+
+func TestATimeOfDayIsTheLastThatHasCome(t *testing.T) {
+	now := time.Date(2026, 3, 1, 9, 0, 0, 0, time.UTC)
+	for clock, want := range map[string]time.Duration{"08:30": 30 * time.Minute, "09:00": 0, "14:27": 18*time.Hour + 33*time.Minute} {
+		parsed, _ := time.Parse("15:04", clock)
+		if ago := now.Sub(lastTimeItWas(parsed, now)); ago != want {
+			t.Errorf("%s was %v ago, not %v", clock, ago, want)
+		}
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,13 +15,12 @@ import (
 
 func reportCommand() *cobra.Command {
 	var (
-		stateDir, output, page string
-		filter                 journal.Filter
-		since                  time.Time
+		stateDir, output, page, namespace string
+		since                             time.Time
 	)
 	command := &cobra.Command{
 		Use:   "report",
-		Short: "Sum up how each workload shuts down, and what to set",
+		Short: "Rank workloads by what they lose, and say what enforcing would do",
 		Example: `  crishim report --since 7d
   crishim report --html report.html`,
 		Args: func(command *cobra.Command, args []string) error {
@@ -32,31 +30,27 @@ func reportCommand() *cobra.Command {
 			return cobra.NoArgs(command, args)
 		},
 		RunE: func(command *cobra.Command, args []string) error {
-			var collector story.Collector
-			err := readJournal(command, stateDir, false, func(r journal.Record) error {
-				if filter.Match(r) {
-					collector.Add(r)
-				}
-				return nil
-			})
+			report, err := makeReport(command, stateDir, namespace, since)
 			if err != nil {
 				return err
 			}
-			workloads := story.Report(slices.DeleteFunc(collector.Endings(), func(e story.Ending) bool { return e.End.Before(since) }))
+			if report.LeftOut > 0 {
+				command.PrintErrf("crishim: workloads left out, for those that lose more: %d. Narrow it with --namespace or --since\n", report.LeftOut)
+			}
 			switch page = cmp.Or(append(args, page)...); {
 			case page == "-":
-				return story.WriteHTML(command.OutOrStdout(), workloads)
+				return report.WriteHTML(command.OutOrStdout())
 			case page != "":
 				var html bytes.Buffer
-				if err := story.WriteHTML(&html, workloads); err != nil {
+				if err := report.WriteHTML(&html); err != nil {
 					return err
 				}
 				return os.WriteFile(page, html.Bytes(), 0o644)
 			case output == "json":
-				return printJSON(command.OutOrStdout(), workloads)
+				return printJSON(command.OutOrStdout(), report.Workloads())
 			}
 			p := display.NewPrinter(command.OutOrStdout())
-			story.PrintReport(p, workloads)
+			report.Print(p)
 			return p.Err()
 		},
 	}
@@ -65,7 +59,27 @@ func reportCommand() *cobra.Command {
 	addOutputFlag(command, &output)
 	flags.StringVar(&page, "html", "", "write one self-contained page, with timelines, to this `file` or to standard output")
 	flags.Lookup("html").NoOptDefVal = "-"
-	flags.StringVarP(&filter.Namespace, "namespace", "n", "", "only this namespace")
+	flags.StringVarP(&namespace, "namespace", "n", "", "only this namespace")
 	flags.Var(timeFlag{&since}, "since", "only from this time or age on, such as 7d")
 	return command
+}
+
+func makeReport(command *cobra.Command, stateDir, namespace string, since time.Time) (*story.Report, error) {
+	// longestEnding is how far before since the log is read, for the start of what ended after it.
+	const longestEnding = 6 * time.Hour
+	filter, report := journal.Filter{Namespace: namespace}, &story.Report{}
+	if !since.IsZero() {
+		filter.Since = since.Add(-longestEnding)
+	}
+	builder := story.NewBuilder(story.Options{Now: time.Now(), Since: since}, report.Add)
+	reader := journal.NewReader(stateDir)
+	reader.Keep, reader.Since = filter.MayMatch, filter.Since
+	err := readJournal(command, reader, func(r journal.Record) error {
+		if filter.Match(r) || r.Event == journal.ClockStepped {
+			builder.Add(r)
+		}
+		return nil
+	})
+	builder.Flush()
+	return report, err
 }

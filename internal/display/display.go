@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 // Text escapes whatever is not a visible character or a plain space.
@@ -37,12 +38,13 @@ func Lines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
-// Colour is an ANSI foreground colour.
+// Colour is an ANSI foreground colour, or weight.
 type Colour int
 
 // The colours in use.
 const (
 	Plain  Colour = 0
+	Bold   Colour = 1
 	Red    Colour = 31
 	Green  Colour = 32
 	Yellow Colour = 33
@@ -127,3 +129,9 @@ func Span(d time.Duration) string {
 	}
 	return strconv.FormatFloat(max(d, 0).Round(100*time.Millisecond).Seconds(), 'f', -1, 64) + " s"
 }
+
+// Bytes writes a size as a pod's spec does: 64Mi.
+func Bytes(n int64) string { return resource.NewQuantity(n, resource.BinarySI).String() }
+
+// Time writes a time for a person, in the local zone.
+func Time(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }

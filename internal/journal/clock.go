@@ -11,19 +11,19 @@ const leastStep = 500 * time.Millisecond
 // Clock notices when the wall clock is set, by comparing it with the monotonic
 // one. The zero value is ready, and it is safe for concurrent use.
 type Clock struct {
-	mu      sync.Mutex
-	last    time.Time
-	stepped bool
+	mu sync.Mutex
+	// last is the latest reading, and wall the same without its monotonic part.
+	last, wall time.Time
+	stepped    bool
 }
 
 // Step returns a ClockStepped record if the clock was set since the last call.
 func (c *Clock) Step() (Record, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	last, now := c.last, time.Now()
-	c.last = now
-	step := now.Round(0).Sub(last.Round(0)) - now.Sub(last) // Round(0) drops the monotonic reading
-	if last.IsZero() || step.Abs() < leastStep {
+	now, first := time.Now(), c.last.IsZero()
+	step := now.Sub(c.wall) - now.Sub(c.last)
+	if c.last, c.wall = now, now.Round(0); first || step.Abs() < leastStep {
 		return Record{}, false
 	}
 	c.stepped = true

@@ -1,8 +1,9 @@
 package journal
 
-// Why a pod is to end, in a Cause record without a container.
+// Why a pod is to end, in a Cause record without a container. The first four are
+// deletes: Asked is their grace, and Count is of the containers that were running.
 const (
-	CauseDeleted      Code = "pod-delete"         // Asked is its grace
+	CauseDeleted      Code = "pod-delete"
 	CauseEvictionAPI  Code = "eviction-api"       // as by kubectl drain
 	CauseScheduler    Code = "scheduler-preempts" // for a pod of higher priority
 	CauseTaint        Code = "taint"              // a NoExecute taint that it does not tolerate

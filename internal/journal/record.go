@@ -93,7 +93,7 @@ type Record struct {
 	HoldsHook      bool     `json:"holdsHook,omitempty"`
 	// Program is PID 1's name, without its arguments.
 	Program string `json:"program,omitempty"`
-	// Count is of requests after SIGTERM, processes signalled or killed, or failures in a row.
+	// Count is of requests after SIGTERM, processes signalled or killed, failures, or running containers.
 	Count int64 `json:"count,omitempty"`
 	// LastRequest is when a request was last seen to arrive.
 	LastRequest time.Time `json:"lastRequest,omitzero"`

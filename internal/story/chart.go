@@ -3,11 +3,11 @@ package story
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
 )
 
 // Chart is an ending laid out on an axis from 0 to 1, for a terminal or a page.
@@ -49,7 +49,7 @@ func (e Ending) ChartOver(span time.Duration) Chart {
 	place := func(t time.Time) float64 { return max(t.Sub(e.Start).Seconds()/span.Seconds(), 0) }
 	chart := Chart{Span: span, Deadline: 2}
 	if e.Grace() > 0 {
-		chart.Deadline = place(e.Deadline())
+		chart.Deadline = place(e.Start.Add(e.Grace()))
 	}
 	for _, b := range e.Bars {
 		end := cmp.Or(b.Exit, e.End)
@@ -63,7 +63,9 @@ func (e Ending) ChartOver(span time.Duration) Chart {
 		add("held", b.Held, b.Term)
 		add("hook", b.HookBegan, b.HookEnded)
 		add("draining", b.Term, end)
-		if !b.Exit.IsZero() {
+		if early := e.Start.Sub(b.Exit); !b.Exit.IsZero() && early > blur {
+			row.Note += ", " + display.Span(early) + " before"
+		} else if !b.Exit.IsZero() {
 			row.Note += " at " + display.Span(b.Exit.Sub(e.Start))
 		}
 		if !b.Term.IsZero() {
@@ -98,7 +100,7 @@ func (c Chart) Draw(p *display.Printer, row Row, width int) display.Painted {
 			cells[i] = glyphs[phase.Kind]
 		}
 	}
-	if row.Killed {
+	if row.Killed || row.OOM {
 		cells[column(row.EndsAt)] = glyph{"X", display.Red}
 	} else if !row.Exit.IsZero() {
 		cells[column(row.EndsAt)] = glyph{"o", display.Green}
@@ -113,32 +115,23 @@ func (c Chart) Draw(p *display.Printer, row Row, width int) display.Painted {
 // Axis returns the line above the bars.
 func (c Chart) Axis(width int) string { return fmt.Sprintf("0%*s", width-1, display.Span(c.Span)) }
 
-// Explain prints an ending's timeline, and then its story.
-func Explain(p *display.Printer, e Ending) {
-	const width = 40
-	p.Line("%s  UID %s  (%s)", e.Name(), e.UID, e.Workload)
-	p.Line("%s.", e.Summary())
-	if chart := e.Chart(); len(chart.Rows) > 0 {
-		names := 0
-		for _, row := range chart.Rows {
-			names = max(names, len(display.Text(row.Container)))
-		}
-		p.Line("\n  %s  %s", strings.Repeat(" ", names), chart.Axis(width))
-		for _, row := range chart.Rows {
-			p.Line("  %-*s  %s  %s", names, row.Container, chart.Draw(p, row, width), row.Note)
-		}
-		p.Line("\n  %s", Legend)
+// Outcome is a few words on how a container ended.
+func (b Bar) Outcome() string {
+	switch {
+	case b.ExitCode == nil:
+		return "no exit seen"
+	case b.OOM:
+		return fmt.Sprintf("out of memory, exit %d", *b.ExitCode)
+	case b.Killed:
+		return fmt.Sprintf("SIGKILL, exit %d", *b.ExitCode)
 	}
-	list := func(title string, colour display.Colour, sentences []string, none string) {
-		if len(sentences) == 0 {
-			p.Line("\n%s", none)
-			return
-		}
-		p.Line("\n%s", p.Paint(colour, title))
-		for _, sentence := range sentences {
-			p.Line("  - %s", sentence)
-		}
+	return fmt.Sprintf("exit %d", *b.ExitCode)
+}
+
+// Label is the container's name, marked if it is not of the workload.
+func (b Bar) Label() string {
+	if b.Role == journal.Ephemeral {
+		return b.Container + " (debug)"
 	}
-	list("What crishim did", display.Cyan, e.Changes(), "crishim changed nothing.")
-	list("What went wrong", display.Red, e.Problems(), "Nothing went wrong.")
+	return b.Container
 }

@@ -1,242 +1,166 @@
-// Package story turns the call log into what a person wants from it: how one
-// pod ended, and how each workload tends to.
+// Package story turns the call log into what a person wants from it: why each
+// container died, how its pod ended, and what each workload should change.
+//
+// A Builder reads records and hands over Endings. An Ending refers to nothing
+// else and survives JSON whole, so a Report can be made from stored ones.
 package story
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/terminate"
 )
+
+// Version is that of an Ending's JSON. It rises only when a field changes its meaning.
+const Version = 1
 
 const (
 	// sameEnding is how far apart two stops, or their deadlines, may be in one ending.
 	sameEnding = 2 * time.Second
 	// blur is what separates two times that are one event.
-	blur       = 300 * time.Millisecond
-	killedCode = 137
+	blur = 300 * time.Millisecond
+	// kubeletLag is the longest that a busy kubelet takes to act on an exit.
+	kubeletLag = 10 * time.Second
+
+	killedCode     = 137
+	terminatedCode = 143
 )
 
-// Ending is the last stopping of one pod.
+// Ending is the life of one sandbox of a pod, as far as it has gone: the deaths
+// of its containers, and its own end if that has begun.
 type Ending struct {
-	Namespace string    `json:"namespace"`
-	Pod       string    `json:"pod"`
-	UID       string    `json:"uid"`
-	Workload  string    `json:"workload"`
-	Start     time.Time `json:"start"`
-	End       time.Time `json:"end"`
-	// Deleted says that the deletion was seen, and Over that the sandbox was stopped.
-	Deleted bool  `json:"deleted"`
-	Over    bool  `json:"over"`
-	Bars    []Bar `json:"containers"`
+	Version   int    `json:"v"`
+	Node      string `json:"node,omitempty"`
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	UID       string `json:"uid"`
+	Workload  string `json:"workload"`
+	// Mode is that of stop-order, and Settings changes when the pod's do. Either may be unknown.
+	Mode     string `json:"mode,omitempty"`
+	Settings string `json:"settings,omitempty"`
 
-	// records has all of the pod's, also from before its ending.
-	records []journal.Record
-	// deadline is the deletion's.
-	deadline     time.Time
-	sandboxStops []time.Time
-	// cutShort says that someone gave it less than its own grace.
-	cutShort bool
-	// cutBy is the delete that did, if one did.
-	cutBy journal.Record
+	// Cause is why the pod ends. While it runs on, it is that of the latest death.
+	Cause   Cause   `json:"cause"`
+	Outcome Outcome `json:"outcome"`
+	Stuck   *Stuck  `json:"stuck,omitempty"`
+
+	// Start is the first sign of the ending, and End the last exit.
+	Start        time.Time `json:"start"`
+	End          time.Time `json:"end"`
+	GraceSeconds int64     `json:"graceSeconds,omitempty"`
+	// Cut is the delete that forced the pod, or shortened its grace.
+	Cut *Cut `json:"cut,omitempty"`
+	// Ended says that the pod as a whole has begun to end, Deleted that its
+	// deletion was seen, and Over that its sandbox was stopped.
+	Ended   bool `json:"ended"`
+	Deleted bool `json:"deleted"`
+	Over    bool `json:"over"`
+	// TimesUnsure says that the clock was set meanwhile, by an unknown amount.
+	TimesUnsure bool `json:"timesUnsure,omitempty"`
+
+	// Bars has the containers of the ending. While the pod runs on, it has the latest death.
+	Bars []Bar `json:"containers"`
+	// History has up to maxHistory deaths that were not part of the pod's end,
+	// oldest first. Restarts counts all of those after which a container starts again.
+	History  []Bar `json:"history"`
+	Restarts int   `json:"restarts"`
+	// LateRequests arrived after the app's SIGTERM.
+	LateRequests int64 `json:"lateRequests,omitempty"`
+
+	// Changes says what crishim did. WouldChange says that a rule which only observes would have acted.
+	Changes     []string `json:"changes"`
+	WouldChange bool     `json:"wouldChange"`
+	// Problems has the text of each finding that is not a hint.
+	Problems []string  `json:"problems"`
+	Findings []Finding `json:"findings"`
+	// Gaps says what the log lacks. With none, the record is whole.
+	Gaps       []string    `json:"gaps"`
+	Prediction *Prediction `json:"prediction,omitempty"`
 }
 
-// Bar is the ending of one container. A zero time is a step that it did not take.
+// Outcome is one word on an Ending.
+type Outcome string
+
+// The outcomes.
+const (
+	Clean     Outcome = "clean"    // the record is whole, and shows nothing wrong
+	Killed    Outcome = "killed"   // a container got SIGKILL
+	Troubled  Outcome = "troubled" // something else went wrong
+	Unproven  Outcome = "unknown"  // nothing wrong shows, but the record is not whole
+	IsStuck   Outcome = "stuck"
+	UnderWay  Outcome = "ending"
+	RunningOn Outcome = "running" // the pod as a whole has not begun to end
+)
+
+// Cut is a delete that took grace away.
+type Cut struct {
+	At           time.Time `json:"at"`
+	GraceSeconds int64     `json:"graceSeconds"`
+}
+
+// Bar is the death of one run of a container. A zero time is a step that it did not take.
 type Bar struct {
-	Container string    `json:"container"`
-	Sidecar   bool      `json:"sidecar"`
+	Container   string       `json:"container"`
+	ContainerID string       `json:"containerID,omitempty"`
+	Sidecar     bool         `json:"sidecar"`
+	Role        journal.Role `json:"role,omitempty"`
+	Attempt     int64        `json:"attempt,omitempty"`
+	Cause       Cause        `json:"cause"`
+
+	Started   time.Time `json:"started,omitzero"`
 	HookBegan time.Time `json:"hookBegan,omitzero"`
 	HookEnded time.Time `json:"hookEnded,omitzero"`
 	Held      time.Time `json:"held,omitzero"`
 	Term      time.Time `json:"sigterm,omitzero"`
 	Exit      time.Time `json:"exit,omitzero"`
 	Deadline  time.Time `json:"deadline,omitzero"`
-	ExitCode  *int32    `json:"exitCode,omitempty"`
-	Killed    bool      `json:"killed"`
-	OOM       bool      `json:"oomKilled"`
 
-	killSent time.Time
-	// wouldHold and wouldKill are what rules that only observe had in store for it.
-	wouldHold bool
-	wouldKill time.Time
+	HookResult   journal.Code `json:"hookResult,omitempty"`
+	HookExitCode *int32       `json:"hookExitCode,omitempty"`
+	ExitCode     *int32       `json:"exitCode,omitempty"`
+	// Killed says that a stop ended with SIGKILL, and OOM that the kernel killed it for memory.
+	Killed bool `json:"killed"`
+	OOM    bool `json:"oomKilled"`
+	// ChildKills counts the processes that it lost for memory while it lived on.
+	ChildKills  int64 `json:"childKills,omitempty"`
+	MemoryLimit int64 `json:"memoryLimitBytes,omitempty"`
+	// Unheard says that PID 1, whose name is Program, could not hear its stop signal.
+	Unheard bool   `json:"unheard,omitempty"`
+	Program string `json:"program,omitempty"`
 }
 
-func (b Bar) start() time.Time {
-	return grace.Earliest(grace.Earliest(b.HookBegan, b.Held), grace.Earliest(grace.Earliest(b.Term, b.killSent), b.Exit))
+func (b *Bar) times() []*time.Time {
+	return []*time.Time{&b.Started, &b.HookBegan, &b.HookEnded, &b.Held, &b.Term, &b.Exit, &b.Deadline}
 }
 
-func (b Bar) end() time.Time { return grace.Latest(b.Exit, grace.Latest(b.Term, b.start())) }
+func (b *Bar) exitedWith(code int32) bool { return b.ExitCode != nil && *b.ExitCode == code }
 
-func (b Bar) stopped() bool { return !b.Term.IsZero() || !b.killSent.IsZero() || !b.HookBegan.IsZero() }
-
-// overCeiling reports whether it outlived a ceiling that is only observed, and then exited by itself.
-func (b Bar) overCeiling() bool {
-	return !b.wouldKill.IsZero() && b.Exit.After(b.wouldKill) && !b.Killed
-}
+// app reports whether a container is what the pod is for, as far as is known.
+func (b *Bar) app() bool { return !b.Sidecar && (b.Role == "" || b.Role == journal.Regular) }
 
 // Name returns NAMESPACE/NAME.
 func (e Ending) Name() string { return e.Namespace + "/" + e.Pod }
 
-// Ended reports whether the pod as a whole has ended, or begun to.
-func (e Ending) Ended() bool { return e.Over || e.Deleted }
-
 // Took is the time from the first sign of the ending to the last exit.
 func (e Ending) Took() time.Duration { return e.End.Sub(e.Start) }
 
-// Deadline is the last of the containers' deadlines, and zero if none is known.
-func (e Ending) Deadline() (last time.Time) {
-	for _, b := range e.Bars {
-		last = grace.Latest(last, b.Deadline)
-	}
-	if last.IsZero() || grace.Near(last, e.deadline, sameEnding) { // the kubelet's rounding is not grace
-		return e.deadline
-	}
-	return last
-}
+// Grace is the time that the ending was given, and 0 if that is not known.
+func (e Ending) Grace() time.Duration { return grace.Duration(e.GraceSeconds) }
 
-// Grace is the time from the first sign of the ending to its Deadline.
-func (e Ending) Grace() time.Duration { return max(e.Deadline().Sub(e.Start), 0) }
-
-// Collector gathers records, by pod.
-type Collector struct{ byUID map[string][]journal.Record }
-
-// Add takes one record.
-func (c *Collector) Add(r journal.Record) {
-	if c.byUID == nil {
-		c.byUID = map[string][]journal.Record{}
+// Distance is how far a time is from the ending, or from one of the earlier deaths.
+func (e Ending) Distance(at time.Time) time.Duration {
+	distance := max(e.Start.Sub(at), at.Sub(e.End), 0)
+	for _, b := range e.History {
+		distance = min(distance, b.Exit.Sub(at).Abs())
 	}
-	if r.Pod != "" {
-		key := r.PodName() + r.UID
-		c.byUID[key] = append(c.byUID[key], r)
-	}
-}
-
-// Endings returns one for each pod, oldest first.
-func (c *Collector) Endings() (endings []Ending) {
-	for _, records := range c.byUID {
-		endings = append(endings, newEnding(records))
-	}
-	slices.SortFunc(endings, func(a, b Ending) int { return cmp.Or(a.Start.Compare(b.Start), cmp.Compare(a.UID, b.UID)) })
-	return endings
-}
-
-func newEnding(records []journal.Record) Ending {
-	slices.SortStableFunc(records, func(a, b journal.Record) int { return a.Time.Compare(b.Time) })
-	first := records[0]
-	e := Ending{Namespace: first.Namespace, Pod: first.Pod, UID: first.UID, Workload: first.Workload, records: records, Bars: []Bar{}}
-	runs := map[string]*Bar{}
-	var order []*Bar
-	for _, r := range records {
-		e.cutShort = e.cutShort || (r.LimitedBy == terminate.ClampGrace && !r.Observed)
-		if r.ContainerID == "" {
-			e.add(r)
-			continue
-		}
-		if runs[r.ContainerID] == nil {
-			runs[r.ContainerID] = &Bar{Container: r.Container}
-			order = append(order, runs[r.ContainerID])
-		}
-		runs[r.ContainerID].add(r)
-	}
-	e.keepLast(order)
-	e.Over = slices.ContainsFunc(e.sandboxStops, func(at time.Time) bool { return at.After(e.End.Add(-sameEnding)) })
-	if e.Start.IsZero() {
-		e.Start = records[len(records)-1].Time
-	}
-	e.End = grace.Latest(e.End, e.Start)
-	return e
-}
-
-func (e *Ending) add(r journal.Record) {
-	switch {
-	case r.Event == journal.Deleted:
-		if e.Deleted || r.Asked == nil || *r.Asked == 0 {
-			e.cutShort, e.cutBy = true, r
-		}
-		e.Deleted, e.Start, e.deadline = true, grace.Earliest(e.Start, r.Time), grace.Latest(r.Deadline, r.Time)
-	case r.Method == "StopPodSandbox" && !r.Observed:
-		e.sandboxStops = append(e.sandboxStops, r.Time)
-	}
-}
-
-func (b *Bar) add(r journal.Record) {
-	b.Sidecar = b.Sidecar || r.Sidecar
-	switch {
-	case r.Observed:
-		b.wouldHold = b.wouldHold || (r.Event == journal.Held && r.Method == "StopContainer")
-		if r.LimitedBy == terminate.ClampGrace {
-			b.wouldKill = grace.Earliest(b.wouldKill, r.Deadline)
-		}
-	case r.Event == journal.HookBegan, r.Event == journal.Originated && r.Method == "PreStop":
-		b.HookBegan = grace.Earliest(b.HookBegan, r.Time)
-	case r.Event == journal.HookEnded:
-		b.HookEnded = r.Time
-	case r.Event == journal.Exited:
-		b.Exit, b.ExitCode, b.OOM = r.Time, r.ExitCode, r.Reason == "OOMKilled"
-	case r.Method == "StopContainer" && r.Event != journal.Warning && b.Exit.IsZero():
-		if r.HeldSeconds > 0 {
-			b.Held = grace.Earliest(b.Held, r.Time.Add(-heldFor(r)))
-		}
-		if r.Sent != nil && *r.Sent > 0 && *r.Sent <= grace.MaxSeconds {
-			b.Term = grace.Earliest(b.Term, r.Time)
-		} else if r.Sent != nil {
-			b.killSent = grace.Earliest(b.killSent, r.Time)
-		}
-		b.Deadline = cmp.Or(r.Deadline, b.Deadline)
-	}
-}
-
-func heldFor(r journal.Record) time.Duration {
-	return time.Duration(r.HeldSeconds * float64(time.Second))
-}
-
-// keepLast keeps the runs that belong to the pod's last ending, and so leaves
-// out earlier restarts and init containers.
-func (e *Ending) keepLast(runs []*Bar) {
-	runs = slices.DeleteFunc(runs, func(b *Bar) bool { return b.start().IsZero() })
-	slices.SortStableFunc(runs, func(a, b *Bar) int { return b.end().Compare(a.end()) })
-	for _, b := range runs {
-		sameName := func(kept Bar) bool { return kept.Container == b.Container }
-		sameDeadline := func(kept Bar) bool { return grace.Near(kept.Deadline, b.Deadline, sameEnding) }
-		overlaps := e.Start.IsZero() || b.end().After(e.Start) || (!e.Deleted && b.end().After(e.Start.Add(-sameEnding)))
-		if slices.ContainsFunc(e.Bars, sameName) || (!overlaps && !slices.ContainsFunc(e.Bars, sameDeadline)) {
-			continue
-		}
-		justAfter := func(t time.Time) bool { return b.Exit.After(t) && grace.Near(b.Exit, t, sameEnding) }
-		b.Killed = b.ExitCode != nil && *b.ExitCode == killedCode && !b.OOM &&
-			(!b.killSent.IsZero() || justAfter(b.Deadline.Add(-blur)) || slices.ContainsFunc(e.sandboxStops, justAfter))
-		e.Bars = append(e.Bars, *b)
-		e.Start, e.End = grace.Earliest(e.Start, b.start()), grace.Latest(e.End, b.end())
-	}
-	slices.SortStableFunc(e.Bars, func(a, b Bar) int {
-		return cmp.Or(cmp.Or(a.Term, a.end()).Compare(cmp.Or(b.Term, b.end())), cmp.Compare(a.Container, b.Container))
-	})
+	return distance
 }
 
 // shutdown reports whether the pod was stopped, as against running to its end
-// or having one container restarted.
+// or having one container restarted, and has no container left.
 func (e Ending) shutdown() bool {
-	return e.Ended() && slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.stopped() || b.Killed }) &&
-		!slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Exit.IsZero() && !e.Over })
-}
-
-// lastApp returns the container, other than a sidecar, that exited last.
-func (e Ending) lastApp() (last Bar) {
-	for _, b := range e.Bars {
-		if !b.Sidecar && b.Exit.After(last.Exit) {
-			last = b
-		}
-	}
-	return last
-}
-
-// lead is how long before the app a container that was stopped exited.
-func (e Ending) lead(b Bar) time.Duration {
-	if b.Exit.IsZero() || !b.stopped() {
-		return 0
-	}
-	return max(e.lastApp().Exit.Sub(b.Exit), 0)
+	return e.Ended && slices.ContainsFunc(e.Bars, func(b Bar) bool { return !b.Term.IsZero() || !b.HookBegan.IsZero() || b.Killed }) &&
+		(e.Over || !slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Exit.IsZero() }))
 }

@@ -9,35 +9,33 @@ import (
 	"github.com/crishim/crishim/internal/display"
 )
 
-// timelinesShown is how many shutdowns of one workload the page draws.
-const timelinesShown = 5
-
 //go:embed report.html
 var pageSource string
 
 // WriteHTML writes the report as one page that loads nothing and has no script.
-func WriteHTML(out io.Writer, workloads []Workload) error {
+func (r *Report) WriteHTML(out io.Writer) error {
 	page, err := template.New("report").Funcs(template.FuncMap{
+		"text":    display.Text, // the template escapes markup, and would pass control characters
 		"span":    display.Span,
+		"when":    display.Time,
 		"percent": func(place float64) float64 { return float64(int(min(place, 1)*1000)) / 10 },
 		"minus":   func(a, b float64) float64 { return a - b },
-		"shown":   shown,
+		"drawn":   drawn,
 	}).Parse(pageSource)
 	if err != nil {
 		return err
 	}
-	return page.Execute(out, map[string]any{"Columns": reportColumns, "Workloads": workloads})
+	workloads := r.Workloads()
+	return page.Execute(out, map[string]any{
+		"Report": r, "Columns": reportColumns, "Workloads": workloads, "Latest": r.latest,
+		"AnyFinding": slices.ContainsFunc(workloads, func(w *Workload) bool { return len(w.Findings) > 0 || w.Warning() != "" }),
+	})
 }
 
-// shown picks the latest endings, those with problems first.
-func shown(endings []Ending) []Ending {
-	var troubled, calm []Ending
-	for _, e := range slices.Backward(endings) {
-		if len(e.Problems()) > 0 {
-			troubled = append(troubled, e)
-		} else {
-			calm = append(calm, e)
-		}
+// drawn returns a workload's latest ending, and the latest that had a problem.
+func drawn(w *Workload) []*Ending {
+	if w.troubled == nil || w.troubled == w.latest {
+		return []*Ending{w.latest}
 	}
-	return slices.Concat(troubled, calm)[:min(len(endings), timelinesShown)]
+	return []*Ending{w.latest, w.troubled}
 }

@@ -2,104 +2,178 @@ package story
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/grace"
 )
 
-// Workload is how the pods of one controller have shut down.
-type Workload struct {
-	Namespace string `json:"namespace"`
-	Name      string `json:"workload"`
-	Shutdowns int    `json:"shutdowns"`
-	// GraceSeconds is the median grace.
-	MedianSeconds  float64 `json:"medianSeconds"`
-	LongestSeconds float64 `json:"longestSeconds"`
-	GraceSeconds   float64 `json:"graceSeconds"`
-	// These count shutdowns: with a SIGKILL, with a sidecar gone before the app,
-	// and in which a rule that only observes would have acted.
-	Killed       int      `json:"killed"`
-	SidecarFirst int      `json:"sidecarFirst"`
-	WouldChange  int      `json:"wouldChange"`
-	Advice       []string `json:"advice"`
+const (
+	// maxWorkloads bounds a report's memory where each pod is a workload of its own.
+	maxWorkloads = 1000
+	maxLatest    = 20
+	maxNodes     = 1000
+)
 
-	Endings                []Ending `json:"-"`
-	median, longest, grace time.Duration
+// Report sums up endings by workload. Its memory does not grow with their
+// number. The zero value is ready.
+type Report struct {
+	// LeftOut counts the workloads that were dropped for those that lose more.
+	LeftOut int
+
+	workloads map[[2]string]*Workload
+	latest    []*Ending
+	from, to  time.Time
+	nodes     map[string]bool
+	modes     map[string]int
 }
 
-// Report groups the shutdowns among endings by workload, the most troubled first.
-func Report(endings []Ending) []Workload {
-	groups := map[[2]string][]Ending{}
-	for _, e := range endings {
-		if key := [2]string{e.Namespace, e.Workload}; e.shutdown() {
-			groups[key] = append(groups[key], e)
+// Add takes one ending, in any order.
+func (r *Report) Add(e Ending) {
+	if !e.Ended && len(e.Findings) == 0 {
+		return
+	}
+	if r.workloads == nil {
+		r.workloads, r.nodes, r.modes = map[[2]string]*Workload{}, map[string]bool{}, map[string]int{}
+	}
+	key := [2]string{e.Namespace, e.Workload}
+	if r.workloads[key] == nil {
+		r.makeRoom()
+		r.workloads[key] = &Workload{Namespace: e.Namespace, Name: e.Workload, Causes: map[CauseCode]int{}, verdicts: map[Verdict]judged{}}
+	}
+	w := r.workloads[key]
+	w.add(&e)
+
+	r.from, r.to = grace.Earliest(r.from, e.Start), grace.Latest(r.to, e.End)
+	if len(e.History) > 0 {
+		r.from = grace.Earliest(r.from, e.History[0].Exit)
+	}
+	if r.modes[e.Mode]++; e.Node != "" && len(r.nodes) < maxNodes {
+		r.nodes[e.Node] = true
+	}
+	r.keepForPage(w, &e)
+}
+
+func (r *Report) keepForPage(w *Workload, e *Ending) {
+	e.History = nil
+	if w.latest == nil || !e.End.Before(w.latest.End) {
+		w.latest = e
+	}
+	if len(e.Problems) > 0 && (w.troubled == nil || !e.End.Before(w.troubled.End)) {
+		w.troubled = e
+	}
+	at, _ := slices.BinarySearchFunc(r.latest, e, func(a, b *Ending) int { return b.End.Compare(a.End) })
+	r.latest = slices.Insert(r.latest, at, e)
+	r.latest = slices.Delete(r.latest, min(len(r.latest), maxLatest), len(r.latest))
+}
+
+// makeRoom drops the quarter of a full report that loses least, and was seen longest ago.
+func (r *Report) makeRoom() {
+	if len(r.workloads) < maxWorkloads {
+		return
+	}
+	ranked := slices.SortedFunc(maps.Values(r.workloads), func(a, b *Workload) int { return cmp.Or(byLoss(a, b), b.last.Compare(a.last)) })
+	for _, w := range ranked[maxWorkloads*3/4:] {
+		delete(r.workloads, [2]string{w.Namespace, w.Name})
+		r.LeftOut += oneIf(w.shown())
+	}
+}
+
+// shown leaves out a workload whose pods only ever ran to their end.
+func (w *Workload) shown() bool { return w.Shutdowns+w.Restarts > 0 || w.wrong() }
+
+// Workloads returns the rows, the one that loses most first.
+func (r *Report) Workloads() []*Workload {
+	workloads := []*Workload{}
+	for _, w := range r.workloads {
+		if w.shown() {
+			w.conclude()
+			workloads = append(workloads, w)
 		}
 	}
-	workloads := []Workload{}
-	for key, group := range groups {
-		workloads = append(workloads, newWorkload(key[0], key[1], group))
-	}
-	slices.SortFunc(workloads, func(a, b Workload) int {
-		return cmp.Or(cmp.Compare(b.Killed+b.SidecarFirst, a.Killed+a.SidecarFirst), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	slices.SortFunc(workloads, func(a, b *Workload) int {
+		return cmp.Or(byLoss(a, b), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return workloads
 }
 
-func newWorkload(namespace, name string, endings []Ending) Workload {
-	w := Workload{Namespace: namespace, Name: name, Shutdowns: len(endings), Endings: endings, Advice: advise(endings)}
-	var took, graces []time.Duration
-	for _, e := range endings {
-		took, graces = append(took, e.Took()), append(graces, e.Grace())
-		w.Killed += oneIf(slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Killed }))
-		w.SidecarFirst += oneIf(slices.ContainsFunc(e.Bars, e.sidecarFirst))
-		w.WouldChange += oneIf(slices.ContainsFunc(e.records, func(r journal.Record) bool { return r.Observed && r.Rule != "remove-once" }))
+// Place names the node.
+func (r *Report) Place() string {
+	switch nodes := slices.Sorted(maps.Keys(r.nodes)); len(nodes) {
+	case 0:
+		return "a node that the log does not name"
+	case 1:
+		return "node " + nodes[0]
+	default:
+		return count(len(nodes), "node")
 	}
-	w.median, w.longest, w.grace = median(took), slices.Max(took), median(graces)
-	w.MedianSeconds, w.LongestSeconds, w.GraceSeconds = journal.Seconds(w.median), journal.Seconds(w.longest), journal.Seconds(w.grace)
-	return w
 }
 
-func oneIf(condition bool) int {
-	if condition {
-		return 1
+// Scope gives the period and the mode.
+func (r *Report) Scope() string {
+	var modes []string
+	for _, mode := range slices.Backward(slices.Sorted(maps.Keys(r.modes))) {
+		modes = append(modes, fmt.Sprintf("%s for %s", cmp.Or(mode, "unknown"), count(r.modes[mode], "pod")))
 	}
-	return 0
+	return fmt.Sprintf("From %s to %s. Mode: %s.", display.Time(r.from), display.Time(r.to), strings.Join(modes, ", "))
 }
 
-func median(values []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(values))[len(values)/2]
+var reportColumns = []string{
+	"NAMESPACE", "WORKLOAD", "SHUTDOWNS", "MEDIAN", "LONGEST", "GRACE", "LATE REQUESTS", "SIGKILL", "RESTARTS", "WAITED", "SIDECAR FIRST", "IF ENFORCED",
 }
-
-var reportColumns = []string{"NAMESPACE", "WORKLOAD", "SHUTDOWNS", "MEDIAN", "LONGEST", "GRACE", "SIGKILL", "SIDECAR FIRST", "WOULD CHANGE"}
 
 // Cells is the workload's row of the report's table.
-func (w Workload) Cells() []string {
+func (w *Workload) Cells() []string {
+	span := func(s float64) string {
+		if len(w.took) == 0 {
+			return "-"
+		}
+		return display.Span(seconds(s))
+	}
 	return []string{
-		w.Namespace, w.Name, strconv.Itoa(w.Shutdowns), display.Span(w.median), display.Span(w.longest), display.Span(w.grace),
-		strconv.Itoa(w.Killed), strconv.Itoa(w.SidecarFirst), strconv.Itoa(w.WouldChange),
+		w.Namespace, w.Name, strconv.Itoa(w.Shutdowns), span(w.MedianSeconds), span(w.LongestSeconds), span(w.GraceSeconds),
+		strconv.FormatInt(w.LateRequests, 10), strconv.Itoa(w.Killed), strconv.Itoa(w.Restarts), span(w.WaitedSeconds),
+		strconv.Itoa(w.SidecarFirst), w.Verdict.Words(),
 	}
 }
 
-// PrintReport prints the table, and then the advice.
-func PrintReport(p *display.Printer, workloads []Workload) {
+// Warning says why enforcing would be worse, and is empty if it would not.
+func (w *Workload) Warning() string {
+	if w.Verdict != WouldBeWorse {
+		return ""
+	}
+	return "Enforcing would be worse: " + w.VerdictReason + ". " + w.Remedy()
+}
+
+// Print prints the table, and then the findings.
+func (r *Report) Print(p *display.Printer) {
+	workloads := r.Workloads()
 	if len(workloads) == 0 {
-		p.Line("The call log has no shutdown yet.")
+		p.Line("The call log has no shutdown or restart yet.")
 		return
 	}
+	p.Line("How pods ended on %s.\n%s\n", r.Place(), r.Scope())
 	rows := [][]string{reportColumns}
 	for _, w := range workloads {
 		rows = append(rows, w.Cells())
 	}
 	p.Table(rows)
 	for _, w := range workloads {
-		if len(w.Advice) > 0 {
+		if len(w.Findings) > 0 || w.Warning() != "" {
 			p.Line("\n%s", p.Paint(display.Yellow, w.Namespace+" "+w.Name))
 		}
-		for _, advice := range w.Advice {
-			p.Line("  - %s", advice)
+		if w.Warning() != "" {
+			p.Line("  - %s", p.Paint(display.Red, w.Warning()))
+		}
+		for _, f := range w.Findings {
+			if p.Line("  - %s", f.Sentence()); f.Advice != "" {
+				p.Line("    %s", f.Advice)
+			}
 		}
 	}
 }

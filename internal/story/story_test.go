@@ -1,15 +1,13 @@
 package story_test
 
 import (
-	"encoding/json"
 	"strings"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/story"
 	mem "github.com/crishim/crishim/test/memruntime"
@@ -22,13 +20,7 @@ type containers = []mem.Container
 
 func endings(r *rig.Rig) []story.Ending {
 	r.Stop()
-	var collector story.Collector
-	for line := range strings.Lines(r.CallLog.String()) {
-		var record journal.Record
-		r.Must(json.Unmarshal([]byte(line), &record))
-		collector.Add(record)
-	}
-	return collector.Endings()
+	return read(r.T, r.CallLog.String(), story.Options{Now: time.Now()})
 }
 
 func deleted(r *rig.Rig, pod *mem.Pod) { r.Sight(pod, pods.Object{}, pod.Grace) }
@@ -36,6 +28,7 @@ func deleted(r *rig.Rig, pod *mem.Pod) { r.Sight(pod, pods.Object{}, pod.Grace) 
 // TestWhatIsTold ends a pod, and reads its explanation and the report.
 func TestWhatIsTold(t *testing.T) {
 	meshed := containers{{Name: "app", Drain: 5 * s}, {Name: "istio-proxy"}}
+	shipLast := map[string]string{"crishim.io/stop-order": "ship"}
 	stubborn := containers{{Name: "app", Drain: mem.Ignores}}
 	for name, test := range map[string]struct {
 		config       string
@@ -45,19 +38,29 @@ func TestWhatIsTold(t *testing.T) {
 	}{
 		"a held sidecar": {
 			pod: mem.Pod{Containers: meshed}, before: deleted, spares: []string{"annotate"},
-			says: []string{"ended after 5 s of a grace of 30 s", "Held istio-proxy's SIGTERM for 5 s: waited for app [stop-order]", "Nothing went wrong", "....o"},
+			says: []string{"took 5 s of a grace of 30 s", "Held istio-proxy's SIGTERM for 5 s", "Nothing went wrong", "....o"},
 		},
 		"the same, observed": {
 			config: "mode: observe", pod: mem.Pod{Containers: meshed},
-			says: []string{"Would have held istio-proxy's SIGTERM", "The sidecar istio-proxy exited 5 s before app", "set mode: enforce"},
+			says: []string{"Would have held istio-proxy's SIGTERM", "The sidecar istio-proxy exited 5 s before app", "set mode: enforce", "would gain"},
+		},
+		"a shipper that a hold would get killed": {
+			config: "mode: observe", before: deleted, spares: []string{"set mode: enforce"},
+			pod:  mem.Pod{Annotations: shipLast, Containers: containers{{Name: "app", Drain: 27 * s}, {Name: "ship", Drain: 5 * s}}},
+			says: []string{"would be worse", "ship needs 5 s to stop, and a hold would have left it 3 s", `crishim.io/reserve: "ship=7s"`},
+		},
+		"the same, enforced": {
+			before: deleted, spares: []string{"exit on SIGTERM"},
+			pod:  mem.Pod{Annotations: shipLast, Containers: containers{{Name: "app", Drain: 27 * s}, {Name: "ship", Drain: 5 * s}}},
+			says: []string{"ship was killed 3 s after its SIGTERM, which crishim had held for 27 s", "crishim.io/reserve"},
 		},
 		"SIGTERM ignored": {
 			pod:  mem.Pod{Containers: stubborn},
-			says: []string{"app ignored SIGTERM and was killed after 30 s", "===X", "terminationGracePeriodSeconds: 60"},
+			says: []string{"app had not exited 30 s after its SIGTERM, and was killed", "===X", "terminationGracePeriodSeconds: 60"},
 		},
 		"an exit code of 137 of its own": {
 			pod:  mem.Pod{Containers: containers{{Name: "app", Drain: 29 * s, Code: 137}}},
-			says: []string{"app exited with code 137", "over 80% of the grace"}, spares: []string{"ignored"},
+			says: []string{"app exited with code 137", "over 80% of the grace"}, spares: []string{"was killed"},
 		},
 		"a ceiling": {
 			config: "grace: {max: 10s}", pod: mem.Pod{Containers: containers{{Name: "app", Drain: 9 * s}}}, before: deleted,
@@ -65,7 +68,7 @@ func TestWhatIsTold(t *testing.T) {
 		},
 		"a ceiling that would do harm": {
 			config: "{mode: observe, grace: {max: 2s}}", pod: mem.Pod{Containers: meshed},
-			says: []string{"Would have killed app 3 s before it had finished", "app needed longer than grace.max"},
+			says: []string{"Would have killed app 3 s before it had finished", "would be worse", `crishim.io/mode: "observe"`},
 		},
 		"a second delete": {
 			pod: mem.Pod{Containers: stubborn}, spares: []string{"terminationGracePeriodSeconds"},
@@ -73,7 +76,7 @@ func TestWhatIsTold(t *testing.T) {
 				deleted(r, pod)
 				time.AfterFunc(3*s, func() { r.Sight(pod, pods.Object{}, 10) })
 			},
-			says: []string{"ended after 10 s; another delete at 3 s cut its grace to 10 s", "Killed app at its deadline [shortened-grace]"},
+			says: []string{"took 10 s; another delete at 3 s cut its grace to 10 s", "Sent app SIGKILL at its deadline [shortened-grace]"},
 		},
 		"a sleep hook": {
 			pod:  mem.Pod{Containers: containers{{Name: "app", Drain: s, PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 10}}}}},
@@ -85,16 +88,18 @@ func TestWhatIsTold(t *testing.T) {
 		},
 		"an app that is quicker than its helper": {
 			pod:  mem.Pod{Containers: containers{{Name: "server"}, {Name: "logger", Drain: mem.Ignores}}},
-			says: []string{"logger was killed"}, spares: []string{"annotate"},
+			says: []string{"logger had not exited"}, spares: []string{"annotate"},
 		},
 		"one that stops first": {
 			pod:  mem.Pod{Annotations: map[string]string{"crishim.io/stop-first": "front"}, Containers: containers{{Name: "front", Drain: s}, {Name: "back", Drain: 5 * s}}},
 			says: []string{"Held back's SIGTERM"}, spares: []string{"annotate"},
 		},
 		"an earlier restart": {
-			pod: mem.Pod{Containers: meshed}, says: []string{"took 5 s of a grace of 30 s"},
+			pod: mem.Pod{Containers: meshed}, says: []string{"took 5 s of a grace of 30 s", "Restarts", "Why app was stopped is unknown"},
 			before: func(r *rig.Rig, pod *mem.Pod) {
 				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 30))
+				_, err := r.Kubelet.ContainerStatus(r.Context(), &cri.ContainerStatusRequest{ContainerId: pod.IDs["app"]})
+				r.Must(err)
 				r.Must(r.Kubelet.Start(r.Context(), pod, meshed[0]))
 				r.Until(time.Hour)
 			},
@@ -108,33 +113,19 @@ func TestWhatIsTold(t *testing.T) {
 					test.before(r, pod)
 				}
 				r.Must(r.Kubelet.Kill(r.Context(), pod))
-				var out strings.Builder
-				all, p := endings(r), display.NewPrinter(&out)
-				story.Explain(p, all[0])
-				story.PrintReport(p, story.Report(all))
-				for want, texts := range map[bool][]string{true: test.says, false: test.spares} {
-					for _, text := range texts {
-						if strings.Contains(out.String(), text) != want {
-							t.Errorf("has %q: %v\n%s", text, !want, &out)
-						}
-					}
-				}
+				expectWords(r.T, told(endings(r)), test.says, test.spares)
 			})
 		})
 	}
 }
 
 func TestTextFromPodsStaysText(t *testing.T) {
-	const hostile = "<script>\x1b[2J\n"
+	const hostile = "<script>\x1b[2J\n\u202e"
 	rig.Run(t, "", func(r *rig.Rig) {
 		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Name: hostile, Containers: containers{{Name: hostile, Drain: mem.Ignores}}})))
-		var page, terminal strings.Builder
-		all, p := endings(r), display.NewPrinter(&terminal)
-		r.Must(story.WriteHTML(&page, story.Report(all)))
-		story.Explain(p, all[0])
-		story.PrintReport(p, story.Report(all))
-		if !strings.Contains(page.String(), "&lt;script") || strings.Contains(page.String(), "<script") || strings.Contains(terminal.String(), "\x1b") {
-			t.Errorf("%s\n%q", &page, &terminal)
-		}
+		all, page := endings(r), strings.Builder{}
+		r.Must(report(all).WriteHTML(&page))
+		expectWords(r.T, page.String(), []string{"&lt;script"}, []string{"<script", "\x1b", "\u202e"})
+		expectWords(r.T, told(all), []string{`\x1b[2J\n`}, []string{"\x1b", "\u202e"})
 	})
 }

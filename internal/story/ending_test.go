@@ -1,0 +1,159 @@
+package story_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/story"
+)
+
+// Parts of scripts.
+const (
+	deleteBegins = `
+		0 cause - code: pod-delete, asked: 30, count: 1
+		0 profile app role: regular, restartPolicy: Always, grace: 30, mode: enforce
+		0.3 forwarded app sent: 30, deadline: 30.3`
+	tornDown = `
+		31 teardown - code: teardown-began
+		31.1 teardown - code: teardown-done`
+	killedInTheEnd = `
+		30.4 exited app exitCode: 137` + tornDown
+	cleanDelete = deleteBegins + `
+		2 exited app exitCode: 0` + tornDown
+)
+
+type words = []string
+
+// TestNothingUntrueIsSaid has what a real node cannot be made to do, or not in a few seconds.
+func TestNothingUntrueIsSaid(t *testing.T) {
+	for name, test := range map[string]struct {
+		script string
+		// want has the cause, its certainty and the outcome of each ending.
+		want         string
+		says, spares words
+	}{
+		"a whole record of a clean end": {cleanDelete, "deleted known clean", words{"Nothing went wrong", "of a grace of 30 s"}, words{"30.3"}},
+		"a grace with no delete on record": {`
+			0 profile app grace: 30
+			0 hook-began app
+			0.3 hook-ended app code: hook-finished
+			0.3 forwarded app sent: 30, deadline: 30.3` + killedInTheEnd,
+			"unknown unknown killed", words{"of a grace of 30 s", "--kubeconfig"}, nil},
+		"a killed pod whose first lines are gone":   {killedInTheEnd, "unknown unknown troubled", words{"why is unknown", "rotated away"}, words{"crashed"}},
+		"the same, by an early crishim":             {"30 exited app exitCode: 137\n31 forwarded -", "unknown unknown troubled", words{"why is unknown"}, words{"crashed"}},
+		"a clean exit whose first lines are gone":   {"30 exited app exitCode: 0" + tornDown, "unknown unknown unknown", words{"Whether all went well is unknown"}, nil},
+		"an early crishim's teardown that fails":    {"0 deleted - asked: 30" + strings.Repeat("\n1 forwarded -", 9), "deleted known stuck", words{"probably keeps failing"}, nil},
+		"a teardown that hangs":                     {deleteBegins + "\n1 exited app exitCode: 0\n2 teardown - code: teardown-began", "deleted known stuck", words{"no answer from the runtime"}, nil},
+		"a log that ends before the pod":            {deleteBegins, "deleted known unknown", words{"does not have every container's exit"}, nil},
+		"an HTTP hook, whose result does not show":  {strings.Replace(cleanDelete, "grace: 30", "grace: 30, handler: httpGet", 1), "deleted known unknown", words{"HTTP preStop hook"}, nil},
+		"a delete that a restarted crishim repeats": {deleteBegins + "\n9 deleted - asked: 30\n9 cause - code: pod-delete, asked: 30" + killedInTheEnd, "deleted known killed", words{"Seconds: 60"}, words{"another delete"}},
+		"an exit that a restarted crishim repeats":  {cleanDelete + "\n900 forwarded -\n2 exited app exitCode: 0\n901 teardown - code: teardown-done", "deleted known clean", nil, nil},
+		"a reboot": {"0 exited app exitCode: 255, code: exit-lost", "node-restarted probably running", nil, words{"crashed"}},
+		"SIGKILL from elsewhere, with a memory limit": {"0 exited app exitCode: 137, limitBytes: 1048576\n1 profile app code: exited-unasked", "out-of-memory probably running", words{"1Mi"}, nil},
+		"a PID 1 that cannot hear": {
+			deleteBegins + "\n1 unheard app program: sh" + killedInTheEnd,
+			"deleted known killed", words{"PID 1, sh, could not hear", "deliver-sigterm"}, words{"ignored", "terminationGrace"}},
+		"requests after SIGTERM": {cleanDelete + "\n31 traffic - count: 12", "deleted known troubled", words{"12 requests arrived", "crishim.io/drain"}, nil},
+		"an exit that crishim learned of late": {deleteBegins + `
+			0 profile ship sidecar: true
+			28 held ship sent: 2, heldSeconds: 28, deadline: 30, rule: stop-order, code: reserve-reached, waitedFor: app, reason: "waited for app, which still runs"
+			26 exited app exitCode: 0
+			29 exited ship exitCode: 0` + tornDown,
+			"deleted known clean", words{"until it learned of app's exit 2 s earlier"}, words{"still run"}},
+		"a native sidecar that goes first": {deleteBegins + `
+			0 profile proxy sidecar: true, role: native
+			28 forwarded proxy sent: 2, deadline: 30
+			28.1 exited proxy exitCode: 0` + killedInTheEnd,
+			"deleted known killed", words{"The sidecar proxy exited"}, words{"crishim.io/"}},
+		"a step of the clock": {deleteBegins + `
+			7205 clock-stepped - stepSeconds: 7200
+			7230.4 exited app exitCode: 137
+			7231 teardown - code: teardown-began
+			7231 teardown - code: teardown-done`,
+			"deleted known killed", words{"took 30.4 s of a grace of 30 s", "Seconds: 60"}, nil},
+		"a step forward that is not on record": {
+			"0 forwarded app sent: 30, deadline: 30\n3604 exited app exitCode: 0\n3605 forwarded -",
+			"unknown unknown unknown", words{"clock was probably set"}, words{"terminationGrace"}},
+		"a step back that is not on record": {
+			"0 deleted - asked: 30\n0 forwarded app sent: 30, deadline: 30\n-3570 exited app exitCode: 137\n-3569 forwarded -",
+			"deleted known killed", words{"clock was probably set", "Seconds: 60"}, nil},
+		"an eviction that the API learns of late": {`
+			0 profile app role: regular, restartPolicy: Always, grace: 30
+			0 cause app code: liveness-failed, handler: httpGet, inferred: true
+			0 forwarded app sent: 2, deadline: 2
+			2.1 exited app exitCode: 137
+			3 teardown - code: teardown-began
+			3 teardown - code: teardown-done
+			45 cause - code: node-eviction, resource: memory`,
+			"evicted-by-node known killed", words{"low on memory"}, words{"liveness", "terminationGrace"}},
+		"a failed probe where nothing restarts": {`
+			0 profile app role: regular, restartPolicy: Never
+			0 cause app code: liveness-failed, handler: exec, count: 3
+			0 forwarded app sent: 30, deadline: 30
+			30.1 exited app exitCode: 137` + tornDown,
+			"liveness-probe known killed", words{"timed out"}, nil},
+		"a crash loop that ends with no watch": {`
+			20 exited app#1 exitCode: 1
+			20 profile app#1 code: exited-unasked
+			29 exited app#2 exitCode: 1
+			29 profile app#2 code: exited-unasked` + tornDown,
+			"unknown unknown troubled", words{"app crashed, with exit code 1 (2 times)"}, nil},
+		"a static pod that came back, by an early crishim": {`
+			0 forwarded app#1 sent: 30, deadline: 30
+			1 forwarded -
+			0.5 exited app#1 exitCode: 0
+			60 forwarded app#2 sent: 30, deadline: 90
+			91 forwarded -
+			90.1 exited app#2 exitCode: 137`,
+			"unknown unknown unknown, unknown unknown killed", nil, words{"Restarts"}},
+		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			endings := read(t, script(t, "web", zero, test.script), story.Options{Now: zero.Add(24 * time.Hour)})
+			var got []string
+			for _, e := range endings {
+				got = append(got, fmt.Sprint(e.Cause.Code, " ", e.Cause.Certainty, " ", e.Outcome))
+			}
+			if strings.Join(got, ", ") != test.want {
+				t.Errorf("the endings are %q, not %q\n%s", got, test.want, told(endings))
+			}
+			if !strings.HasSuffix(test.want, "clean") {
+				test.spares = append(test.spares, "Nothing went wrong")
+			}
+			expectWords(t, told(endings), test.says, test.spares)
+		})
+	}
+}
+
+func TestNoPartOfAKilledPodsRecordReadsAsClean(t *testing.T) {
+	lines := slices.Collect(strings.Lines(script(t, "web", zero, deleteBegins+killedInTheEnd)))
+	for kept := range 1 << len(lines) {
+		var log string
+		for i, line := range lines {
+			if kept>>i&1 == 1 {
+				log += line
+			}
+		}
+		if text := told(read(t, log, story.Options{Now: zero.Add(time.Hour)})); strings.Contains(text, "Nothing went wrong") {
+			t.Errorf("from\n%s\nit says\n%s", log, text)
+		}
+	}
+}
+
+func TestALongHistoryKeepsTheRestartsThatWereAskedFor(t *testing.T) {
+	var text string
+	for i := range 100 {
+		text += fmt.Sprintf("\n%d exited app#%d exitCode: %d\n%[1]d profile app#%[2]d code: exited-unasked", 60*i, i, i+1)
+	}
+	log, at := script(t, "web", zero, text), zero.Add(30*time.Minute)
+	var out strings.Builder
+	story.Explain(display.NewPrinter(&out), read(t, log, story.Options{Around: at})[0], at)
+	expectWords(t, out.String(), words{"app crashed, with exit code 31, at", "Restarts, 20 of 100", "exit code 100 (100 times)"}, words{"exit 2 ", "exit 60 "})
+	if e := read(t, log, story.Options{Since: zero.Add(90 * time.Minute)})[0]; e.Restarts != 10 {
+		t.Errorf("%d restarts in the last 10 minutes", e.Restarts)
+	}
+}

@@ -1,0 +1,133 @@
+package story_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/story"
+)
+
+// observed is a pod whose ship and proxy get SIGTERM with its app, and exit after the given seconds.
+func observed(settings string, app, ship, proxy, reserve float64) string {
+	return fmt.Sprintf(`
+		0 cause - code: pod-delete, asked: 30
+		0 profile app mode: observe, settings: %s
+		0 forwarded app sent: 30, deadline: 30
+		0 forwarded ship sent: 30, deadline: 30, sidecar: true, after: [app], reserveSeconds: %[5]g
+		0 forwarded proxy sent: 30, deadline: 30, sidecar: true, after: [app, ship], reserveSeconds: 2
+		1 held ship observed: true, rule: stop-order, code: caller-left
+		1 held proxy observed: true, rule: stop-order, code: caller-left
+		%[2]g exited app exitCode: 0
+		%[3]g exited ship exitCode: 0
+		%[4]g exited proxy exitCode: 0`, settings, app, ship, proxy, reserve) + tornDown
+}
+
+// workloadOf sums up pods that end a minute apart, and checks that the order in which they come makes no difference.
+func workloadOf(t *testing.T, scripts ...string) *story.Workload {
+	t.Helper()
+	var log string
+	for i, text := range scripts {
+		log += script(t, fmt.Sprint("web-", i), zero.Add(time.Duration(i)*time.Minute), text)
+	}
+	endings := read(t, log, story.Options{Now: zero.Add(24 * time.Hour)})
+	w := report(endings).Workloads()[0]
+	slices.Reverse(endings)
+	if other := report(endings).Workloads()[0]; fmt.Sprint(other.Verdict, other.SafeWith, len(other.Advice)) != fmt.Sprint(w.Verdict, w.SafeWith, len(w.Advice)) {
+		t.Errorf("in one order %+v, and in the other %+v", w, other)
+	}
+	return w
+}
+
+func TestVerdicts(t *testing.T) {
+	harmful, helpful := observed("a", 27, 5, 0.1, 2), observed("a", 10, 5, 0.1, 2)
+	for name, test := range map[string]struct {
+		pods []string
+		want string
+	}{
+		"sidecars that would outlive the app":  {words{helpful}, "would-gain map[]"},
+		"an app that is the first to exit":     {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
+		"a drain that the reserve cannot hold": {words{harmful}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a close call":                         {words{observed("a", 24.8, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a wait for a sidecar that waits":      {words{observed("a", 20, 6, 5, 2)}, "would-be-worse map[crishim.io/reserve:proxy=7s]"},
+		"one harm among many gains":            {append(words{harmful}, slices.Repeat(words{helpful}, 20)...), "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"the longest drain decides":            {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
+		"the reserve that was advised":         {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
+		"enforced since":                       {words{helpful, cleanDelete}, "enforced map[]"},
+		"an exit that is missing":              {words{strings.Replace(harmful, "5 exited ship exitCode: 0", "5 profile app mode: observe", 1)}, "unknown map[]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := workloadOf(t, test.pods...)
+			if got := fmt.Sprint(w.Verdict, " ", w.SafeWith); got != test.want {
+				t.Errorf("%s, not %s: %s", got, test.want, w.VerdictReason)
+			}
+			if advises := strings.Contains(fmt.Sprint(w.Advice), "set mode: enforce"); advises != (w.Verdict == story.WouldGain) {
+				t.Errorf("it %s, and the advice is %q", w.Verdict, w.Advice)
+			}
+		})
+	}
+}
+
+func TestAdviceGoesOnceItIsTaken(t *testing.T) {
+	killed, otherwise := deleteBegins+killedInTheEnd, strings.Replace(cleanDelete, "grace: 30", "grace: 30, settings: b", 1)
+	for name, test := range map[string]struct {
+		pods   []string
+		stands bool
+	}{
+		"a few clean endings":              {words{killed, cleanDelete, cleanDelete}, true},
+		"twelve clean endings":             {append(words{killed}, slices.Repeat(words{cleanDelete}, 12)...), false},
+		"one with other settings":          {words{killed, otherwise}, false},
+		"other settings that did not help": {words{killed, otherwise, killed}, true},
+	} {
+		if w := workloadOf(t, test.pods...); (len(w.Advice) > 0) != test.stands || w.Killed == 0 {
+			t.Errorf("after %s it has %d kills, and advises %q", name, w.Killed, w.Advice)
+		}
+	}
+}
+
+func TestWorkloadsAreRankedByWhatTheyLose(t *testing.T) {
+	var log string
+	for name, text := range map[string]string{
+		"d-requests": cleanDelete + "\n31 traffic - count: 1", "c-kills": deleteBegins + killedInTheEnd,
+		"b-restarts": "0 exited app exitCode: 137, reason: OOMKilled", "a-nothing": cleanDelete,
+	} {
+		log += strings.ReplaceAll(script(t, name, zero, text), "deployment/web", name)
+	}
+	var order []string
+	for _, w := range report(read(t, log, story.Options{})).Workloads() {
+		order = append(order, w.Name)
+	}
+	if want := (words{"d-requests", "c-kills", "b-restarts", "a-nothing"}); !slices.Equal(order, want) {
+		t.Errorf("the order is %q", order)
+	}
+}
+
+func TestAFullReportKeepsWhatLosesMostAndCountsTheRest(t *testing.T) {
+	const workloads = 3000
+	r := report(read(t, script(t, "web", zero, deleteBegins+killedInTheEnd), story.Options{}))
+	clean := read(t, script(t, "other", zero.Add(time.Hour), cleanDelete), story.Options{})[0]
+	for i := range workloads - 1 {
+		clean.Workload = fmt.Sprint("job/", i)
+		r.Add(clean)
+	}
+	if kept := r.Workloads(); kept[0].Killed != 1 || r.LeftOut == 0 || len(kept)+r.LeftOut != workloads {
+		t.Errorf("it kept %d, led by %+v, and left out %d", len(kept), kept[0], r.LeftOut)
+	}
+}
+
+func TestThePageOpensWithItsScopeAndFindings(t *testing.T) {
+	var page strings.Builder
+	log := script(t, "web", zero, strings.Replace(deleteBegins, "grace: 30", "grace: 30, node: n1", 1)+killedInTheEnd)
+	if err := report(read(t, log, story.Options{})).WriteHTML(&page); err != nil {
+		t.Fatal(err)
+	}
+	rest := page.String()
+	for _, next := range []string{"<h1>How pods ended on node n1", "From 2026-0", "enforce for 1 pod", "Findings", "was killed", "<table>", "The latest endings", "shop/web"} {
+		var found bool
+		if _, rest, found = strings.Cut(rest, next); !found {
+			t.Fatalf("%q is missing or out of order in\n%s", next, &page)
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package story
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
+)
+
+// run is what the records of one run of a container add up to.
+type run struct {
+	Bar
+	firstSeen time.Time
+
+	// These are from its profile.
+	profiled, unasked, inPostStart bool
+	restartPolicy, hookKind        string
+	specGrace                      int64
+
+	cause       evidence
+	exitKind    journal.Code
+	childKilled time.Time
+
+	killSent time.Time
+	// heldBy, stoppedBy and limitedBy name the rules that held it, sent its first stop, and set its deadline.
+	heldBy, stoppedBy, limitedBy string
+	stopFailure                  string
+	overdue, delivered           bool
+	// timesUnsure says that its exit is so far from its stop that the clock must have been set.
+	timesUnsure bool
+
+	// These say what enforcing does to it, or would.
+	awaits    []string
+	reserve   time.Duration
+	holdsHook bool
+	wouldHold bool
+	// wouldKill is the deadline that the rule wouldKillBy only observed.
+	wouldKill   time.Time
+	wouldKillBy string
+
+	changes  []change
+	warnings []string
+}
+
+func (r *run) times() []*time.Time {
+	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill)
+	for i := range r.changes {
+		times = append(times, &r.changes[i].at)
+	}
+	return times
+}
+
+// asked is when it was first asked to stop, and zero if it never was.
+func (r *run) asked() time.Time {
+	return grace.Earliest(grace.Earliest(r.HookBegan, r.Held), grace.Earliest(r.Term, r.killSent))
+}
+
+func (r *run) stopped() bool { return !r.asked().IsZero() || r.Killed }
+
+func (r *run) exited() bool { return !r.Exit.IsZero() }
+
+// after reports whether r is a later run than one that has exited.
+func (r *run) after(exited *run) bool {
+	if r.exited() && r.Attempt != exited.Attempt {
+		return r.Attempt > exited.Attempt
+	}
+	return r.firstSeen.After(exited.Exit)
+}
+
+func (r *run) add(record *journal.Record, witnessed bool) {
+	r.Sidecar = r.Sidecar || record.Sidecar
+	if record.After != nil {
+		r.awaits, r.reserve, r.holdsHook = record.After, seconds(record.ReserveSeconds), record.HoldsHook
+	}
+	if record.Intervened() && len(r.changes) < maxNotes {
+		r.changes = append(r.changes, changeOf(record))
+	}
+	if record.Observed {
+		r.wouldHold = r.wouldHold || (record.Event == journal.Held && record.Code != journal.SiblingCheck && record.Rule != "drain")
+		if earlier := grace.Earliest(r.wouldKill, record.Deadline); record.LimitedBy != "" && !earlier.Equal(r.wouldKill) {
+			r.wouldKill, r.wouldKillBy = earlier, record.LimitedBy
+		}
+		if record.Event != journal.Unheard {
+			return
+		}
+	}
+	switch record.Event {
+	case journal.Profile:
+		r.addProfile(record)
+	case journal.Cause:
+		if r.cause.code == "" || (r.cause.inferred && !record.Inferred) {
+			r.cause = evidenceOf(record)
+		}
+	case journal.ChildKilled:
+		r.ChildKills, r.childKilled, r.MemoryLimit = max(r.ChildKills, record.Count), record.Time, cmp.Or(record.LimitBytes, r.MemoryLimit)
+	case journal.Unheard:
+		r.Unheard, r.Program = true, record.Program
+	case journal.HookBegan:
+		r.HookBegan = grace.Earliest(r.HookBegan, record.Time)
+	case journal.HookEnded:
+		r.HookEnded, r.HookResult, r.HookExitCode = record.Time, record.Code, record.ExitCode
+	case journal.Exited:
+		r.addExit(record, witnessed)
+	case journal.Failed:
+		r.stopFailure = record.Reason
+	case journal.Warning:
+		r.addWarning(record)
+	default:
+		r.addCall(record)
+	}
+}
+
+func (r *run) addProfile(record *journal.Record) {
+	r.profiled, r.hookKind, r.specGrace = true, record.Handler, record.Grace
+	r.Role, r.restartPolicy = cmp.Or(record.Role, r.Role), cmp.Or(record.RestartPolicy, r.restartPolicy)
+	r.MemoryLimit = cmp.Or(r.MemoryLimit, record.LimitBytes)
+	r.unasked, r.inPostStart = r.unasked || record.Code == journal.ExitedUnasked, record.Code == journal.InPostStart
+}
+
+func (r *run) addExit(record *journal.Record, witnessed bool) {
+	r.Exit, r.ExitCode, r.exitKind = record.Time, record.ExitCode, record.Code
+	r.Started, r.Attempt, r.MemoryLimit = record.Started, record.Attempt, cmp.Or(record.LimitBytes, r.MemoryLimit)
+	if record.Reason == "OOMKilled" { // the runtime's own word, and all that an early crishim wrote
+		r.exitKind = journal.ExitOOM
+	}
+	// An early crishim did not record that the clock was set.
+	if !witnessed && !r.Term.IsZero() && !r.Deadline.IsZero() && !r.overdue && r.stopFailure == "" {
+		r.timesUnsure = r.Exit.Before(r.Term.Add(-kubeletLag)) || r.Exit.After(r.Deadline.Add(time.Minute))
+	}
+}
+
+func (r *run) addWarning(record *journal.Record) {
+	switch {
+	case record.Code == journal.StopOverdue, record.Code == "" && !record.Deadline.IsZero():
+		r.overdue = true
+	case record.Code != journal.KilledAfterHold: // which the timeline shows
+		r.warnings = note(r.warnings, record.Reason)
+	}
+}
+
+func (r *run) addCall(record *journal.Record) {
+	own := record.Event == journal.Originated
+	switch {
+	case own && record.Method == "PreStop":
+		r.HookBegan, r.stoppedBy = grace.Earliest(r.HookBegan, record.Time), cmp.Or(r.stoppedBy, record.Rule)
+	case own && record.Method == "Signal":
+		r.delivered = true
+	case record.Event == journal.Held && record.Method == "ExecSync":
+		r.Held, r.heldBy = grace.Earliest(r.Held, record.Time.Add(-seconds(record.HeldSeconds))), record.Rule
+	case record.Method == "StopContainer" && !r.exited():
+		if own && r.asked().IsZero() {
+			r.stoppedBy = record.Rule
+		}
+		if record.HeldSeconds > 0 {
+			r.Held, r.heldBy = grace.Earliest(r.Held, record.Time.Add(-seconds(record.HeldSeconds))), record.Rule
+		}
+		if record.Sent != nil && *record.Sent > 0 && *record.Sent <= grace.MaxSeconds {
+			r.Term = grace.Earliest(r.Term, record.Time)
+		} else if record.Sent != nil {
+			r.killSent = grace.Earliest(r.killSent, record.Time)
+		}
+		r.Deadline, r.limitedBy = cmp.Or(record.Deadline, r.Deadline), cmp.Or(record.LimitedBy, r.limitedBy)
+	}
+}
+
+// settle works out how the container died, given when its sandbox was told to stop.
+func (r *run) settle(sandboxStop time.Time) {
+	if !r.exited() {
+		return
+	}
+	if r.timesUnsure {
+		r.Exit = r.Deadline
+	}
+	// What was sent to a container that had exited did nothing.
+	for _, at := range []*time.Time{&r.HookBegan, &r.Held, &r.Term, &r.killSent} {
+		if at.After(r.Exit) {
+			*at = time.Time{}
+		}
+	}
+	atDeadline := !r.Deadline.IsZero() && !r.Exit.Before(r.Deadline.Add(-blur)) && !r.asked().IsZero()
+	withSandbox := !sandboxStop.IsZero() && (r.Exit.After(sandboxStop) || (r.Exit.Equal(sandboxStop) && r.asked().IsZero()))
+	r.Killed = r.exitedWith(killedCode) && (!r.killSent.IsZero() || atDeadline || withSandbox)
+	// The runtime says OOMKilled of a container that has ever lost a process so.
+	if r.OOM = r.exitKind == journal.ExitOOM && r.exitedWith(killedCode) && !r.Killed; r.exitKind == journal.ExitOOM && !r.OOM {
+		r.ChildKills = max(r.ChildKills, 1)
+	}
+}
+
+// finishedForGood reports whether a container has exited by itself, and is known not to start again.
+func (r *run) finishedForGood(job bool) bool {
+	if !r.exited() || r.stopped() {
+		return false
+	}
+	return r.restartPolicy == "Never" || (r.exitedWith(0) && (r.restartPolicy == "OnFailure" || (r.restartPolicy == "" && job)))
+}
