@@ -97,12 +97,15 @@ func (w *Witness) noteDeletion(spec *podSpec, pod *corev1.Pod, gone bool) {
 		if cause.Asked != nil {
 			cause.Asked = new(*cause.Asked)
 		}
-		w.record(spec.pod, cause)
+		var running []subject
 		for _, sandbox := range w.sandboxesOf(spec.pod) {
-			w.eachRunning(sandbox, func(s subject) {
-				w.profile(s, "")
-				w.holdLog(s)
-			})
+			w.eachRunning(sandbox, func(s subject) { running = append(running, s) })
+		}
+		cause.Count = int64(len(running))
+		w.record(spec.pod, cause)
+		for _, s := range running {
+			w.profile(s, "")
+			w.holdLog(s)
 		}
 	}
 	if spec.deleted = true; !slices.Equal(finalizers, spec.finalizers) {

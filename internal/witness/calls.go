@@ -123,7 +123,10 @@ func (w *Witness) created(request, reply []byte) {
 func (w *Witness) started(request, _ []byte) {
 	id, _ := wire.ID(request)
 	w.with(id, func(s subject) {
-		if s.started = time.Now(); s.pod.Deleted() { // its pod's profiles were written without it
+		// Where the log has which of a pod's containers run, it must have them all.
+		listed := s.pod.Deleted()
+		w.eachRunning(s.pod, func(other subject) { listed = listed || !other.profiled.IsZero() })
+		if s.started = time.Now(); listed {
 			w.profile(s, "")
 		}
 	})
