@@ -21,9 +21,8 @@ import (
 )
 
 const (
-	name      = "admission"
-	maxWait   = 30 * time.Second
-	pollEvery = 100 * time.Millisecond
+	name    = "admission"
+	maxWait = 30 * time.Second
 )
 
 // Rule is admission.
@@ -41,13 +40,13 @@ func (g gate) run(ctx context.Context, request []byte, next proxy.Next) proxy.Re
 	}
 	first := blockers[0]
 	record := journal.Record{
-		Event: journal.Held, Rule: name, Method: "RunPodSandbox",
+		Event: journal.Held, Rule: name, Method: "RunPodSandbox", Code: journal.AwaitedPod,
 		Reason: fmt.Sprintf("waited for %s/%s (UID %s) to stop", first.Namespace, first.Name, first.UID),
 	}
 	if g.Mode(name, pod) == config.Enforce {
 		began := time.Now()
 		if !g.await(ctx, pod) {
-			record.Reason += ", and gave up"
+			record.Code, record.Reason = journal.GaveUpOnPod, record.Reason+", and gave up"
 		}
 		record.HeldSeconds = journal.Seconds(time.Since(began))
 	}
@@ -67,19 +66,25 @@ func (g gate) await(ctx context.Context, pod pods.Pod) bool {
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for {
-		for _, blocker := range g.predecessors(pod) {
-			_ = g.Pods.Refresh(ctx, blocker.Sandbox) // on failure, what is known stands
-		}
-		if len(g.predecessors(pod)) == 0 {
-			return true
-		}
-		select {
-		case <-ctx.Done():
+	for blockers := g.predecessors(pod); len(blockers) > 0; blockers = g.predecessors(pod) {
+		if g.awaitStop(ctx, pod, blockers[0]); ctx.Err() != nil {
 			return false
-		case <-time.After(pollEvery):
 		}
 	}
+	return true
+}
+
+// awaitStop waits until one predecessor no longer counts.
+func (g gate) awaitStop(ctx context.Context, pod, blocker pods.Pod) {
+	defer g.Pods.Poll(blocker.Sandbox)()
+	if blocker.Namespace != pod.Namespace || blocker.Name != pod.Name {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, blocker.API.Deletion.Forced.Add(maxWait))
+		defer cancel()
+	}
+	g.Pods.Await(ctx, blocker.Sandbox, func() bool {
+		return !slices.ContainsFunc(g.predecessors(pod), func(p pods.Pod) bool { return p.Sandbox == blocker.Sandbox })
+	})
 }
 
 // predecessors returns the pods that must stop before pod may start. One that
@@ -87,7 +92,7 @@ func (g gate) await(ctx context.Context, pod pods.Pod) bool {
 // holds other names only for maxWait, and not at all if it asked to be left alone.
 func (g gate) predecessors(pod pods.Pod) []pods.Pod {
 	forced := slices.DeleteFunc(g.Pods.Forced(), func(p pods.Pod) bool {
-		return time.Since(p.API.Deletion.Forced) > maxWait || rule.AskedMode(p) != config.Enforce
+		return time.Since(p.API.Deletion.Forced) >= maxWait || rule.AskedMode(p) != config.Enforce
 	})
 	return slices.DeleteFunc(append(g.Pods.Named(pod.Namespace, pod.Name), forced...), func(p pods.Pod) bool {
 		return p.UID == pod.UID || !p.Running()

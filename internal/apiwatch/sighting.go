@@ -1,9 +1,12 @@
 package apiwatch
 
 import (
+	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/crishim/crishim/internal/pods"
 )
@@ -13,21 +16,49 @@ import (
 func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
 	s := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Gone: gone}
 	s.Annotations = pods.OwnAnnotations(func(key string) string { return pod.Annotations[key] })
+	s.Misspelt = pods.Misspelt(maps.Keys(pod.Annotations))
+	if pod.Spec.TerminationGracePeriodSeconds != nil {
+		s.SpecGrace = *pod.Spec.TerminationGracePeriodSeconds
+	}
 	if pod.DeletionTimestamp != nil {
 		s.Grace = pod.DeletionGracePeriodSeconds
 	}
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
+		s.Probes = append(s.Probes, readinessProbe(c)...)
 		if s.Regular = append(s.Regular, c.Name); finishedForGood(pod, c) {
 			s.Finished = append(s.Finished, c.Name)
 		}
 	}
 	for i := range pod.Spec.InitContainers {
 		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			s.Native = append(s.Native, c.Name)
+			s.Native, s.Probes = append(s.Native, c.Name), append(s.Probes, readinessProbe(c)...)
 		}
 	}
 	return s
+}
+
+// readinessProbe returns the container's, if it has one that comes over the network.
+func readinessProbe(c *corev1.Container) []pods.Probe {
+	var port intstr.IntOrString
+	switch probe := c.ReadinessProbe; {
+	case probe == nil:
+		return nil
+	case probe.HTTPGet != nil:
+		port = probe.HTTPGet.Port
+	case probe.TCPSocket != nil:
+		port = probe.TCPSocket.Port
+	case probe.GRPC != nil:
+		port = intstr.FromInt32(probe.GRPC.Port)
+	default:
+		return nil
+	}
+	for _, named := range c.Ports {
+		if port.Type == intstr.String && named.Name == port.StrVal {
+			port = intstr.FromInt32(named.ContainerPort)
+		}
+	}
+	return []pods.Probe{{Port: port.IntValue(), Every: time.Duration(c.ReadinessProbe.PeriodSeconds) * time.Second}}
 }
 
 // finishedForGood reports whether a container has exited and will not be restarted.

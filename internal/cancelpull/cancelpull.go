@@ -5,7 +5,6 @@ package cancelpull
 
 import (
 	"context"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -17,10 +16,7 @@ import (
 	"github.com/crishim/crishim/internal/rule"
 )
 
-const (
-	name       = "cancel-pull"
-	checkEvery = 200 * time.Millisecond
-)
+const name = "cancel-pull"
 
 var errDeleted = status.Error(codes.Aborted, "crishim: the pod is deleted")
 
@@ -37,7 +33,7 @@ var Rule = rule.Rule{Name: name, New: func(env rule.Env) proxy.Methods {
 type gate struct{ rule.Env }
 
 func (g gate) refuse(pod pods.Pod, method string) bool {
-	return g.Act(pod, journal.Record{Event: journal.Answered, Rule: name, Method: method, Reason: "aborted, because the pod is deleted"})
+	return g.Act(pod, journal.Record{Event: journal.Answered, Rule: name, Method: method, Code: journal.PodDeleted, Reason: "aborted, because the pod is deleted"})
 }
 
 func (g gate) create(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
@@ -59,7 +55,11 @@ func (g gate) pull(ctx context.Context, request []byte, next proxy.Next) proxy.R
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	g.Go(func(context.Context) {
-		if pod, deleted := g.awaitDeletion(ctx, request); deleted && g.refuse(pod, "PullImage") {
+		deleted := func() bool {
+			pod, _ = g.Pods.Of(request)
+			return pod.Deleted()
+		}
+		if g.Pods.Await(ctx, pod.UID, deleted) && g.refuse(pod, "PullImage") {
 			cancel(errDeleted)
 		}
 	})
@@ -68,17 +68,4 @@ func (g gate) pull(ctx context.Context, request []byte, next proxy.Next) proxy.R
 		reply.Err = cause
 	}
 	return reply
-}
-
-func (g gate) awaitDeletion(ctx context.Context, request []byte) (pods.Pod, bool) {
-	for {
-		select {
-		case <-ctx.Done():
-			return pods.Pod{}, false
-		case <-time.After(checkEvery):
-		}
-		if pod, _ := g.Pods.Of(request); pod.Deleted() {
-			return pod, true
-		}
-	}
 }

@@ -21,7 +21,7 @@ func TestAPodThatIsDeletedDuringItsPull(t *testing.T) {
 		takes           time.Duration
 		records         int
 	}{
-		"is aborted":                {deleted: "web", code: codes.Aborted, takes: 5200 * time.Millisecond, records: 2},
+		"is aborted":                {deleted: "web", code: codes.Aborted, takes: 5100 * time.Millisecond, records: 2},
 		"runs on when observing":    {config: "mode: observe", deleted: "web", takes: time.Minute, records: 2},
 		"runs on with the rule off": {config: "rules: {cancel-pull: off}", deleted: "web", takes: time.Minute},
 		"is told apart by its UID":  {deleted: "namesake", takes: time.Minute},

@@ -68,6 +68,7 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 	d.terminator = terminate.New(env(breaker), breaker, d.options.StateDir, d.options.Boot)
 	d.layers = append(d.layers, d.terminator.Layer(), d.pods.Layer())
 	d.background(podsBreaker, d.pods.Run)
+	d.background(podsBreaker, d.pods.RunPoll)
 }
 
 // busy reports whether a rule has work under way that an exit would spoil,

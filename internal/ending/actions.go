@@ -16,9 +16,25 @@ type Signal struct {
 	Timeout   int64
 }
 
-// RunHook runs a container's preStop hook in the kubelet's place.
-type RunHook struct{ Container, Rule string }
+// RunHook runs a container's preStop hook in the kubelet's place. It ends with a HookReturned.
+type RunHook struct{ Container string }
 
-func (Release) action() {}
-func (Signal) action()  {}
-func (RunHook) action() {}
+// ShareHook answers a caller's Exec with the result of the container's last RunHook.
+type ShareHook struct {
+	Call      CallID
+	Container string
+}
+
+// Deliver takes a container's stop signal to the processes that its PID 1 keeps
+// it from. It ends with a Delivered, if there turn out to be any.
+type Deliver struct{ Container string }
+
+// Repeat sends the stop signal to a container's PID 1 again.
+type Repeat struct{ Container string }
+
+func (Release) action()   {}
+func (Signal) action()    {}
+func (RunHook) action()   {}
+func (ShareHook) action() {}
+func (Deliver) action()   {}
+func (Repeat) action()    {}

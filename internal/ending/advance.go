@@ -11,51 +11,40 @@ import (
 
 // advance takes a container that is to stop as far as it may go: to SIGTERM,
 // and at its deadline to SIGKILL.
-func (s *step) advance(c container) {
+func (s *step) advance(id string) {
+	c := s.container(id)
 	if !c.alive() || !c.driven() || s.deadline(c).at.IsZero() { // no deadline must never read as one long past
-		if p := s.machine.progress[c.ID]; p != nil {
+		if p := s.machine.progress[id]; p != nil {
 			p.becomeUnwanted()
 		}
 		return
 	}
-	if h := s.holdOn(c); h.reason != "" {
-		s.keepHeld(c, h)
+	if h := s.holdOnSigterm(c); h.kind != noHold {
+		s.change(id).becomeHeld(s.keepHolding(c, h, stopContainer))
 		return
 	}
 	first := c.phase != signalled
-	if first && !s.stopInFlight(c.ID) && !s.mayRetry(c) {
+	if first && !s.stopInFlight(id) && !s.mayRetry(c) {
 		return
 	}
-	s.change(c.ID).becomeSignalled(s.Now)
-	c = s.container(c.ID)
-	for _, call := range s.calls(stopContainer, c.ID) {
+	if first {
+		s.change(id).addDelay(c.hold, c.askedAt, s.Now)
+		s.change(id).becomeSignalled(s.Now)
+		if !s.Plan.Sidecar(c.Name) {
+			s.machine.pod.appSignalledAt = grace.Earliest(s.machine.pod.appSignalledAt, s.Now)
+		}
+	}
+	c = s.container(id)
+	for _, call := range s.calls(stopContainer, id) {
 		if !call.released {
 			s.release(call, s.deadline(c))
 		}
 	}
 	s.keepDeadline(c, first)
+	s.followSignal(c)
 }
 
 func (s *step) mayRetry(c container) bool { return c.retryAt.IsZero() || s.due(c.retryAt) }
-
-func (s *step) keepHeld(c container, h hold) {
-	s.due(h.until)
-	if c.hold.rule == SilentHooks && c.hold.on == h.on {
-		h.rule = SilentHooks // without which it would not have got this far
-	}
-	s.change(c.ID).becomeHeld(h)
-	for _, call := range s.calls(stopContainer, c.ID) {
-		call.hold = h
-	}
-	if h.on == "" {
-		return
-	}
-	awaited := s.container(h.on)
-	if !awaited.callerDeadline.IsZero() && s.seenStopping(awaited, c) {
-		s.change(h.on).awaited = true
-	}
-	s.Poll = s.Poll || s.expiry(awaited).IsZero()
-}
 
 // keepDeadline sees to it that a signalled container has a stop in flight that kills it on time.
 func (s *step) keepDeadline(c container, first bool) {
@@ -74,7 +63,7 @@ func (s *step) keepDeadline(c container, first bool) {
 	if !p.reportedOverdue && overdueBy(overdueAfter) {
 		p.reportedOverdue = true
 		s.record(c, journal.Record{
-			Event: journal.Warning, Method: stopContainer, Deadline: d.kill,
+			Event: journal.Warning, Method: stopContainer, Code: journal.StopOverdue, Deadline: d.kill,
 			Reason: fmt.Sprintf("still not stopped %v after its deadline: the runtime is stuck, or a process cannot be killed", overdueAfter),
 		})
 	}
@@ -102,7 +91,7 @@ func (s *step) releaseIdleCalls() {
 // whole seconds and rounds up, so keepDeadline makes up the difference.
 func (s *step) release(call *call, d deadline) {
 	timeout := grace.Clamp(call.timeout)
-	record := call.record(s.Now)
+	record := s.callRecord(call)
 	if timeout != call.timeout {
 		record.LimitedBy = ClampGrace
 	}
@@ -116,7 +105,6 @@ func (s *step) release(call *call, d deadline) {
 	if record.Sent = &timeout; record.Event == journal.Forwarded && timeout != call.timeout {
 		record.Event, record.Rule = journal.Changed, cmp.Or(record.LimitedBy, EarliestDeadline)
 	}
-	record.Reason += s.unfinished(call.hold)
 	s.record(s.container(call.container), record)
 }
 
@@ -129,14 +117,15 @@ func (c container) ruleOfOwnStop(d deadline) string {
 func (s *step) signal(c container, d deadline, first bool) {
 	p, timeout := s.change(c.ID), grace.Timeout(s.Now, d.kill)
 	record := journal.Record{
-		Event: journal.Originated, Method: stopContainer, Sent: &timeout,
+		Event: journal.Originated, Method: stopContainer, Sent: &timeout, Code: journal.SentSigterm,
 		Rule: c.ruleOfOwnStop(d), LimitedBy: d.rule, Deadline: d.kill,
 	}
 	switch {
 	case timeout == 0:
-		p.ownKillSent, record.Rule, record.Reason = s.Now, cmp.Or(d.rule, record.Rule), "SIGKILL at the deadline"
-	case first && c.hold.reason != "":
-		record.HeldSeconds, record.Reason = journal.Seconds(s.Now.Sub(c.askedAt)), c.hold.reason+s.unfinished(c.hold)
+		p.ownKillSent, record.Rule = s.Now, cmp.Or(d.rule, record.Rule)
+		record.Code, record.Reason = journal.SentSigkill, "SIGKILL at the deadline"
+	case first && c.hold.kind != noHold:
+		s.describeHold(c.hold, c, c.askedAt, &record)
 		fallthrough
 	default:
 		p.ownStopExpires = s.Now.Add(grace.Duration(timeout))
@@ -146,12 +135,4 @@ func (s *step) signal(c container, d deadline, first bool) {
 	}
 	s.act(Signal{c.ID, timeout})
 	s.record(c, record)
-}
-
-// unfinished qualifies the reason for a wait that ends before its object.
-func (v view) unfinished(h hold) string {
-	if h.on != "" && v.container(h.on).alive() && !h.unsure {
-		return ", which still runs"
-	}
-	return ""
 }

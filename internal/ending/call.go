@@ -14,16 +14,19 @@ type CallID uint64
 const (
 	stopContainer = "StopContainer"
 	stopSandbox   = "StopPodSandbox"
+	execSync      = "ExecSync" // only of a preStop hook
 )
 
 // call is a caller's call that is in flight.
 type call struct {
 	id     CallID
 	method string
-	// container and timeout are for a StopContainer.
+	// container is empty for a StopPodSandbox, and timeout is only for a StopContainer.
 	container string
 	timeout   int64
 	arrived   time.Time
+	// idle says that its container was not running when it came.
+	idle bool
 	// deadline is its own, or the earlier one of a stop that it repeats.
 	deadline time.Time
 	released bool
@@ -56,15 +59,22 @@ func (s *step) endCall(id CallID) *call {
 	return ended
 }
 
-// record begins the log line of a call that waits no longer.
-func (c *call) record(now time.Time) journal.Record {
+// callRecord begins the log line of a call that waits no longer.
+func (v view) callRecord(c *call) journal.Record {
 	record := journal.Record{Event: journal.Forwarded, Method: c.method}
 	if c.method == stopContainer {
 		record.Asked = &c.timeout
 	}
-	if c.hold.rule != "" {
-		record.Event, record.Rule, record.Reason = journal.Held, c.hold.rule, c.hold.reason
-		record.HeldSeconds = journal.Seconds(now.Sub(c.arrived))
+	if c.hold.kind != noHold {
+		record.Event, record.Rule = journal.Held, c.hold.rule
+		v.describeHold(c.hold, v.container(c.container), c.arrived, &record)
 	}
 	return record
+}
+
+// callLeft records a call that has ended while it was held.
+func (s *step) callLeft(c *call) {
+	record := s.callRecord(c)
+	record.Code, record.Reason = journal.CallerLeft, s.awaits(c.hold)+", and the call ended first"
+	s.record(s.container(c.container), record)
 }

@@ -50,6 +50,27 @@ func (v view) deadline(c container) deadline {
 	return deadline{l, grace.Latest(l.at, grace.Earliest(c.signalledAt, v.Now).Add(least))}
 }
 
+// expectedDeadline is deadline, or for a container whose stop has not come yet
+// the one that it will bring. It is zero if that cannot be told.
+func (v view) expectedDeadline(c container) time.Time {
+	if d := v.deadline(c); !c.callerDeadline.IsZero() || !c.ownDeadline.IsZero() {
+		return d.at
+	}
+	var expected time.Time
+	if deletion := v.Pod.API.Deletion; v.Pod.Deleted() { // the kubelet may have heard of it first
+		expected = grace.Earliest(deletion.Seen, c.preStop.askedAt).Add(grace.Duration(deletion.Grace))
+	}
+	for other := range v.containers {
+		if v.stopInFlight(other.ID) || other.alive() {
+			expected = grace.Earliest(expected, other.callerDeadline)
+		}
+	}
+	if expected.IsZero() {
+		return expected
+	}
+	return grace.Earliest(expected, v.cutFromNow(c).at)
+}
+
 // runsOut is when a stop ends if nobody takes it further.
 func (v view) runsOut(c container) time.Time {
 	if c.phase != signalled && c.driver != crishim {
@@ -83,8 +104,8 @@ func (v view) deletionDeadline() time.Time {
 // that an earlier liveness restart spends none of this one's grace.
 func (v view) firstSign(c container) time.Time {
 	first := grace.Earliest(grace.Earliest(v.Now, c.firstSign), v.Pod.API.Deletion.Seen)
-	if c.inHook() || (c.preStop.known() && grace.Near(c.preStop.ended, v.Now, rounding)) {
-		first = grace.Earliest(first, c.preStop.began)
+	if c.awaitsHook() || (c.preStop.known() && grace.Near(c.preStop.ended, v.Now, rounding)) {
+		first = grace.Earliest(first, c.preStop.askedAt)
 	}
 	for _, sibling := range v.machine.progress {
 		if grace.Near(sibling.callerDeadline, c.callerDeadline, rounding) {

@@ -33,12 +33,18 @@ func (m *Machine) Describe(facts Facts) Status {
 }
 
 func (v view) waitsFor(c container) string {
+	h := c.hold
+	if c.preStop.outcome == owed {
+		h = c.preStop.hold
+	}
 	switch {
 	case c.phase == signalled:
 		return "its own exit, after SIGTERM"
-	case c.hold.on != "":
-		return v.container(c.hold.on).Name + " to exit"
-	case c.inHook():
+	case h.on != "":
+		return v.container(h.on).Name + " to exit"
+	case h.kind == forTraffic, h.kind == forFloor:
+		return "requests to cease"
+	case c.awaitsHook():
 		return "its preStop hook"
 	case v.Pod.Deleted():
 		return "the kubelet's stop"

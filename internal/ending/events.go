@@ -31,6 +31,7 @@ func (e Stop) apply(s *step) {
 		s.record(c, journal.Record{Event: journal.Forwarded, Method: stopContainer, Asked: &e.Timeout, Sent: &e.Timeout})
 		return
 	}
+	s.forgetUnrelatedStop(c)
 	p, timeout := s.change(c.ID), grace.Duration(e.Timeout)
 	if p.callerDeadline.IsZero() && !p.preStop.known() {
 		s.recordSleep(c, e.Timeout)
@@ -43,7 +44,7 @@ func (e Stop) apply(s *step) {
 	p.callerDeadline, p.shortestTimeout = grace.Earliest(p.callerDeadline, s.Now.Add(timeout)), min(p.shortestTimeout, timeout)
 	p.askedAt, p.firstSign = s.Now, s.firstSign(s.container(c.ID))
 	s.machine.calls = append(s.machine.calls, &call{
-		id: e.Call, method: stopContainer, container: c.ID, timeout: e.Timeout, arrived: s.Now, deadline: p.callerDeadline,
+		id: e.Call, method: stopContainer, container: c.ID, timeout: e.Timeout, arrived: s.Now, idle: !c.alive(), deadline: p.callerDeadline,
 	})
 	p.callersChanged(true)
 }
@@ -71,13 +72,12 @@ func (e Returned) apply(s *step) {
 		return
 	}
 	if !call.released {
-		record := call.record(s.Now)
-		record.Reason += ", and the call ended first"
-		s.record(s.container(call.container), record)
+		s.callLeft(call)
 	}
 	if call.method == stopContainer {
-		others := s.stopInFlight(call.container)
-		if s.change(call.container).callersChanged(others); others && (e.Code == codes.Canceled || e.Code == codes.DeadlineExceeded) {
+		p, others := s.change(call.container), s.stopInFlight(call.container)
+		p.leftAt = s.Now
+		if p.callersChanged(others); others && (e.Code == codes.Canceled || e.Code == codes.DeadlineExceeded) {
 			s.withdraw(call)
 		}
 	}
@@ -129,7 +129,11 @@ func (s *step) stopEnded(c container, code codes.Code, sent bool) {
 		}
 	case sent:
 		p.stopFailed = code != codes.Canceled
-		s.record(c, journal.Record{Event: journal.Failed, Method: stopContainer, Reason: code.String()})
+		record := journal.Record{Event: journal.Failed, Method: stopContainer, Code: journal.CallerLeft, Reason: code.String()}
+		if p.stopFailed {
+			record.Code = journal.RuntimeFailed
+		}
+		s.record(c, record)
 		if code == codes.Unavailable && p.phase == signalled && s.before(p.signalledAt.Add(refusalTime)) {
 			p.becomeUnsignalled()
 		}

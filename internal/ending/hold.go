@@ -1,56 +1,161 @@
 package ending
 
 import (
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
 )
 
-// hold is why a SIGTERM waits.
+// holdKind is what a hold waits for.
+type holdKind int
+
+const (
+	noHold        holdKind = iota
+	forExit                // of the container named in on
+	forSibling             // to see whether that container is stopping at all
+	forOwnHook             // the container's own preStop hook
+	forContainers          // StopPodSandbox waits for all of them
+	forDeletion            // to see whether the watch shows a delete
+	forTraffic             // requests to cease
+	forFloor               // the least time that a drain takes
+)
+
+// hold is why a SIGTERM, a hook or a StopPodSandbox waits.
 type hold struct {
 	rule string
-	// until is when it ends at the latest. Something that happens may end it sooner.
+	kind holdKind
+	// until is when it ends at the latest. A rule may leave it zero: no hold
+	// outlasts the start of the container's reserve.
 	until time.Time
-	// on is the ID of the container whose exit is awaited, if one is.
-	on     string
-	reason string
-	// unsure says that it only waits to see whether that container is stopping at all.
-	unsure bool
+	// on is a container's ID.
+	on string
 }
 
-// holdOn returns why a container that is to stop may not be signalled yet. It is zero if it may.
-func (v view) holdOn(c container) hold {
+// waitingSince is when the call came that now waits: the hook's, or else the stop's.
+func (c container) waitingSince() time.Time {
+	if c.preStop.outcome == owed {
+		return c.preStop.askedAt
+	}
+	return c.askedAt
+}
+
+// holdOnSigterm returns why a container that is to stop may not be signalled yet. It is zero if it may.
+func (v view) holdOnSigterm(c container) hold {
 	if c.phase == signalled {
 		return hold{}
 	}
-	if h := v.hookHold(c); v.before(h.until) {
+	if h := v.waitForOwnHook(c); v.before(h.until) {
 		return h
 	}
+	return v.firstHold(c)
+}
+
+// holdOnHook returns why a preStop hook may not run yet. One that may end its
+// container is as good as SIGTERM, and waits as that would.
+func (v view) holdOnHook(c container) hold {
+	if !c.ExecHook.Acts || !c.alive() || c.phase == signalled {
+		return hold{}
+	}
+	c.preStop.outcome = owed // also if it was cut off
+	return v.firstHold(c)
+}
+
+func (v view) firstHold(c container) hold {
 	for _, row := range holds {
 		if !v.Rules.On(row.rule) {
 			continue
 		}
 		h := row.ask(v, c)
-		if h.reason == "" {
+		if h.kind == noHold {
 			continue
 		}
-		if h.rule, h.until = row.rule, grace.Earliest(h.until, v.sigtermBy(c)); v.before(h.until) {
+		if h.rule, h.until = row.rule, grace.Earliest(h.until, v.holdLimit(c, h)); v.before(h.until) {
 			return h
 		}
 	}
 	return hold{}
 }
 
-// sigtermBy is when a container can wait no longer. Those that are held go
-// together, although the kubelet rounds their deadlines apart.
-func (v view) sigtermBy(c container) time.Time {
-	own := v.deadline(c)
-	by := grace.Earliest(own.lastCall(), v.overruledAt(c))
-	for other := range v.containers {
-		heldTillNow := other.Running() && other.hold.on != "" && (other.signalledAt.IsZero() || other.signalledAt.Equal(v.Now))
-		if theirs := v.deadline(other); heldTillNow && grace.Near(theirs.at, own.at, rounding) {
-			by = grace.Earliest(by, theirs.lastCall())
+// keepHolding notes a hold on a container's calls of one method, and asks to hear of what may end it.
+func (s *step) keepHolding(c container, h hold, method string) hold {
+	s.due(h.until)
+	s.due(s.reserveGrowsAt(c))
+	for _, last := range []hold{c.hold, c.preStop.hold} {
+		if last.rule == SilentHooks && last.on == h.on {
+			h.rule = SilentHooks // without which it would not have got this far
 		}
 	}
-	return by
+	for _, call := range s.calls(method, c.ID) {
+		call.hold = h
+	}
+	if h.on == "" {
+		return h
+	}
+	awaited := s.container(h.on)
+	if !awaited.callerDeadline.IsZero() && s.seenStopping(awaited, c) {
+		s.change(h.on).awaited = true
+	}
+	if s.expiry(awaited).IsZero() && !slices.Contains(s.Awaited, h.on) {
+		s.Awaited = append(s.Awaited, h.on)
+	}
+	return h
+}
+
+// awaits puts into words what a hold waited for.
+func (v view) awaits(h hold) string {
+	name := v.container(h.on).Name
+	return map[holdKind]string{
+		forExit: "waited for " + name, forSibling: "waited to see whether " + name + " was stopping too",
+		forOwnHook: "waited for its preStop hook", forContainers: "waited for the containers to stop gracefully",
+		forDeletion: "waited to see whether the pod was deleted", forTraffic: "waited for requests to cease",
+		forFloor: "waited for the drain's floor",
+	}[h.kind]
+}
+
+// describeHold puts on record why a hold that began at a time has ended now.
+func (v view) describeHold(h hold, c container, began time.Time, r *journal.Record) {
+	awaited := v.container(h.on)
+	r.HeldSeconds, r.WaitedFor, r.Reason = journal.Seconds(v.Now.Sub(began)), awaited.Name, v.awaits(h)
+	r.Code = map[holdKind]journal.Code{
+		forExit: journal.AwaitedExit, forSibling: journal.SiblingCheck, forOwnHook: journal.AwaitedHook, forContainers: journal.AwaitedContainers,
+		forDeletion: journal.DeletionCheck, forTraffic: journal.TrafficCeased, forFloor: journal.DrainFloor,
+	}[h.kind]
+	overruledAt := v.overruledAt(c)
+	switch {
+	case h.kind != forTraffic && (h.kind != forExit || !awaited.alive()):
+	case !v.Rules.On(h.rule) || (!overruledAt.IsZero() && !v.before(overruledAt)):
+		r.Code, r.Reason = journal.Overruled, r.Reason+", until that was overruled"
+	case h.kind == forTraffic:
+		if v.requestsArrive() {
+			r.Code, r.Reason = journal.DrainLimit, r.Reason+", until its time was up"
+		}
+	case v.expectedDeadline(c).IsZero():
+		r.Code, r.Reason = journal.SiblingCheck, r.Reason+", but no call showed how much time there was"
+	case !v.before(v.holdLimit(c, h)):
+		r.Code, r.Reason = journal.ReserveReached, fmt.Sprintf("%s, until only its own reserve of %v was left", r.Reason, v.reserve(c, h).Round(time.Second))
+	case v.willNotHear(awaited):
+		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to hear its signal"
+	default:
+		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to be stopping"
+	}
+}
+
+// describeOrder puts on a stop's record what the container waits for where order is enforced.
+func (v view) describeOrder(c container, r *journal.Record) {
+	for other := range v.containers {
+		if v.Plan.Before(other.Name, c.Name) && !slices.Contains(r.After, other.Name) {
+			r.After = append(r.After, other.Name)
+		}
+	}
+	if r.After == nil {
+		return
+	}
+	slices.Sort(r.After)
+	if r.HoldsHook = c.ExecHook.Acts && (!v.Plan.Native(c.Name) || v.Plan.Named(c.Name)); r.HoldsHook {
+		c.preStop.outcome = owed
+	}
+	r.OrderAsked, r.ReserveSeconds = v.Plan.Asked(c.Name), journal.Seconds(v.reserve(c, hold{kind: forExit}))
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 )
@@ -13,75 +15,124 @@ import (
 type outcome int
 
 const (
-	notRun outcome = iota
-	underWay
+	notRun   outcome = iota
+	owed             // it is to run, and waits
+	underWay         // it runs
 	finished
+	failed // it ran, or can never run
+	cutOff // its caller or the runtime went away, so it is still to be done
 )
 
-// hook is one run of a container's preStop hook, by a caller or by crishim.
+// hook is one run of a container's hook, by a caller or by crishim.
 type hook struct {
 	outcome outcome
-	// unsure marks an exec that is not the hook's command, and may be a person's.
+	// unsure marks an exec that is not the preStop hook's command, and may be a person's.
 	unsure bool
-	// call is the caller's ExecSync, and 0 for a run of crishim's.
-	call         CallID
-	began, ended time.Time
+	// call is the caller's ExecSync, and own says that the run is crishim's.
+	call CallID
+	own  bool
+	// askedAt is when it first became owed.
+	askedAt, began, ended time.Time
+	// hold is the last reason for which it waited.
+	hold hold
 }
 
-// known reports whether the container's preStop hook has certainly begun.
+// known reports whether it is certainly the container's preStop hook.
 func (h hook) known() bool { return h.outcome != notRun && !h.unsure }
 
+func (h hook) over() bool { return h.outcome == finished || h.outcome == failed }
+
 func (c container) inHook() bool { return c.preStop.known() && c.preStop.outcome == underWay }
+
+// awaitsHook reports whether the container's preStop hook runs, or is about to.
+func (c container) awaitsHook() bool { return c.inHook() || c.preStop.outcome == owed }
 
 func (c container) sleepEnd(began time.Time) time.Time {
 	return began.Add(grace.Duration(c.PreStop.Sleep.Seconds))
 }
 
-// HookBegan is a caller's ExecSync with no timeout.
-type HookBegan struct {
+// Exec is a caller's ExecSync with no timeout, as hooks are. It waits for a
+// Release or a ShareHook, and ends with a HookReturned.
+type Exec struct {
 	Call      CallID
 	Container string
 	Command   []string
+	// Forwarded says that it has gone on already, because its container was not known when it came.
+	Forwarded bool
 }
 
-// IsPreStop tells the hooks apart by their command and their time. A container's
+// isPreStop tells the hooks apart by their command and their time. A container's
 // two hooks may have one command, but postStart follows its start at once.
-func (e HookBegan) IsPreStop(facts Facts) bool {
-	c, _ := facts.Pod.Container(e.Container)
-	return c.PreStop != nil && c.PreStop.Exec != nil && slices.Equal(c.PreStop.Exec.Command, e.Command) &&
-		(facts.Pod.Deleted() || facts.Now.Sub(c.Started) > shortestLife)
+func (v view) isPreStop(c container, command []string) bool {
+	return c.PreStop != nil && c.PreStop.Exec != nil && slices.Equal(c.PreStop.Exec.Command, command) &&
+		(v.Pod.Deleted() || !v.before(c.Started.Add(shortestLife)))
 }
 
-func (e HookBegan) apply(s *step) {
-	c, p, preStop := s.container(e.Container), s.change(e.Container), e.IsPreStop(s.Facts)
-	if !preStop && s.before(c.Started.Add(postStartWindow)) {
-		p.postStart = e.Call
-	}
-	if !preStop && p.preStop.known() {
+func (e Exec) apply(s *step) {
+	c := s.container(e.Container)
+	if !s.isPreStop(c, e.Command) || len(s.machine.calls) >= maxCalls {
+		p, run := s.change(c.ID), hook{outcome: underWay, unsure: true, call: e.Call, askedAt: s.Now, began: s.Now}
+		if s.before(c.Started.Add(postStartWindow)) {
+			p.postStart = run
+		} else if !p.preStop.known() {
+			p.preStop = run
+		}
+		if !e.Forwarded {
+			s.act(Release{Call: e.Call})
+		}
 		return
 	}
-	p.preStop = hook{outcome: underWay, unsure: !preStop, call: e.Call, began: s.Now}
-	if preStop {
-		s.record(c, journal.Record{Event: journal.HookBegan, Method: "ExecSync"})
+	s.forgetUnrelatedStop(c)
+	p, exec := s.change(c.ID), &call{id: e.Call, method: execSync, container: c.ID, arrived: s.Now, released: e.Forwarded}
+	s.machine.calls = append(s.machine.calls, exec)
+	if h := p.preStop; e.Forwarded || h.outcome == cutOff || (!h.own && h.outcome != owed) {
+		p.preStop = hook{outcome: owed, askedAt: s.Now}
+	}
+	if e.Forwarded {
+		s.releaseHook(exec)
 	}
 }
 
-// HookEnded ends a HookBegan, or with a Call of 0 a RunHook.
-type HookEnded struct {
+// HookReturned ends an Exec, or with a Call of 0 a RunHook.
+type HookReturned struct {
 	Call      CallID
 	Container string
+	Code      codes.Code
+	ExitCode  int32
 }
 
-func (e HookEnded) apply(s *step) {
-	p := s.change(e.Container)
-	if p.postStart == e.Call {
-		p.postStart = 0
+func (e HookReturned) apply(s *step) {
+	c, p := s.container(e.Container), s.change(e.Container)
+	call := s.endCall(e.Call)
+	if call != nil && !call.released {
+		s.callLeft(call)
 	}
-	if p.preStop.call != e.Call || p.preStop.outcome != underWay {
+	if e.Call != 0 && p.postStart.call == e.Call {
+		p.postStart.outcome, p.postStart.ended = finished, s.Now
+	}
+	ran := p.preStop.outcome == underWay && p.preStop.call == e.Call
+	if dropped := call != nil && p.preStop.outcome == owed; !ran && !dropped {
 		return
 	}
-	if p.preStop.outcome, p.preStop.ended = finished, s.Now; p.preStop.known() {
-		s.record(s.container(e.Container), journal.Record{Event: journal.HookEnded})
+	record := journal.Record{Event: journal.HookEnded}
+	switch p.preStop.ended = s.Now; {
+	case e.Code == codes.OK && e.ExitCode == 0:
+		p.preStop.outcome, record.Code = finished, journal.HookFinished
+	case !c.alive() || c.phase == signalled && !s.before(s.deadline(c).kill):
+		p.preStop.outcome, record.Code = failed, journal.HookOutlived
+	case e.Code == codes.Canceled || e.Code == codes.Unavailable || e.Code == codes.DeadlineExceeded:
+		p.preStop.outcome, record.Code = cutOff, journal.HookCutOff
+		if p.preStop.own {
+			p.retryAt = s.nextRetry(c)
+		}
+	default:
+		p.preStop.outcome, record.Code = failed, journal.HookFailed
+		if e.Code == codes.OK {
+			record.ExitCode = &e.ExitCode
+		}
+	}
+	if ran && p.preStop.known() {
+		s.record(c, record)
 	}
 }
 
@@ -92,32 +143,6 @@ func (s *step) recordSleep(c container, timeout int64) {
 		return
 	}
 	began := s.Now.Add(-grace.Duration(c.PreStop.Sleep.Seconds))
-	s.record(c, journal.Record{Time: began, Event: journal.HookBegan, Reason: "a sleep, told from the stop's timeout"})
-	s.record(c, journal.Record{Event: journal.HookEnded})
-}
-
-// owesHook reports whether crishim must run the preStop hook of a container
-// that it has taken over. An exec can be shared with the kubelet. A sleep or an
-// HTTP request cannot, so crishim runs it only where the kubelet surely does not.
-func (v view) owesHook(c container) bool {
-	switch {
-	case c.PreStop == nil || c.preStop.known() || !c.callerDeadline.IsZero() || c.phase == signalled:
-		return false
-	case c.PreStop.Exec != nil, c.takenBy == StopOnCompletion, v.inPostStart():
-		return true
-	}
-	return c.takenBy == HugeGrace && c.hasSleepHook() // the kubelet's wait for it overflowed
-}
-
-// hookHold keeps the SIGTERM of a stop that crishim began behind the
-// container's preStop hook. A caller's stop comes after the hook by itself.
-func (v view) hookHold(c container) hold {
-	if c.PreStop == nil || !c.callerDeadline.IsZero() || (c.preStop.known() && !c.inHook()) {
-		return hold{}
-	}
-	until := grace.Latest(v.sigtermBy(c), grace.Earliest(c.preStop.began, c.askedAt).Add(hookChance))
-	if !c.inHook() { // the kubelet runs it, unseen
-		until = grace.Earliest(until, c.firstSign.Add(hookChance))
-	}
-	return hold{rule: c.takenBy, until: until, reason: "waited for its preStop hook"}
+	s.record(c, journal.Record{Time: began, Event: journal.HookBegan, Code: journal.SleepHook, Reason: "a sleep, told from the stop's timeout"})
+	s.record(c, journal.Record{Event: journal.HookEnded, Code: journal.SleepHook})
 }

@@ -23,12 +23,27 @@ const (
 	// shortestLife is how long a container runs before the kubelet could have
 	// any reason to stop it, short of a deletion.
 	shortestLife = 300 * time.Millisecond
+	// retryLimit is how long it takes to try again when a pod's stop has failed.
+	retryLimit = 10 * time.Second
+	// restartLimit is how long it takes to restart, and to repeat the stops that it left.
+	restartLimit = 2 * time.Minute
+	// statusLimit is how long it takes to read the status of a container that has exited.
+	statusLimit = 30 * time.Second
 )
 
 // What crishim allows itself.
 const (
 	// takeoverDelay is how long it waits for a stop that it has reason to think will not come.
 	takeoverDelay = 300 * time.Millisecond
+	// longestPostStart is how long a postStart hook may run before it counts as
+	// hung. In a short grace, a third of that is the limit.
+	longestPostStart = 10 * time.Second
+	// quietTime is how long no request must arrive for a drain to end.
+	quietTime = 2 * time.Second
+	// watchLagLimit is how much later than the kubelet its watch may hear of a delete.
+	watchLagLimit = 200 * time.Millisecond
+	// harmlessHold is the longest hold that is not blamed for a kill.
+	harmlessHold = time.Second
 	// overruleDelay is how long a held stop may overlap a StopPodSandbox, in
 	// case its caller has left and that is not known yet.
 	overruleDelay = 300 * time.Millisecond

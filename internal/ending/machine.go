@@ -20,16 +20,7 @@ import (
 type Machine struct {
 	progress map[string]*progress // by container ID
 	calls    []*call
-}
-
-// Facts is the world at one step.
-type Facts struct {
-	Now   time.Time
-	Pod   pods.Pod
-	Rules RuleSet
-	// Ceiling is grace.max, and 0 for none.
-	Ceiling time.Duration
-	Plan    order.Plan
+	pod      podProgress
 }
 
 // Outcome is what one step decided.
@@ -38,8 +29,14 @@ type Outcome struct {
 	Records []journal.Record
 	// Wake is when the next Tick is due, and zero if none is.
 	Wake time.Time
-	// Poll says that something waits for an exit of which no reply will tell.
-	Poll bool
+	// Sign says whether the pod is ending, and how that is known.
+	Sign pods.Sign
+	// Awaited has the containers whose exit is waited for, and of which no reply will tell.
+	Awaited []string
+	// Lessons has what containers that have exited showed of their needs, by name.
+	Lessons map[string]order.Experience
+	// AppSignalledAt is when the first container that is no sidecar got SIGTERM.
+	AppSignalledAt time.Time
 }
 
 // step is one run of the machine. Only its methods change anything.
@@ -53,6 +50,7 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 	s := &step{view: view{m, facts}}
 	s.forget()
 	event.apply(s)
+	s.noteSign()
 	for c := range s.containers {
 		s.noteTurn(c)
 		s.considerTakeover(c.ID)
@@ -60,14 +58,26 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 	s.guardSandbox()
 	s.releaseIdleCalls()
 	for c := range s.containers {
-		s.advance(c)
+		s.advanceHook(c)
+		s.advance(c.ID)
+	}
+	for c := range s.containers {
+		if c.phase == held { // it may wait for one that has just been found deaf
+			s.advance(c.ID)
+		} else {
+			s.advanceHook(c)
+		}
+		s.review(c.ID)
 	}
 	s.forget()
+	s.AppSignalledAt = m.pod.appSignalledAt
 	return s.Outcome
 }
 
 // Idle reports whether the machine remembers nothing.
-func (m *Machine) Idle() bool { return len(m.calls) == 0 && len(m.progress) == 0 }
+func (m *Machine) Idle() bool {
+	return len(m.calls) == 0 && len(m.progress) == 0 && m.pod.sign == pods.NoSign
+}
 
 // change returns a container's progress, to be changed.
 func (s *step) change(id string) *progress {
@@ -96,5 +106,8 @@ func (s *step) record(c container, r journal.Record) {
 		r.Time = s.Now
 	}
 	r.ContainerID, r.Sidecar = c.ID, c.ID != "" && s.Plan.Follower(c.Name)
+	if r.Method == stopContainer && r.Sent != nil {
+		s.describeOrder(c, &r)
+	}
 	s.Records = append(s.Records, r)
 }

@@ -42,6 +42,11 @@ type progress struct {
 	askedAt time.Time
 	// signalledAt is set from the phase signalled on.
 	signalledAt time.Time
+	// leftAt is when the last caller's stop ended.
+	leftAt time.Time
+	// goneAt is when the container was first found to have exited, after its SIGTERM.
+	goneAt   time.Time
+	reviewed bool
 
 	// callerDeadline is the earliest that a caller gave, and shortestTimeout the
 	// least time that one allowed.
@@ -58,6 +63,11 @@ type progress struct {
 
 	// hold is the last reason for which SIGTERM waited.
 	hold hold
+	// delay is how long it and its hook have waited in all, for anything but that hook.
+	delay time.Duration
+	// delayedBy is the last rule that added to that.
+	delayedBy string
+	delivery  delivery
 	// awaited says that a sibling has waited for this container's stop, which so
 	// counts as under way whatever becomes of its call.
 	awaited bool
@@ -71,8 +81,8 @@ type progress struct {
 	retryAt                     time.Time
 
 	preStop hook
-	// postStart is the postStart hook in flight, if there is one.
-	postStart CallID
+	// postStart is the exec that followed the container's start.
+	postStart hook
 }
 
 func (p *progress) becomeHeld(h hold) { p.phase, p.hold = held, h }
@@ -106,4 +116,20 @@ func (p *progress) callersChanged(inFlight bool) {
 func (p *progress) handBack(callInFlight bool) {
 	p.driver, p.takenBy = nobody, ""
 	p.callersChanged(callInFlight)
+}
+
+// addDelay notes the end of a hold that began at a time.
+func (p *progress) addDelay(h hold, began, now time.Time) {
+	if h.kind != noHold && h.kind != forOwnHook {
+		p.delay, p.delayedBy = p.delay+now.Sub(began), h.rule
+	}
+}
+
+// startAfresh forgets a stop that no longer counts.
+func (p *progress) startAfresh() {
+	fresh := progress{preStop: p.preStop, postStart: p.postStart}
+	if p.delivery.done() {
+		fresh.delivery = p.delivery
+	}
+	*p = fresh
 }

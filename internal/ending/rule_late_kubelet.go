@@ -3,7 +3,10 @@ package ending
 // lateKubelet stops a deleted pod's container when the kubelet's stop is later
 // than it ever is when all is well.
 func lateKubelet(v view, c container) takeover {
-	if v.Plan.Native(c.Name) || (c.hasSilentHook() && !c.preStop.known()) {
+	if v.Plan.Native(c.Name) || c.mayBeInHTTPHook() {
+		return takeover{}
+	}
+	if c.hasSleepHook() && !v.Rules.On(HungPreStop) { // it may be the hook that is late
 		return takeover{}
 	}
 	return v.begin(c, v.stopExpectedBy(c))

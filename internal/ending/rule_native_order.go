@@ -3,7 +3,8 @@ package ending
 // nativeOrder holds a native sidecar's SIGTERM until the later ones have
 // exited. The kubelet loses that order around one that is down.
 func nativeOrder(v view, c container) hold {
-	if !v.Plan.Native(c.Name) {
+	// The kubelet runs a native sidecar's hook at once, and a pod may count on that.
+	if !v.Plan.Native(c.Name) || (c.preStop.outcome == owed && !v.Plan.Named(c.Name)) {
 		return hold{}
 	}
 	return v.waitForEarlier(c)

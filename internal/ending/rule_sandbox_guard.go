@@ -14,7 +14,7 @@ func sandboxGuard(v view, c container) time.Time {
 	case !end.IsZero():
 		return end
 	case c.preStop.known() && !v.Pod.Deleted(): // its stop was lost
-		return c.preStop.began.Add(grace.Duration(c.Grace))
+		return c.preStop.askedAt.Add(grace.Duration(c.Grace))
 	}
 	return v.deletionDeadline()
 }

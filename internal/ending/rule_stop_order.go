@@ -1,6 +1,7 @@
 package ending
 
 import (
+	"iter"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
@@ -23,7 +24,7 @@ func (v view) repeatFor(c container, native bool) takeover {
 		return later.alive() && v.Plan.Native(later.Name) == native && v.Plan.Before(c.Name, later.Name) && v.seenStopping(c, later)
 	}
 	for _, call := range v.machine.calls {
-		if c.stopFailed && !call.released && waits(v.container(call.container)) {
+		if c.stopFailed && call.method != stopSandbox && !call.released && waits(v.container(call.container)) {
 			return takeover{at: v.Now}
 		}
 	}
@@ -31,10 +32,13 @@ func (v view) repeatFor(c container, native bool) takeover {
 }
 
 // earlier yields the running containers that must exit before c is signalled.
-func (v view) earlier(c container) func(func(container) bool) {
+// One that cannot hear its signal will run to its deadline, so it is waited
+// for only where the pod has asked for the order.
+func (v view) earlier(c container) iter.Seq[container] {
 	return func(yield func(container) bool) {
 		for other := range v.containers {
-			if other.alive() && v.Plan.Before(other.Name, c.Name) && !yield(other) {
+			inVain := !v.Plan.Asked(c.Name) && v.willNotHear(other)
+			if other.alive() && v.Plan.Before(other.Name, c.Name) && !inVain && !yield(other) {
 				return
 			}
 		}
@@ -44,19 +48,15 @@ func (v view) earlier(c container) func(func(container) bool) {
 // waitForEarlier waits for the first earlier container that is stopping, or may be about to.
 func (v view) waitForEarlier(c container) hold {
 	for other := range v.earlier(c) {
-		h := hold{on: other.ID, reason: "waited for " + other.Name}
-		switch {
+		switch checkEnds := c.waitingSince().Add(siblingWindow); {
 		case v.seenStopping(other, c):
-			h.until = v.seenStoppingUntil(other, c)
-			return h
+			return hold{kind: forExit, on: other.ID, until: v.seenStoppingUntil(other, c)}
 		case v.Pod.Deleted() && !other.hasSilentHook():
-			return h
-		case v.Rules.On(SilentHooks) && v.inSilentHook(other, c):
+			return hold{kind: forExit, on: other.ID}
+		case v.Rules.On(SilentHooks) && v.inSilentHook(other):
 			return hold{}
-		case v.before(c.askedAt.Add(siblingWindow)):
-			h.until, h.unsure = c.askedAt.Add(siblingWindow), true
-			h.reason = "waited to see whether " + other.Name + " was stopping too"
-			return h
+		case v.before(checkEnds):
+			return hold{kind: forSibling, on: other.ID, until: checkEnds}
 		}
 	}
 	return hold{}
@@ -76,9 +76,9 @@ func (v view) seenStoppingUntil(other, c container) time.Time {
 		return time.Time{}
 	}
 	switch exec := other.preStop; {
-	case !exec.known() && !grace.Near(exec.began, c.firstSign, siblingWindow):
+	case !exec.known() && !grace.Near(exec.askedAt, v.firstSign(c), siblingWindow):
 		return v.Now
-	case exec.outcome == underWay:
+	case exec.outcome == owed, exec.outcome == underWay:
 		return time.Time{}
 	default:
 		return exec.ended.Add(nextCallLimit)

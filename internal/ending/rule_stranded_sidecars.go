@@ -30,7 +30,7 @@ func strandedOrder(v view, c container) hold {
 	if c.takenBy != StrandedSidecars {
 		return hold{}
 	}
-	return v.waitForEarlier(c)
+	return nativeOrder(v, c)
 }
 
 func (v view) laterNatives(c container) []string {

@@ -20,12 +20,16 @@ const (
 	HungPostStart    = "hung-poststart"
 	HugeGrace        = "huge-grace"
 	SandboxGuard     = "sandbox-guard"
+	LateKubelet      = "late-kubelet"
+	Drain            = "drain"
+	DeliverSigterm   = "deliver-sigterm"
 )
 
 // Rules lists them all.
 var Rules = []string{
 	StopOrder, SilentHooks, NativeOrder, StrandedSidecars, StopOnCompletion, ClampGrace, EarliestDeadline,
 	ShortenedGrace, ForceDelete, HungPreStop, HungPostStart, HugeGrace, SandboxGuard,
+	LateKubelet, Drain, DeliverSigterm,
 }
 
 // row is one rule's answer to one question about a container. It is asked only
@@ -41,7 +45,8 @@ var (
 	deadlines []row[time.Time]
 	// takeovers say when crishim sees a stop through by itself. The first that is due counts.
 	takeovers []row[takeover]
-	// holds keep a SIGTERM back. The first that has not run out counts.
+	// holds keep back a SIGTERM, and a preStop hook that may end its container.
+	// The first that has not run out counts.
 	holds []row[hold]
 	// sandboxHolds say until when a running container keeps StopPodSandbox back. The first that answers counts.
 	sandboxHolds []row[time.Time]
@@ -64,11 +69,12 @@ func init() {
 		{ForceDelete, lastCallOf(ForceDelete)},
 		{ClampGrace, lastCallOf(ClampGrace)},
 		{HungPostStart, hungPostStart},
-		{HungPostStart, lateKubelet},
+		{LateKubelet, lateKubelet},
 		{StrandedSidecars, strandedSidecar},
 		{StopOnCompletion, stopOnCompletion},
 	}
 	holds = []row[hold]{
+		{Drain, drain},
 		{StopOrder, stopOrder},
 		{NativeOrder, nativeOrder},
 		{StrandedSidecars, strandedOrder},

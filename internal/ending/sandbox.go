@@ -15,7 +15,7 @@ func (s *step) guardSandbox() {
 			continue
 		}
 		if l := s.sandboxDeadline(); !l.at.IsZero() && !s.due(l.at) {
-			call.hold = hold{rule: l.rule, until: l.at, reason: "waited for the containers to stop gracefully"}
+			call.hold = hold{rule: l.rule, kind: forContainers, until: l.at}
 			for c := range s.containers {
 				if c.alive() && c.driver != crishim {
 					s.takeOver(c, l.rule, l.at)
@@ -25,7 +25,7 @@ func (s *step) guardSandbox() {
 		}
 		call.released = true
 		s.act(Release{Call: call.id})
-		s.record(container{}, call.record(s.Now))
+		s.record(container{}, s.callRecord(call))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/internal/pods"
 )
 
@@ -20,11 +21,16 @@ type SavedPod struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Regular     []string          `json:"regular,omitempty"`
 	Native      []string          `json:"native,omitempty"`
+	Traits      order.Traits      `json:"traits,omitzero"`
+
+	Sign      pods.Sign `json:"sign,omitempty"`
+	SignSince uptime    `json:"signSince,omitempty"`
 
 	Deleted      uptime `json:"deleted,omitempty"`
 	GraceSeconds int64  `json:"graceSeconds,omitempty"`
 	Shortened    bool   `json:"shortened,omitempty"`
 	Forced       uptime `json:"forced,omitempty"`
+	Lenient      bool   `json:"lenient,omitempty"`
 
 	Containers []savedContainer `json:"containers"`
 }
@@ -43,6 +49,13 @@ type savedContainer struct {
 	SpecSeconds int64 `json:"specSeconds,omitempty"`
 	Wanted      bool  `json:"wanted,omitempty"`
 	Awaited     bool  `json:"awaited,omitempty"`
+	// HookUnfinished says that the hook of Hooked ends with this process.
+	HookUnfinished bool `json:"hookUnfinished,omitempty"`
+	// Failed says that the runtime failed the last stop.
+	Failed            bool     `json:"failed,omitempty"`
+	DelayMilliseconds int64    `json:"delayMilliseconds,omitempty"`
+	DelayedBy         string   `json:"delayedBy,omitempty"`
+	Delivery          delivery `json:"delivery,omitempty"`
 }
 
 // uptime is a time as milliseconds since boot, which no setting of the wall
@@ -70,11 +83,12 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 		Sandbox: pod.Sandbox, Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Workload: pod.Workload,
 		Annotations: pod.Annotations, Regular: pod.API.Regular, Native: pod.API.Native,
 		Deleted: sinceBoot(deletion.Seen, boot), GraceSeconds: deletion.Grace,
-		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot),
+		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot), Lenient: deletion.Lenient,
+		Traits: pod.Traits, Sign: m.pod.sign, SignSince: sinceBoot(m.pod.since, boot),
 	}
 	awaited := map[string]bool{}
 	for _, p := range m.progress {
-		if p.phase == held && !p.hold.unsure {
+		if p.phase == held && p.hold.kind == forExit {
 			awaited[p.hold.on] = true
 		}
 	}
@@ -86,24 +100,28 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 			ID: c.ID, Name: c.Name, Began: sinceBoot(c.firstSign, boot), Asked: sinceBoot(c.callerDeadline, boot),
 			Granted: sinceBoot(c.ownDeadline, boot), Signalled: sinceBoot(c.signalledAt, boot),
 			ShortestSeconds: int64(c.shortestTimeout / time.Second), SpecSeconds: c.Grace,
-			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID],
+			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID], Failed: c.stopFailed,
+			DelayMilliseconds: c.delay.Milliseconds(), DelayedBy: c.delayedBy, Delivery: c.delivery,
 		}
-		if c.preStop.known() {
-			container.Hooked = sinceBoot(c.preStop.began, boot)
+		switch {
+		case c.preStop.known():
+			container.Hooked, container.HookUnfinished = sinceBoot(c.preStop.askedAt, boot), !c.preStop.over()
+		case c.PreStop != nil && c.PreStop.Exec != nil && pod.Deleted() && c.callerDeadline.IsZero() && c.phase != signalled:
+			container.Hooked, container.HookUnfinished = saved.Deleted, true // it is still to come
 		}
 		saved.Containers = append(saved.Containers, container)
-		worth = worth || pod.Deleted() || container.Asked != 0 || container.Granted != 0 || container.Hooked != 0
+		worth = worth || pod.Deleted() || container.Asked != 0 || container.Granted != 0 || container.Hooked != 0 || c.delivery.done()
 	}
 	return saved, worth
 }
 
 // Restore returns the machine and the pod that were saved.
 func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
-	m := &Machine{progress: map[string]*progress{}}
+	m := &Machine{progress: map[string]*progress{}, pod: podProgress{sign: p.Sign, since: p.SignSince.time(boot), activeAt: now}}
 	pod := pods.Pod{
-		Sandbox: p.Sandbox, Namespace: p.Namespace, Name: p.Name, UID: p.UID, Workload: p.Workload, Annotations: p.Annotations,
+		Sandbox: p.Sandbox, Namespace: p.Namespace, Name: p.Name, UID: p.UID, Workload: p.Workload, Annotations: p.Annotations, Traits: p.Traits,
 		API: pods.Object{Regular: p.Regular, Native: p.Native, Deletion: pods.Deletion{
-			Seen: p.Deleted.time(boot), Grace: grace.Clamp(p.GraceSeconds), Shortened: p.Shortened, Forced: p.Forced.time(boot),
+			Seen: p.Deleted.time(boot), Grace: grace.Clamp(p.GraceSeconds), Shortened: p.Shortened, Forced: p.Forced.time(boot), Lenient: p.Lenient,
 		}},
 	}
 	for _, c := range p.Containers {
@@ -118,7 +136,8 @@ func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
 func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	p := &progress{
 		firstSign: c.Began.time(boot), callerDeadline: c.Asked.time(boot), ownDeadline: c.Granted.time(boot),
-		shortestTimeout: grace.Duration(c.ShortestSeconds), awaited: c.Awaited,
+		shortestTimeout: grace.Duration(c.ShortestSeconds), awaited: c.Awaited, stopFailed: c.Failed,
+		delay: time.Duration(c.DelayMilliseconds) * time.Millisecond, delayedBy: c.DelayedBy, delivery: c.Delivery.afterRestart(), leftAt: now,
 	}
 	if at := c.Signalled.time(boot); !at.IsZero() {
 		p.becomeSignalled(at)
@@ -130,10 +149,13 @@ func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	case current && c.Wanted:
 		p.driver = earlierProcess
 	case !current && !deleted:
-		p = &progress{awaited: c.Awaited && deadline.IsZero()}
+		p.startAfresh()
+		p.awaited = c.Awaited && deadline.IsZero()
 	}
 	if began := c.Hooked.time(boot); !began.IsZero() && (current || deleted || now.Sub(began) < GiveUpAfter) {
-		p.preStop = hook{outcome: finished, began: began, ended: now} // it died with its call
+		if p.preStop = (hook{outcome: finished, askedAt: began, ended: now}); c.HookUnfinished {
+			p.preStop.outcome = cutOff
+		}
 	}
 	return p
 }

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
 )
 
 // takeover says that crishim is to see a container's stop through, because no
@@ -40,10 +40,8 @@ func (s *step) takeOver(c container, rule string, deadline time.Time) {
 	if p.callerDeadline.IsZero() {
 		p.ownDeadline = grace.Earliest(p.ownDeadline, deadline)
 	}
-	if s.owesHook(s.container(c.ID)) {
-		p.preStop = hook{outcome: underWay, began: s.Now}
-		s.act(RunHook{c.ID, rule})
-		s.record(c, journal.Record{Event: journal.Originated, Method: "PreStop", Rule: rule, Reason: "ran the preStop hook"})
+	if s.takesOverHook(s.container(c.ID)) {
+		p.preStop = hook{outcome: owed, askedAt: s.Now}
 	}
 }
 
@@ -71,7 +69,7 @@ func (v view) cutFromNow(c container) limit {
 
 // unmetCut returns the cut in a container's grace that no stop is on its way to meet.
 func (v view) unmetCut(c container) limit {
-	if !v.Pod.Deleted() && (!c.inHook() || !v.siblingStoppedAt(c.preStop.began)) {
+	if !v.Pod.Deleted() && (!c.awaitsHook() || v.machine.pod.sign != pods.StoppedTogether) {
 		return limit{}
 	}
 	cut := v.cutFromNow(c)
@@ -79,15 +77,6 @@ func (v view) unmetCut(c container) limit {
 		return limit{}
 	}
 	return cut
-}
-
-func (v view) siblingStoppedAt(at time.Time) bool {
-	for _, p := range v.machine.progress {
-		if !p.callerDeadline.IsZero() && grace.Near(p.askedAt, at, siblingWindow) {
-			return true
-		}
-	}
-	return false
 }
 
 // lastCallOf is the takeover that goes with a rule of the table of deadlines.
@@ -103,17 +92,23 @@ func lastCallOf(rule string) func(view, container) takeover {
 
 // deletionHeardAt is from when the kubelet could act on a container's deletion.
 func (v view) deletionHeardAt(c container) time.Time {
-	return grace.Latest(v.Pod.API.Deletion.Seen, c.Started)
+	heard := grace.Latest(v.Pod.API.Deletion.Seen, c.Started)
+	for other := range v.containers {
+		heard = grace.Latest(heard, other.postStart.ended)
+	}
+	return heard
 }
 
 // stopExpectedBy returns when a punctual kubelet has sent the stop of a deleted
 // pod's container, if it waits for no other. It is zero if that cannot be said.
 func (v view) stopExpectedBy(c container) time.Time {
-	if v.deletionDeadline().IsZero() || v.inPostStart() || c.inHook() {
+	if v.deletionDeadline().IsZero() || v.inPostStart() || c.awaitsHook() {
 		return time.Time{}
 	}
 	expected := v.deletionHeardAt(c).Add(kubeletLagLimit)
 	switch {
+	case c.preStop.known() && c.preStop.outcome == cutOff: // it may be restarting
+		expected = grace.Latest(expected, c.preStop.ended.Add(kubeletLagLimit))
 	case c.preStop.known():
 		expected = c.preStop.ended.Add(nextCallLimit)
 	case c.hasSleepHook():

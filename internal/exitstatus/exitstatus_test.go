@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crishim/crishim/internal/journal"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"
 )
@@ -60,7 +61,7 @@ func TestWithoutTheRuleTheStatusIsLost(t *testing.T) {
 func TestTheRemovalHappensWhateverComesNext(t *testing.T) {
 	stuck := mem.Container{Name: "slow", Drain: mem.Ignores}
 	t.Run("the kubelet goes away", func(t *testing.T) {
-		rig.Run(t, "", func(r *rig.Rig) {
+		rig.Run(t, "rules: {sandbox-guard: off}", func(r *rig.Rig) {
 			ctx, cancel := context.WithCancel(r.Context())
 			evict(ctx, r, stuck)
 			cancel()
@@ -73,14 +74,37 @@ func TestTheRemovalHappensWhateverComesNext(t *testing.T) {
 			removedBetween(r, 10*time.Minute, 11*time.Minute)
 		})
 	})
-	t.Run("crishim exits", func(t *testing.T) {
+}
+
+func TestAnUpgradeKeepsTheExitCode(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		evict(r.Context(), r, mem.Container{Name: "slow", Drain: mem.Ignores})
+		id := r.Records(journal.Answered)[0].ContainerID
+		r.Stop()
+		r.Start()
+		r.Must(r.Kubelet.Remove(r.Context(), id)) // the kubelet tries again at each exit
+		r.Until(time.Minute)
+		if reply, err := r.Direct.ContainerStatus(r.Context(), &cri.ContainerStatusRequest{ContainerId: id}); reply.GetStatus().GetExitCode() != 42 {
+			r.Errorf("the status is %v, %v", reply, err)
+		}
+	})
+}
+
+// Kubelet 1.36 restarts all of a pod's containers by stopping and removing each in turn.
+func TestStopsAndRemovalsInTurnHoldNoRestartUp(t *testing.T) {
+	sleeps := &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 20}}
+	for hook, gone := range map[*corev1.LifecycleHandler]time.Duration{nil: time.Second, sleeps: 1500 * time.Millisecond} {
 		rig.Run(t, "", func(r *rig.Rig) {
-			evict(r.Context(), r, stuck)
-			if r.Stop(); r.Calls("RemoveContainer") != 1 {
-				r.Error("the removal was lost")
+			pod := r.Pod(mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app"}, {Name: "other", Drain: time.Second, PreStop: hook}}})
+			for _, name := range []string{"app", "other"} {
+				r.Must(r.StopContainer(r.Context(), pod.IDs[name], 2))
+				r.Must(r.Kubelet.Remove(r.Context(), pod.IDs[name]))
+			}
+			if r.Until(gone + 10*time.Millisecond); r.Calls("RemoveContainer") != 2 {
+				r.Errorf("%d removals by %v, want 2", r.Calls("RemoveContainer"), gone)
 			}
 		})
-	})
+	}
 }
 
 func TestARemovalAfterALoneStopIsNotPutOff(t *testing.T) {
@@ -94,12 +118,12 @@ func TestARemovalAfterALoneStopIsNotPutOff(t *testing.T) {
 	})
 }
 
-func TestASilentHookPutsARemovalOffForNoMoreThanTheGrace(t *testing.T) {
+func TestASilentHookPutsARemovalOffForNoLongerThanItTakes(t *testing.T) {
 	rig.Run(t, "", func(r *rig.Rig) {
 		sleeps := &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}
 		id := r.Pod(mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app"}, {Name: "other", PreStop: sleeps}}}).IDs["app"]
 		r.Must(r.StopContainer(r.Context(), id, 30))
 		r.Must(r.Kubelet.Remove(r.Context(), id))
-		removedBetween(r, 29*time.Second, 31*time.Second)
+		removedBetween(r, 6*time.Second, 7*time.Second)
 	})
 }

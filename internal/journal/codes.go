@@ -17,6 +17,7 @@ const (
 	ReserveReached    Code = "reserve-reached"    // WaitedFor still ran, and the held container's reserve began
 	AwaitedInVain     Code = "awaited-in-vain"    // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
 	SiblingCheck      Code = "sibling-check"      // a short wait to see whether WaitedFor was stopping too
+	DeletionCheck     Code = "deletion-check"     // drain: a short wait to see whether the pod was deleted
 	AwaitedHook       Code = "awaited-hook"       // the container's own preStop hook came first
 	AwaitedContainers Code = "awaited-containers" // StopPodSandbox waited for the containers
 	Overruled         Code = "overruled"          // someone's StopPodSandbox, or a rule turned off, ended the hold

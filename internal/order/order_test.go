@@ -41,7 +41,7 @@ func TestPlans(t *testing.T) {
 		{first: "db", regular: names[:2], native: names[2:], want: "app+daprd, istio-proxy, fluent-bit, db"},
 		{regular: []string{"app", "istio-proxy"}, want: "app+daprd+db+fluent-bit, istio-proxy"},
 	} {
-		plan, problems := New(Pod{map[string]string{StopOrder: c.order, StopFirst: c.first}, names, c.regular, c.native}, DefaultSidecars())
+		plan, problems := New(Pod{Annotations: map[string]string{StopOrder: c.order, StopFirst: c.first}, Containers: names, Regular: c.regular, Native: c.native}, DefaultSidecars())
 		if got := stagesOf(t, plan, names).String(); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
@@ -64,7 +64,7 @@ func FuzzAnnotations(f *testing.F) {
 		}
 		names := slices.Concat(slices.Concat(lastStages, firstStages, Stages{{"app", "istio-proxy", "native"}})...)
 		names = names[max(len(names)-12, 0):]
-		plan, problems := New(Pod{map[string]string{StopOrder: last, StopFirst: first}, names, names, []string{"native"}}, DefaultSidecars())
+		plan, problems := New(Pod{Annotations: map[string]string{StopOrder: last, StopFirst: first}, Containers: names, Regular: names, Native: []string{"native"}}, DefaultSidecars())
 		stagesOf(t, plan, names)
 		if plan.Before("native", "app") || strings.ContainsAny(strings.Join(problems, ""), "\x1b\n") {
 			t.Errorf("%+v, %q", plan, problems)

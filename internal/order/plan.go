@@ -5,6 +5,7 @@ package order
 import (
 	"fmt"
 	"slices"
+	"time"
 )
 
 // The pod annotations that set an order.
@@ -21,6 +22,11 @@ type Pod struct {
 	// Regular and Native name the spec's containers and its native sidecars,
 	// in the spec's order. Both are nil where the spec is not known.
 	Regular, Native []string
+	Traits          Traits
+	// OwnReserves are the pod's and ConfiguredReserves the operator's, by container name.
+	OwnReserves, ConfiguredReserves map[string]time.Duration
+	// Experience may be nil.
+	Experience func(container string) Experience
 }
 
 // Plan is one pod's order: those of stop-first, everything unnamed, those of
@@ -28,15 +34,20 @@ type Pod struct {
 // annotation moves a native sidecar, because the kubelet withholds its stop
 // until the regular containers are gone.
 type Plan struct {
+	pod                Pod
 	off                bool
 	first, last, known Stages
-	regular, native    []string
 }
 
 // New makes a pod's plan, and lists what is wrong with its annotations. A
 // malformed one turns ordering off. A name that the pod lacks is passed over.
 func New(pod Pod, known Stages) (plan Plan, problems []string) {
-	plan = Plan{known: known, regular: pod.Regular, native: pod.Native}
+	plan = Plan{pod: pod}
+	for _, stage := range known {
+		plan.known = append(plan.known, slices.DeleteFunc(slices.Clone(stage), func(name string) bool {
+			return !slices.Contains(pod.Containers, name) || pod.Traits.isWorkload(name, pod.Regular)
+		}))
+	}
 	read := func(annotation string) Stages {
 		stages, err := Parse(pod.Annotations[annotation])
 		if err != nil {
@@ -67,11 +78,11 @@ func New(pod Pod, known Stages) (plan Plan, problems []string) {
 
 // Before reports whether a must exit before b is signalled.
 func (p Plan) Before(a, b string) bool {
-	return !p.off && p.takesPart(a) && p.takesPart(b) && p.rank(a) < p.rank(b)
+	return !p.off && p.TakesPart(a) && p.TakesPart(b) && p.rank(a) < p.rank(b)
 }
 
 // Native reports whether the spec makes name a native sidecar.
-func (p Plan) Native(name string) bool { return slices.Contains(p.native, name) }
+func (p Plan) Native(name string) bool { return slices.Contains(p.pod.Native, name) }
 
 // Follower reports whether name is a sidecar that should outlive the app.
 func (p Plan) Follower(name string) bool { return p.rank(name) > 0 }
@@ -79,16 +90,28 @@ func (p Plan) Follower(name string) bool { return p.rank(name) > 0 }
 // Sidecar reports whether name is anything but the app.
 func (p Plan) Sidecar(name string) bool { return p.rank(name) != 0 }
 
-// takesPart leaves out plain init containers and ephemeral ones: a debug shell
+// Asked reports whether the pod itself has given name its place, by an
+// annotation or as a native sidecar. Otherwise it waits only for its name.
+func (p Plan) Asked(name string) bool {
+	return !p.Follower(name) || p.Native(name) || p.last.index(name) >= 0
+}
+
+// Named reports whether name is a known sidecar's, or in the pod's stop-order.
+func (p Plan) Named(name string) bool { return p.known.index(name) >= 0 || p.last.index(name) >= 0 }
+
+// TakesPart leaves out plain init containers and ephemeral ones: a debug shell
 // that ignores SIGTERM should hold nothing back.
-func (p Plan) takesPart(name string) bool {
-	return p.regular == nil || slices.Contains(p.regular, name) || p.Native(name)
+func (p Plan) TakesPart(name string) bool {
+	if p.pod.Regular == nil {
+		return !debugger.MatchString(name)
+	}
+	return slices.Contains(p.pod.Regular, name) || p.Native(name)
 }
 
 // rank is negative before the app, 0 for the app and positive after it.
 func (p Plan) rank(name string) int {
-	if i := slices.Index(p.native, name); i >= 0 {
-		return len(p.last) + len(p.known) + len(p.native) - i
+	if i := slices.Index(p.pod.Native, name); i >= 0 {
+		return len(p.last) + len(p.known) + len(p.pod.Native) - i
 	}
 	if i := p.first.index(name); i >= 0 {
 		return i - len(p.first)

@@ -15,19 +15,6 @@ var containerName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 // Stages is a sequence of groups of container names.
 type Stages [][]string
 
-// DefaultSidecars returns the well-known sidecars in their stop order. Each
-// stage may need the later ones: a database proxy its secrets, everything the
-// log shipper, and the shipper the mesh. Knative's queue-proxy, daprd and
-// Argo's wait are left out, because they must drain beside or before the app.
-func DefaultSidecars() Stages {
-	return Stages{
-		{"cloud-sql-proxy", "cloudsql-proxy"},
-		{"vault-agent"},
-		{"otc-container", "fluent-bit", "fluentd"},
-		{"istio-proxy", "linkerd-proxy", "kuma-sidecar"},
-	}
-}
-
 // Parse reads stages such as "db, ship+agent". Case, spaces and empty items
 // make no difference.
 func Parse(text string) (Stages, error) {

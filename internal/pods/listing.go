@@ -59,6 +59,15 @@ func (r *Registry) FindContainer(ctx context.Context, id string, wait bool) (Pod
 	return pod, id, ok
 }
 
+// FindListed is FindContainer, and also lists the runtime for a container that only saved state tells of.
+func (r *Registry) FindListed(ctx context.Context, id string, wait bool) (Pod, string, bool) {
+	pod, _ := r.PodOf(id)
+	if c, _ := pod.Container(id); c.Seeded {
+		r.syncWithin(ctx, wait)
+	}
+	return r.FindContainer(ctx, id, wait)
+}
+
 // FindSandbox is FindContainer for a sandbox's ID.
 func (r *Registry) FindSandbox(ctx context.Context, id string, wait bool) (Pod, bool) {
 	if pod, ok := r.Pod(id); ok {
@@ -136,9 +145,9 @@ func (r *Registry) sync() error {
 	return r.Refresh(ctx, "")
 }
 
-// Refresh lists the containers of one sandbox, or of all for "". This is how
-// exits are learned without the kubelet: GetContainerEvents would steal its
-// events on containerd 1.7, and a slow reader stalls containerd 2.
+// Refresh lists the containers of one sandbox, or of all for "". crishim does not
+// use GetContainerEvents, which would steal the kubelet's events on containerd
+// 1.7, and whose slow reader stalls containerd 2.
 func (r *Registry) Refresh(ctx context.Context, sandbox string) error {
 	type listing struct {
 		sandbox string

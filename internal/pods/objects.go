@@ -2,7 +2,6 @@ package pods
 
 import (
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
@@ -22,6 +21,8 @@ type Sighting struct {
 	Object
 	// Grace is the deletion's grace in seconds, and nil if the pod is not deleted.
 	Grace *int64
+	// SpecGrace is the spec's terminationGracePeriodSeconds.
+	SpecGrace int64
 	// Gone says that no more will be heard of the pod. That alone stops nothing.
 	Gone bool
 }
@@ -34,6 +35,7 @@ type objectEntry struct {
 
 // Sight takes in one event of the watch.
 func (r *Registry) Sight(s Sighting) {
+	defer r.waiters.wake(s.UID)
 	r.write(func() (changed []string) {
 		entry := &objectEntry{Object: s.Object, name: podName{s.Namespace, s.Name}}
 		var before Deletion
@@ -41,7 +43,11 @@ func (r *Registry) Sight(s Sighting) {
 			before = known.Deletion
 		}
 		if entry.Deletion = before; s.Grace != nil {
-			entry.Deletion = before.With(time.Now(), grace.Clamp(*s.Grace))
+			seconds := *s.Grace
+			if before.Lenient = before.Lenient || r.disrupted; before.Lenient && seconds != 0 {
+				seconds = max(seconds, s.SpecGrace) // the first delete may have been missed
+			}
+			entry.Deletion = before.With(time.Now(), grace.Clamp(seconds))
 		}
 		if s.Gone {
 			entry.gone = time.Now()
@@ -74,13 +80,14 @@ func (r *Registry) Relisted(present map[string]bool) {
 
 // NodeDisrupted notes whether Karpenter is taking this node out of service.
 func (r *Registry) NodeDisrupted(disrupted bool) {
-	r.write(func() []string {
-		if r.disrupted == disrupted {
-			return nil
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.disrupted = disrupted
+	for _, entry := range r.objects {
+		if disrupted && !entry.Deletion.Seen.IsZero() {
+			entry.Deletion.Lenient = true
 		}
-		r.disrupted = disrupted
-		return slices.Collect(maps.Keys(r.sandboxes))
-	})
+	}
 }
 
 // Forced returns the force-deleted pods that still have running containers.

@@ -17,20 +17,18 @@ import (
 	"github.com/crishim/crishim/internal/wire"
 )
 
-// Pod annotations, beside those of package order.
-const (
-	StopOnCompletion = "crishim.io/stop-on-completion"
-	Mode             = "crishim.io/mode"
-	KeepLogs         = "crishim.io/keep-logs"
-)
-
 // Pod is a snapshot of one sandbox. Nothing that it refers to ever changes.
 type Pod struct {
 	Sandbox, Namespace, Name, UID, Workload string
-	// Annotations has only crishim's own.
+	// Annotations has only crishim's own, and Misspelt the keys that are meant to be.
 	Annotations map[string]string
+	Misspelt    []string
+	Traits      order.Traits
 	Containers  []Container
 	API         Object
+	Sign        Sign
+	// Stopped says that a StopPodSandbox has succeeded.
+	Stopped bool
 }
 
 // Object is what the API server says of a pod. It is zero without the watch.
@@ -40,7 +38,16 @@ type Object struct {
 	// Finished names the regular containers that the kubelet will not restart.
 	Finished    []string
 	Annotations map[string]string
-	Deletion    Deletion
+	Misspelt    []string
+	// Probes are the readiness probes that come over the network. They go on after a delete.
+	Probes   []Probe
+	Deletion Deletion
+}
+
+// Probe is the kubelet connecting to a port now and again.
+type Probe struct {
+	Port  int
+	Every time.Duration
 }
 
 // Deletion is timed on this node's monotonic clock, so that skew against the
@@ -53,6 +60,11 @@ type Deletion struct {
 	Shortened bool
 	// Forced is when a grace of 0 was first seen.
 	Forced time.Time
+	// Lenient says that the grace is never shortened, because Karpenter is
+	// disrupting the node. It deletes terminating pods again with the time that is
+	// left from now, which the API server counts from the first delete, and relies
+	// on the kubelet ignoring that.
+	Lenient bool
 }
 
 // With returns the deletion after seeing it with a grace of seconds.
@@ -63,7 +75,7 @@ func (d Deletion) With(now time.Time, seconds int64) Deletion {
 	switch {
 	case seconds == 0 && d.Forced.IsZero():
 		d.Forced = now
-	case seconds > 0 && seconds < d.Grace:
+	case seconds > 0 && seconds < d.Grace && !d.Lenient:
 		d.Grace, d.Shortened = seconds, true
 	}
 	return d
@@ -83,6 +95,11 @@ type Container struct {
 	Grace int64
 	// PreStop is nil if there is no hook. It may hold secrets.
 	PreStop *corev1.LifecycleHandler
+	// ExecHook is what PreStop does, if it is an exec.
+	ExecHook order.Hook
+	// StatusRead says that the runtime has told how it exited, and Killed that
+	// this was by SIGKILL and not for memory.
+	StatusRead, Killed bool
 }
 
 // Running reports whether the container has started and is not known to have exited.
@@ -108,20 +125,6 @@ func (p Pod) Running() bool { return slices.ContainsFunc(p.Containers, Container
 // Deleted reports whether the API server is known to have deleted the pod.
 func (p Pod) Deleted() bool { return !p.API.Deletion.Seen.IsZero() }
 
-// Asks reads an annotation that is "true" or "false". Where the pod has none
-// the answer is otherwise, and a value that is not understood means false.
-func (p Pod) Asks(annotation string, otherwise bool) (asks, valid bool) {
-	switch text := strings.ToLower(strings.TrimSpace(p.Annotations[annotation])); text {
-	case "":
-		return otherwise, true
-	case "yes", "on", "no", "off":
-		return text == "yes" || text == "on", true
-	default:
-		asks, err := strconv.ParseBool(text)
-		return asks, err == nil
-	}
-}
-
 // Stamp returns r as a record about this pod.
 func (p Pod) Stamp(r journal.Record) journal.Record {
 	r.Namespace, r.Pod, r.UID, r.Workload = p.Namespace, p.Name, p.UID, p.Workload
@@ -131,22 +134,13 @@ func (p Pod) Stamp(r journal.Record) journal.Record {
 	return r
 }
 
-// OwnAnnotations picks crishim's annotations from a pod's.
-func OwnAnnotations(get func(key string) string) map[string]string {
-	own := map[string]string{}
-	for _, key := range [...]string{order.StopOrder, order.StopFirst, StopOnCompletion, Mode, KeepLogs} {
-		if value := get(key); value != "" {
-			own[key] = value
-		}
-	}
-	return own
-}
-
 func newPod(s wire.Sandbox) Pod {
-	return Pod{
+	pod := Pod{
 		Sandbox: s.ID, Namespace: s.Namespace, Name: s.Name, UID: s.UID,
-		Workload: workload(s.Name, s.Labels.Get), Annotations: OwnAnnotations(s.Annotations.Get),
+		Workload: workload(s.Name, s.Labels.Get), Annotations: OwnAnnotations(s.Annotations.Get), Misspelt: Misspelt(s.Annotations.Keys),
 	}
+	pod.Traits = order.ReadTraits(pod.Workload, s.Labels.Get, s.Annotations.Get)
+	return pod
 }
 
 // workload names a pod's controller from the labels that controllers set.
@@ -187,6 +181,8 @@ func newContainer(c wire.Container) Container {
 			}
 		}
 	}
-	container.PreStop = &hook
+	if container.PreStop = &hook; hook.Exec != nil {
+		container.ExecHook = order.ReadHook(hook.Exec.Command)
+	}
 	return container
 }

@@ -29,6 +29,9 @@ type Registry struct {
 	changed func(sandbox string)
 
 	listing singleflight.Group
+	// waiters are those in Await, and polled the sandboxes in Poll.
+	waiters, polled waiters
+	pollWanted      chan struct{}
 
 	mu         sync.RWMutex
 	sandboxes  map[string]*sandboxEntry
@@ -56,7 +59,7 @@ type containerEntry struct {
 // records deletions and exits.
 func NewRegistry(runtime proxy.Caller, breaker *proxy.Breaker, record func(journal.Record)) *Registry {
 	return &Registry{
-		runtime: runtime, breaker: breaker, record: record, changed: func(string) {},
+		runtime: runtime, breaker: breaker, record: record, changed: func(string) {}, pollWanted: make(chan struct{}, 1),
 		sandboxes: map[string]*sandboxEntry{}, containers: map[string]*containerEntry{},
 		named: map[podName][]*sandboxEntry{}, objects: map[string]*objectEntry{}, forced: map[string]podName{},
 	}
@@ -137,7 +140,7 @@ func (r *Registry) snapshot(s *sandboxEntry) (Pod, bool) {
 func (r *Registry) withObject(pod Pod) Pod {
 	if object := r.objects[pod.UID]; object != nil {
 		// A sandbox keeps the annotations that it was created with.
-		pod.API, pod.Annotations = object.Object, object.Annotations
+		pod.API, pod.Annotations, pod.Misspelt = object.Object, object.Annotations, object.Misspelt
 	}
 	return pod
 }
@@ -174,7 +177,7 @@ func (r *Registry) addContainer(sandbox string, c Container) bool {
 		return r.updateContainer(c.ID, func(known *Container) {
 			advance(known, c.State)
 			if known.Seeded {
-				c.State, c.Started = known.State, known.Started
+				c.State, c.Started, c.StatusRead, c.Killed = known.State, known.Started, known.StatusRead, known.Killed
 				*known = c
 			}
 		})

@@ -6,6 +6,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
 )
@@ -16,6 +17,7 @@ import (
 func (r *Registry) Layer() proxy.Layer {
 	return proxy.Layer{Breaker: r.breaker, Methods: proxy.Methods{
 		cri.RuntimeService_RunPodSandbox_FullMethodName:    tap(r.sandboxRan),
+		cri.RuntimeService_StopPodSandbox_FullMethodName:   tap(r.sandboxStopped),
 		cri.RuntimeService_RemovePodSandbox_FullMethodName: tap(r.sandboxRemoved),
 		cri.RuntimeService_CreateContainer_FullMethodName:  tap(r.containerCreated),
 		cri.RuntimeService_StartContainer_FullMethodName:   tap(r.containerStarted),
@@ -48,8 +50,8 @@ func (r *Registry) describe(config wire.Sandbox, ok bool) (Pod, bool) {
 	return r.withObject(pod), ok
 }
 
-// write runs change under the lock, and tells the listener of the sandboxes
-// that it returns.
+// write runs change under the lock, and tells the listener and the waiters
+// of the sandboxes that it returns.
 func (r *Registry) write(change func() (sandboxes []string)) {
 	changed := func() []string {
 		r.mu.Lock()
@@ -58,6 +60,7 @@ func (r *Registry) write(change func() (sandboxes []string)) {
 	}()
 	for _, sandbox := range changed {
 		r.changed(sandbox)
+		r.waiters.wake(sandbox)
 	}
 }
 
@@ -77,6 +80,18 @@ func (r *Registry) sandboxRan(request, reply []byte) {
 		pod := newPod(config)
 		r.write(func() []string { r.addSandbox(pod); return nil })
 	}
+}
+
+func (r *Registry) sandboxStopped(request, _ []byte) {
+	id, _ := wire.ID(request)
+	r.write(func() []string {
+		s := r.sandboxes[id]
+		if s == nil || s.Stopped {
+			return nil
+		}
+		s.Stopped = true
+		return []string{id}
+	})
 }
 
 func (r *Registry) sandboxRemoved(request, _ []byte) {
@@ -123,7 +138,12 @@ func (r *Registry) statusRead(_, reply []byte) {
 			entry.exitRecorded = true
 			r.record(entry.sandbox.Stamp(exitRecord(status)))
 		}
-		return r.updateContainer(status.ID, func(c *Container) { advance(c, status.State) })
+		return r.updateContainer(status.ID, func(c *Container) {
+			const sigkill = 137
+			if advance(c, status.State); status.State == cri.ContainerState_CONTAINER_EXITED {
+				c.StatusRead, c.Killed = true, status.ExitCode == sigkill && exitRecord(status).Code != journal.ExitOOM
+			}
+		})
 	})
 }
 

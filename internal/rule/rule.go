@@ -36,12 +36,14 @@ type Env struct {
 func (e Env) Mode(rule string, pod pods.Pod) config.Mode { return ModeFor(e.Config(), rule, pod) }
 
 // Enforced reports whether a rule may act on any pod, and so delay a call.
-func (e Env) Enforced(rule string) bool { return e.Config().ModeOf(rule) == config.Enforce }
+func (e Env) Enforced(rule string) bool {
+	return e.Config().Anywhere(func(c *config.Config) bool { return c.ModeOf(rule) == config.Enforce })
+}
 
 // ModeFor is Mode under one configuration. A pod can only weaken a rule, and a
 // value that is not understood does so too.
 func ModeFor(c *config.Config, rule string, pod pods.Pod) config.Mode {
-	mode := c.ModeOf(rule)
+	mode := c.For(pod.Namespace).ModeOf(rule)
 	if asked := AskedMode(pod); mode == config.Enforce && asked != config.Enforce {
 		return config.Observe
 	}

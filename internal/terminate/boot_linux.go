@@ -14,7 +14,7 @@ func ThisBoot() Boot {
 	var up unix.Timespec
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil || unix.ClockGettime(unix.CLOCK_MONOTONIC, &up) != nil {
-		return Boot{ID: time.Now().String(), At: time.Now()}
+		return Boot{ID: time.Now().String(), At: time.Now(), Kernel: thisKernel{}}
 	}
-	return Boot{ID: strings.TrimSpace(string(id)), At: time.Now().Add(-time.Duration(up.Nano()))}
+	return Boot{ID: strings.TrimSpace(string(id)), At: time.Now().Add(-time.Duration(up.Nano())), Kernel: thisKernel{}}
 }

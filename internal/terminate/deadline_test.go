@@ -70,7 +70,7 @@ func TestTheCeiling(t *testing.T) {
 		"counts from the hook":         {stubborn(1500 * ms), times{"app term": 1500 * ms, "app died": 5 * s}},
 		"leaves 2 s after a long hook": {stubborn(10 * s), times{"app term": 10 * s, "app died": 12 * s}},
 		"cuts a hook short in a pod that is seen to end": {
-			meshed(mem.Container{Drain: mem.Ignores, PreStop: mem.ExecHook(time.Hour)}), times{"app term": 3 * s, "istio-proxy term": 3 * s, "app died": 5 * s},
+			meshed(mem.Container{Drain: mem.Ignores, PreStop: mem.ExecHook(time.Hour)}), times{"app term": 3 * s, "istio-proxy term": 0, "app died": 5 * s},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

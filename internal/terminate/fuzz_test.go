@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/ending"
 )
 
@@ -19,12 +20,15 @@ func FuzzSavedDeadlines(f *testing.F) {
 	f.Add([]byte(`{"version":1,"boot":"boot","pods":[{"deleted":9223372036854775807,"graceSeconds":-1,"native":["a"],"containers":[{"name":"a"},{}]}]}`), uint32(0))
 	boot := time.Now()
 	f.Fuzz(func(t *testing.T, file []byte, secondsUp uint32) {
-		saved, _ := decodeStore(file, "boot")
-		for _, p := range saved {
+		var saved deadlinesFormat
+		if decodeState(file, deadlinesVersion, &saved) != nil {
+			return
+		}
+		for _, p := range saved.Pods {
 			facts := ending.Facts{Now: boot.Add(time.Duration(secondsUp) * time.Second), Rules: ending.Select(func(string) bool { return true })}
 			machine, pod := p.Restore(facts.Now, boot)
 			facts.Pod = pod
-			facts.Plan, _ = ending.PlanFor(pod, nil)
+			facts.Settings, _ = ending.SettingsFor(pod, config.Default(), nil)
 			for i := 0; i < 20 && !facts.Now.IsZero(); i++ {
 				outcome := machine.Step(facts, ending.Tick{})
 				for _, action := range outcome.Actions {

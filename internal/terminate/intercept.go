@@ -3,7 +3,6 @@ package terminate
 import (
 	"context"
 	"slices"
-	"time"
 
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -37,13 +36,16 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 	if !ok {
 		return t.inDoubt(ctx, "StopContainer", "the container is unknown", request, next)
 	}
+	t.lookBeforeStop(pod.Sandbox, id)
 	stop := ending.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
-	return t.gate(ctx, pod.Sandbox, stop.Call, stop, func(release ending.Release, released bool) proxy.Reply {
-		if released && release.Timeout != stop.Timeout {
-			return next(ctx, wire.WithStopTimeout(request, release.Timeout))
+	reply := t.gate(ctx, pod.Sandbox, stop.Call, stop, func(v verdict) proxy.Reply {
+		if v.released && v.timeout != stop.Timeout {
+			return next(ctx, wire.WithStopTimeout(request, v.timeout))
 		}
 		return next(ctx, request)
 	})
+	t.dispatch(pod.Sandbox, ending.Returned{Call: stop.Call, Code: status.Code(reply.Err)})
+	return reply
 }
 
 func (t *Terminator) stopSandbox(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
@@ -56,58 +58,63 @@ func (t *Terminator) stopSandbox(ctx context.Context, request []byte, next proxy
 		return t.inDoubt(ctx, "StopPodSandbox", "the sandbox is unknown", request, next)
 	}
 	stop := ending.StopSandbox{Call: t.newCall()}
-	return t.gate(ctx, pod.Sandbox, stop.Call, stop, func(ending.Release, bool) proxy.Reply { return next(ctx, request) })
+	reply := t.gate(ctx, pod.Sandbox, stop.Call, stop, func(verdict) proxy.Reply { return next(ctx, request) })
+	t.dispatch(pod.Sandbox, ending.Returned{Call: stop.Call, Code: status.Code(reply.Err)})
+	return reply
+}
+
+// exec tells the machine of the execs that have no timeout, as hooks do.
+func (t *Terminator) exec(ctx context.Context, request []byte, next proxy.Next) (reply proxy.Reply) {
+	id, ok := wire.ID(request)
+	if !ok || wire.ExecTimeout(request) != 0 {
+		return next(ctx, request)
+	}
+	pod, id, _ := t.env.Pods.FindListed(ctx, id, t.mayWait())
+	exec := ending.Exec{Call: t.newCall(), Container: id, Command: wire.ExecCommand(request)}
+	if c, known := pod.Container(id); !known || c.Seeded {
+		defer t.early.begin(exec)(&reply)
+		return next(ctx, request)
+	}
+	reply = t.gate(ctx, pod.Sandbox, exec.Call, exec, func(v verdict) proxy.Reply {
+		if v.shared != nil {
+			return *v.shared
+		}
+		return next(ctx, request)
+	})
+	t.dispatch(pod.Sandbox, hookReturned(exec.Call, id, reply))
+	return reply
+}
+
+func hookReturned(call ending.CallID, container string, reply proxy.Reply) ending.HookReturned {
+	_, _, exitCode := wire.ExecOutput(reply.Bytes())
+	return ending.HookReturned{Call: call, Container: container, Code: status.Code(reply.Err), ExitCode: exitCode}
 }
 
 func (t *Terminator) inDoubt(ctx context.Context, method, why string, request []byte, next proxy.Next) proxy.Reply {
-	t.env.Record(journal.Record{Event: journal.Warning, Method: method, Reason: "forwarded untouched: " + why})
+	t.env.Record(journal.Record{Event: journal.Warning, Method: method, Code: journal.InDoubt, Reason: "forwarded untouched: " + why})
 	return next(ctx, request)
 }
 
-// gate shows a call to the pod's machine, and forwards it when it is let go.
-func (t *Terminator) gate(ctx context.Context, sandbox string, call ending.CallID, event ending.Event, forward func(ending.Release, bool) proxy.Reply) proxy.Reply {
-	waiter := make(chan ending.Release, 1)
+// verdict is what the machine decided of a call. Its zero value forwards the call untouched.
+type verdict struct {
+	released bool
+	timeout  int64
+	// shared, if set, is the reply to give in the runtime's place.
+	shared *proxy.Reply
+}
+
+// gate shows a call to the pod's machine, and carries out its verdict.
+func (t *Terminator) gate(ctx context.Context, sandbox string, call ending.CallID, event ending.Event, carryOut func(verdict) proxy.Reply) proxy.Reply {
+	waiter := make(chan verdict, 1)
 	t.with(sandbox, func(o *owner) {
 		o.waiting[call] = waiter
 		o.dispatch(event)
 	})
-	var reply proxy.Reply
 	select {
-	case release, released := <-waiter:
-		reply = forward(release, released)
+	case v := <-waiter:
+		return carryOut(v)
 	case <-ctx.Done():
-		reply = proxy.Abandoned(ctx)
+		t.with(sandbox, func(o *owner) { delete(o.waiting, call) })
+		return proxy.Abandoned(ctx)
 	}
-	t.with(sandbox, func(o *owner) {
-		delete(o.waiting, call)
-		o.dispatch(ending.Returned{Call: call, Code: status.Code(reply.Err)})
-	})
-	return reply
-}
-
-// exec tells the machine of hooks, which are the execs with no timeout.
-func (t *Terminator) exec(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
-	if wire.ExecTimeout(request) != 0 {
-		return next(ctx, request)
-	}
-	id, _ := wire.ID(request)
-	pod, ok := t.env.Pods.PodOf(id)
-	if !ok {
-		return next(ctx, request)
-	}
-	began := ending.HookBegan{Call: t.newCall(), Container: id, Command: wire.ExecCommand(request)}
-	var own *hookRun
-	t.with(pod.Sandbox, func(o *owner) {
-		if began.IsPreStop(ending.Facts{Now: time.Now(), Pod: pod}) {
-			own = o.hooks[id]
-		}
-		if own == nil {
-			o.dispatch(began)
-		}
-	})
-	if own != nil {
-		return t.shareHook(ctx, pod, id, own)
-	}
-	defer t.dispatch(pod.Sandbox, ending.HookEnded{Call: began.Call, Container: id})
-	return next(ctx, request)
 }

@@ -35,6 +35,8 @@ func annotated(pod mem.Pod, key, value string) mem.Pod {
 	return pod
 }
 
+func asksOrder(pod mem.Pod) mem.Pod { return annotated(pod, "stop-order", "fluentd, istio-proxy") }
+
 func sleepHook(seconds int64) *corev1.LifecycleHandler {
 	return &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}
 }
@@ -72,18 +74,18 @@ func TestHowAPodStops(t *testing.T) {
 			want: times{"fluentd term": 7 * s, "istio-proxy term": 7 * s},
 		},
 		"holding spends the grace": {
-			pod:  mem.Pod{Grace: 8, Containers: containers{{Name: "app", Drain: mem.Ignores}, {Name: "fluentd", Drain: mem.Ignores}, {Name: "istio-proxy", Drain: mem.Ignores}}},
-			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "app died": 8 * s, "fluentd died": 8 * s, "istio-proxy died": 8 * s},
+			pod:  asksOrder(mem.Pod{Grace: 8, Containers: containers{{Name: "app", Drain: mem.Ignores}, {Name: "fluentd", Drain: mem.Ignores}, {Name: "istio-proxy", Drain: mem.Ignores}}}),
+			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "app died": 8 * s, "fluentd died": 8 * s, "istio-proxy died": 8 * s}, warnings: 2,
 		},
 		"held containers go together although their deadlines are rounded apart": {
-			pod: mem.Pod{Grace: 8, Containers: containers{
+			pod: asksOrder(mem.Pod{Grace: 8, Containers: containers{
 				{Name: "app", Drain: mem.Ignores}, {Name: "fluentd", Drain: s}, {Name: "istio-proxy", Drain: mem.Ignores, PreStop: mem.ExecHook(800 * ms)},
-			}},
-			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "istio-proxy died": 8800 * ms},
+			}}),
+			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "istio-proxy died": 8800 * ms}, warnings: 1,
 		},
 		"a fraction of a second held adds none": {
-			pod:  mem.Pod{Grace: 8, Containers: containers{{Name: "app", Drain: 1500 * ms}, {Name: "istio-proxy", Drain: mem.Ignores}}},
-			want: times{"istio-proxy term": 1500 * ms, "istio-proxy died": 8 * s},
+			pod:  mem.Pod{Grace: 9, Containers: containers{{Name: "app", Drain: 1500 * ms}, {Name: "istio-proxy", Drain: mem.Ignores}}},
+			want: times{"istio-proxy term": 1500 * ms, "istio-proxy died": 9 * s}, warnings: 1,
 		},
 		"stages": {
 			pod: annotated(mem.Pod{Containers: containers{
@@ -102,7 +104,7 @@ func TestHowAPodStops(t *testing.T) {
 		"an unknown name":                {pod: annotated(meshed(drains), "stop-order", "typo"), want: times{"istio-proxy term": 5 * s}, warnings: 1},
 		"a pod that asks to be observed": {pod: annotated(meshed(drains), "mode", "Observe"), want: times{"istio-proxy term": 0}},
 		"a mode that is not understood":  {pod: annotated(meshed(drains), "mode", "obsrve"), want: times{"istio-proxy term": 0}, warnings: 1},
-		"a pod cannot ask for more":      {config: "mode: observe", pod: annotated(meshed(drains), "mode", "enforce"), want: times{"istio-proxy term": 0}},
+		"a pod cannot ask for more":      {config: "mode: observe", pod: annotated(meshed(drains), "mode", "enforce"), want: times{"istio-proxy term": 0}, warnings: 1},
 		"one rule enforced":              {config: "{mode: observe, rules: {stop-order: enforce}}", pod: meshed(drains), want: times{"istio-proxy term": 5 * s}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,8 +1,8 @@
 package terminate
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,15 +12,12 @@ import (
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/prestop"
+	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/rule"
 	"github.com/crishim/crishim/internal/wire"
-)
-
-const (
-	pollEvery   = 100 * time.Millisecond
-	pollTimeout = 2 * time.Second
 )
 
 // owner runs the machines of one sandbox. It has no goroutine: whoever brings
@@ -33,12 +30,12 @@ type owner struct {
 	// live has the enforced rules. shadow has the observed ones as well, and
 	// sees the same events; of all that it decides, only records are kept.
 	live, shadow ending.Machine
-	waiting      map[ending.CallID]chan ending.Release // closed, with no value, to forward untouched
-	hooks        map[string]*hookRun                   // crishim's own, by container
+	waiting      map[ending.CallID]chan verdict // closed to forward untouched
+	hookReplies  map[string]proxy.Reply         // of crishim's own runs, by container
 	timer        *time.Timer
-	// poll says that a machine wants polling, and polling that it is under way.
-	poll, polling bool
-	retired       bool
+	stopPoll     func() // nil unless the runtime is polled
+	senses       senses
+	retired      bool
 }
 
 // dispatch needs mu. If a machine panics, its pod's calls are forwarded untouched.
@@ -54,29 +51,31 @@ func (o *owner) step(event ending.Event) {
 	for _, record := range outcome.Records {
 		o.env.Record(facts.Pod.Stamp(record))
 	}
-	saved, worth := o.live.Save(facts.Pod, o.store.boot.At)
-	o.store.put(o.sandbox, saved, worth)
+	saved, worth := o.live.Save(facts.Pod, o.boot.At)
+	o.deadlines.put(o.sandbox, saved, worth)
+	o.env.Pods.SetSign(o.sandbox, outcome.Sign)
 	for _, action := range outcome.Actions {
 		o.perform(facts.Pod, action)
 	}
-	if _, isHook := event.(ending.HookBegan); !isHook && facts.Rules|observed != 0 {
-		o.warnOnce(facts.Pod, problems)
+	for container, lesson := range outcome.Lessons {
+		o.experience.learn(facts.Pod, container, lesson)
+	}
+	if inUse := facts.Rules | observed; inUse != 0 {
+		o.attend(facts.Pod, outcome, inUse.On(ending.Drain))
+		if outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0 {
+			o.warnOnce(facts.Pod, problems)
+		}
 	}
 
-	shadowWake := o.observe(facts, observed, event)
-	wake := grace.Earliest(outcome.Wake, shadowWake)
+	wake := grace.Earliest(outcome.Wake, o.observe(facts, observed, event))
 	if o.live.Idle() && o.shadow.Idle() && wake.IsZero() {
 		o.retire()
 		return
 	}
-	o.sleep()
-	if !wake.IsZero() {
+	if o.stopTimer(); !wake.IsZero() {
 		o.timer = time.AfterFunc(time.Until(wake), func() { o.Terminator.dispatch(o.sandbox, ending.Tick{}) })
 	}
-	if o.poll = outcome.Poll; o.poll && !o.polling {
-		o.polling = true
-		o.env.Go(o.pollRuntime)
-	}
+	o.setPolling(slices.ContainsFunc(outcome.Awaited, func(id string) bool { return !o.senses.hearsExit(id) }))
 }
 
 // facts gathers the enforced rules' view, and says which rules only observe.
@@ -86,9 +85,10 @@ func (o *owner) facts() (facts ending.Facts, observed ending.RuleSet, problems [
 	inMode := func(mode config.Mode) ending.RuleSet {
 		return ending.Select(func(name string) bool { return rule.ModeFor(cfg, name, pod) == mode })
 	}
-	plan, problems := ending.PlanFor(pod, cfg.Sidecars)
-	facts = ending.Facts{Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Ceiling: cfg.Ceiling(pod.Namespace), Plan: plan}
-	return facts, inMode(config.Observe), problems
+	settings, problems := ending.SettingsFor(pod, cfg, func(container string) order.Experience { return o.experience.of(pod, container) })
+	return ending.Facts{
+		Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Settings: settings, Hearing: o.senses.hearing, Traffic: o.senses.traffic,
+	}, inMode(config.Observe), problems
 }
 
 // observe records what the observed rules would have done.
@@ -111,22 +111,26 @@ func (o *owner) observe(facts ending.Facts, observed ending.RuleSet, event endin
 func (o *owner) perform(pod pods.Pod, action ending.Action) {
 	switch action := action.(type) {
 	case ending.Release:
-		if waiter := o.waiting[action.Call]; waiter != nil {
-			delete(o.waiting, action.Call)
-			waiter <- action
-		}
+		o.answer(action.Call, verdict{released: true, timeout: action.Timeout})
+	case ending.ShareHook:
+		o.answer(action.Call, verdict{shared: new(o.hookReplies[action.Container])})
 	case ending.Signal:
 		o.env.Go(func(ctx context.Context) { o.signal(ctx, action) })
 	case ending.RunHook:
 		c, _ := pod.Container(action.Container)
-		run := &hookRun{rule: action.Rule, done: make(chan struct{})}
-		o.hooks[c.ID] = run
 		o.hooksRunning.Add(1)
-		o.env.Go(func(ctx context.Context) {
-			defer o.hooksRunning.Add(-1)
-			defer o.Terminator.dispatch(o.sandbox, ending.HookEnded{Container: c.ID})
-			o.runHook(ctx, pod, c, run)
-		})
+		o.env.Go(func(ctx context.Context) { o.runHook(ctx, c) })
+	case ending.Deliver:
+		o.env.Go(func(ctx context.Context) { o.deliver(ctx, action.Container) })
+	case ending.Repeat:
+		o.env.Go(func(ctx context.Context) { o.repeat(ctx, action.Container) })
+	}
+}
+
+func (o *owner) answer(call ending.CallID, v verdict) {
+	if waiter := o.waiting[call]; waiter != nil {
+		delete(o.waiting, call)
+		waiter <- v
 	}
 }
 
@@ -138,39 +142,60 @@ func (o *owner) signal(ctx context.Context, signal ending.Signal) {
 	o.Terminator.dispatch(o.sandbox, ending.SignalReturned{Signal: signal, Code: status.Code(reply.Err)})
 }
 
-// pollRuntime lists the pod's containers while a machine asks for it. The
-// registry tells of any change.
-func (o *owner) pollRuntime(ctx context.Context) {
-	for polling := true; polling; {
-		refresh, cancel := context.WithTimeout(ctx, pollTimeout)
-		_ = o.env.Pods.Refresh(refresh, o.sandbox) // every wait has its own bound
-		cancel()
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pollEvery):
-		}
-		o.mu.Lock()
-		o.polling, polling = o.poll, o.poll
-		o.mu.Unlock()
-	}
+// runHook runs a container's preStop hook, for no longer than the container lives.
+func (o *owner) runHook(ctx context.Context, c pods.Container) {
+	defer o.hooksRunning.Add(-1)
+	ctx, cancel := o.whileRunning(ctx, c.ID)
+	defer cancel()
+	reply := prestop.Run(ctx, o.env.Runtime, o.sandbox, c)
+	o.with(o.sandbox, func(current *owner) {
+		current.hookReplies[c.ID] = reply
+		current.dispatch(hookReturned(0, c.ID, reply))
+	})
 }
 
-// sleep needs mu.
-func (o *owner) sleep() {
-	if o.poll = false; o.timer != nil {
+// whileRunning returns a context that ends with a container.
+func (o *owner) whileRunning(ctx context.Context, id string) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	o.env.Go(func(context.Context) {
+		defer cancel()
+		o.env.Pods.AwaitPod(ctx, o.sandbox, func(pod pods.Pod) bool {
+			c, _ := pod.Container(id)
+			return !c.Running()
+		})
+	})
+	return ctx, cancel
+}
+
+// The methods below need mu, but for describe.
+
+func (o *owner) stopTimer() {
+	if o.timer != nil {
 		o.timer.Stop()
 	}
 }
 
-// retire needs mu. A later event for the sandbox gets a new owner.
+func (o *owner) setPolling(wanted bool) {
+	switch {
+	case wanted && o.stopPoll == nil:
+		o.stopPoll = o.env.Pods.Poll(o.sandbox)
+	case !wanted && o.stopPoll != nil:
+		o.stopPoll()
+		o.stopPoll = nil
+	}
+}
+
+// retire ends the owner. A later event for the sandbox gets a new one.
 func (o *owner) retire() {
-	o.sleep()
+	o.stopTimer()
+	o.setPolling(false)
+	o.senses.stop()
 	for _, waiter := range o.waiting {
 		close(waiter)
 	}
 	o.waiting, o.retired = nil, true
-	o.store.put(o.sandbox, ending.SavedPod{}, false)
+	o.deadlines.put(o.sandbox, ending.SavedPod{}, false)
+	o.env.Pods.SetSign(o.sandbox, pods.NoSign)
 	o.Terminator.mu.Lock()
 	defer o.Terminator.mu.Unlock()
 	delete(o.owners, o.sandbox)
@@ -184,15 +209,4 @@ func (o *owner) describe() (status ending.Status) {
 		status = o.live.Describe(facts)
 	})
 	return status
-}
-
-// BadAnnotation is the rule named in warnings about a pod's annotations.
-const BadAnnotation = "annotation"
-
-func (t *Terminator) warnOnce(pod pods.Pod, problems []string) {
-	for _, problem := range problems {
-		if seen, _ := t.warned.ContainsOrAdd(cmp.Or(pod.UID, pod.Sandbox)+problem, struct{}{}); !seen {
-			t.env.Record(pod.Stamp(journal.Record{Event: journal.Warning, Rule: BadAnnotation, Reason: problem}))
-		}
-	}
 }

@@ -63,7 +63,7 @@ func TestTheDrainOutlastsAStopPodSandboxThatTimesOut(t *testing.T) {
 			r.Errorf("got %v, want DeadlineExceeded", err)
 		}
 		r.Until(time.Minute)
-		r.Expect(times{"istio-proxy term": 28 * s, "app died": 30 * s})
+		r.Expect(times{"istio-proxy term": 23 * s, "app died": 30 * s})
 	})
 }
 
@@ -158,7 +158,7 @@ func TestVersion1OfTheSavedDeadlinesOpens(t *testing.T) {
 		r.Must(os.WriteFile(filepath.Join(r.Options.StateDir, "deadlines.json"), saved, 0o600))
 		r.Start()
 		r.Until(time.Minute)
-		r.Expect(times{"istio-proxy term": 8 * s, "app died": 10 * s})
+		r.Expect(times{"istio-proxy term": 3 * s, "app died": 10 * s})
 	})
 }
 
@@ -206,13 +206,13 @@ func TestTheGuardCoversAPodThatWasInItsHook(t *testing.T) {
 		pod := interrupted(r, meshed(mem.Container{Drain: 5 * s, PreStop: mem.ExecHook(10 * s)}))
 		r.Start()
 		r.Must(stopSandbox(r.Context(), r, pod))
-		r.Expect(times{"app term": 2 * s, "app drained": 7 * s, "istio-proxy term": 7 * s})
+		r.Expect(times{"app hook-end": 12 * s, "app term": 12 * s, "app drained": 17 * s, "istio-proxy term": 17 * s})
 	})
 	rig.Run(t, "", func(r *rig.Rig) {
 		pod := interrupted(r, mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 5 * s, PreStop: mem.ExecHook(10 * s)}}})
 		r.Start()
 		r.Must(stopSandbox(r.Context(), r, pod))
-		r.Expect(times{"app term": 2 * s, "app drained": 7 * s})
+		r.Expect(times{"app hook-end": 12 * s, "app term": 12 * s, "app drained": 17 * s})
 	})
 }
 

@@ -24,8 +24,13 @@ import (
 type Terminator struct {
 	env     rule.Env
 	breaker *proxy.Breaker
-	store   *store
-	warned  *lru.Cache[string, struct{}] // about annotations, by UID and text
+	boot    Boot
+
+	deadlines  *deadlines
+	experience *experience
+	pins       *pins
+	early      *earlyExecs
+	warned     *lru.Cache[string, struct{}] // about annotations, by UID and text
 
 	lastCall     atomic.Uint64
 	hooksRunning atomic.Int64
@@ -38,14 +43,18 @@ type Terminator struct {
 // New takes up the endings that an earlier process saved under stateDir. It
 // becomes the listener of env.Pods.
 func New(env rule.Env, breaker *proxy.Breaker, stateDir string, boot Boot) *Terminator {
-	t := &Terminator{env: env, breaker: breaker, owners: map[string]*owner{}}
+	t := &Terminator{env: env, breaker: breaker, boot: boot, pins: newPins(env, boot.Kernel), owners: map[string]*owner{}}
+	t.early = &earlyExecs{t: t}
 	t.warned, _ = lru.New[string, struct{}](pods.MaxPods) // fails only for a size below 1
-	t.store = newStore(stateDir, boot, func(reason string) {
-		env.Record(journal.Record{Event: journal.Warning, Rule: ending.SandboxGuard, Reason: reason})
-	})
+	warnAs := func(rule string) func(string) {
+		return func(reason string) { env.Record(journal.Record{Event: journal.Warning, Rule: rule, Reason: reason}) }
+	}
+	t.deadlines, t.experience = newDeadlines(stateDir, boot.ID, warnAs(ending.SandboxGuard)), newExperience(stateDir, warnAs(ending.StopOrder))
 	env.Pods.OnChange(t.changed)
 	breaker.Do(t.restore)
-	env.Go(t.store.run)
+	env.Go(t.deadlines.run)
+	env.Go(t.experience.run)
+	env.Go(t.pins.run)
 	env.Go(func(exiting context.Context) {
 		<-exiting.Done()
 		t.HandOver()
@@ -54,8 +63,8 @@ func New(env rule.Env, breaker *proxy.Breaker, stateDir string, boot Boot) *Term
 }
 
 func (t *Terminator) restore() {
-	for _, saved := range t.store.load() {
-		machine, pod := saved.Restore(time.Now(), t.store.boot.At)
+	for _, saved := range t.deadlines.saved() {
+		machine, pod := saved.Restore(time.Now(), t.boot.At)
 		t.env.Pods.Seed(pod)
 		t.with(pod.Sandbox, func(o *owner) {
 			o.live = *machine
@@ -68,19 +77,15 @@ func (t *Terminator) restore() {
 func (t *Terminator) InHook() bool { return t.hooksRunning.Load() > 0 }
 
 // SaveErr returns why deadlines cannot be saved, or nil if they can.
-func (t *Terminator) SaveErr() error {
-	t.store.mu.Lock()
-	defer t.store.mu.Unlock()
-	return t.store.err
-}
+func (t *Terminator) SaveErr() error { return t.deadlines.lastErr() }
 
 // HandOver leaves every ending as it stands, saved for the next process.
 func (t *Terminator) HandOver() {
 	t.frozen.Store(true)
-	t.store.freeze()
+	t.deadlines.freeze()
 	for _, o := range t.all() {
 		o.mu.Lock()
-		o.sleep()
+		o.stopTimer()
 		o.mu.Unlock()
 	}
 }
@@ -88,6 +93,8 @@ func (t *Terminator) HandOver() {
 // changed hears that the registry knows more of a sandbox.
 func (t *Terminator) changed(sandbox string) {
 	pod, _ := t.env.Pods.Pod(sandbox)
+	t.pins.follow(sandbox)
+	t.early.tell(pod)
 	completing := len(pod.API.Finished) > 0 && pod.Annotations[pods.StopOnCompletion] != ""
 	t.mu.Lock()
 	owned := t.owners[sandbox] != nil
@@ -107,7 +114,8 @@ func (t *Terminator) with(sandbox string, f func(*owner)) {
 		t.mu.Lock()
 		o := t.owners[sandbox]
 		if o == nil {
-			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[ending.CallID]chan ending.Release{}, hooks: map[string]*hookRun{}}
+			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[ending.CallID]chan verdict{}, hookReplies: map[string]proxy.Reply{}}
+			o.senses.hearing = map[string]ending.Hearing{}
 			t.owners[sandbox] = o
 		}
 		t.mu.Unlock()
@@ -145,4 +153,15 @@ func (t *Terminator) Endings() (endings []ending.Status) {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
 	})
 	return endings
+}
+
+// BadAnnotation is the rule named in warnings about a pod's annotations.
+const BadAnnotation = "annotation"
+
+func (t *Terminator) warnOnce(pod pods.Pod, problems []string) {
+	for _, problem := range problems {
+		if seen, _ := t.warned.ContainsOrAdd(cmp.Or(pod.UID, pod.Sandbox)+problem, struct{}{}); !seen {
+			t.env.Record(pod.Stamp(journal.Record{Event: journal.Warning, Rule: BadAnnotation, Code: journal.BadAnnotation, Reason: problem}))
+		}
+	}
 }

@@ -3,9 +3,9 @@ package witness
 import (
 	"fmt"
 	"hash/fnv"
-	"slices"
 	"time"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/internal/pods"
@@ -56,12 +56,6 @@ func (w *Witness) asks(pod pods.Pod) (features []string) {
 }
 
 func (w *Witness) plan(pod pods.Pod) order.Plan {
-	names := slices.Concat(pod.API.Regular, pod.API.Native)
-	for _, c := range pod.Containers {
-		names = append(names, c.Name)
-	}
-	plan, _ := order.New(order.Pod{
-		Annotations: pod.Annotations, Containers: names, Regular: pod.API.Regular, Native: pod.API.Native,
-	}, w.env.Config().For(pod.Namespace).Sidecars)
-	return plan
+	settings, _ := ending.SettingsFor(pod, w.env.Config(), nil)
+	return settings.Plan
 }

@@ -120,7 +120,7 @@ func (r *Runtime) signal(c *container) {
 	drain, _ := time.ParseDuration(command[0])
 	code, _ := strconv.ParseInt(command[1], 10, 32)
 	if drain >= 0 {
-		c.draining = time.AfterFunc(drain, func() { r.Exit(c.id, int32(code)) })
+		c.draining = time.AfterFunc(max(drain, time.Millisecond), func() { r.Exit(c.id, int32(code)) })
 	}
 }
 

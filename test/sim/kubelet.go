@@ -15,10 +15,13 @@ type kubelet struct {
 	apiGrace, watchGrace int64
 	forceMissed          bool
 	wantsKill            bool
+	// toRestart names the containers whose probe has failed, or whose image has changed.
+	toRestart []string
 
 	// life counts restarts, so that a dead kubelet does nothing more.
 	life          int
 	busy, offline bool
+	postStartOver time.Duration
 	aborts        []func()
 }
 
@@ -35,13 +38,12 @@ func (w *world) alive(f func()) func() {
 }
 
 func (w *world) startKubelet() {
-	if w.PostStartHangs {
+	if w.PostStart > 0 {
 		w.busy = true
-		app := w.containers[0]
-		w.aborts = append(w.aborts, w.exec(app, postStart, w.alive(func() {
-			w.busy = false
+		w.exec(w.containers[0], false, w.alive(func() {
+			w.busy, w.postStartOver = false, w.now
 			w.work()
-		})))
+		}))
 	}
 }
 
@@ -66,7 +68,7 @@ func (w *world) evict() {
 
 func (w *world) restartKubelet(pause time.Duration) {
 	w.life++
-	w.noteKubeletRestart()
+	w.noteKubeletRestart(pause)
 	w.busy, w.offline = false, true
 	for _, abort := range w.aborts {
 		abort()
@@ -81,7 +83,11 @@ func (w *world) restartKubelet(pause time.Duration) {
 // work kills the pod if that is wanted. Like the kubelet, it takes no notice
 // of a shorter grace until it starts again.
 func (w *world) work() {
-	if !w.wantsKill || w.busy || w.offline {
+	if w.busy || w.offline {
+		return
+	}
+	if !w.wantsKill {
+		w.restartNext()
 		return
 	}
 	w.busy = true
@@ -89,10 +95,11 @@ func (w *world) work() {
 	if w.apiGrace >= 0 {
 		seconds = max(w.apiGrace, 1)
 	}
-	w.noteKill(seconds)
-	k := &kill{world: w, seconds: seconds, stopped: map[string]bool{}}
+	w.killAt = min(w.killAt, w.now)
+	k := &kill{world: w, by: byPodEnd, seconds: seconds, stopped: map[string]bool{}}
+	k.done = k.sandbox
 	for _, c := range w.containers {
-		if c.running {
+		if c.running() {
 			k.running = append(k.running, c)
 		}
 	}
@@ -104,9 +111,65 @@ func (w *world) work() {
 	}
 }
 
-// kill is one run of the kubelet's killPod.
+func (w *world) wantRestart(affected func(name string) bool) {
+	for _, c := range w.containers {
+		if c.running() && affected(c.Name) && !slices.Contains(w.toRestart, c.Name) {
+			w.toRestart = append(w.toRestart, c.Name)
+		}
+	}
+	w.work()
+}
+
+// restartNext stops the containers that are to be restarted one after another,
+// and then starts them all. If a stop fails, it tries again later.
+func (w *world) restartNext() {
+	if len(w.toRestart) == 0 {
+		return
+	}
+	w.busy = true
+	if i := slices.IndexFunc(w.toRestart, func(name string) bool { return w.named(name).running() }); i >= 0 {
+		c := w.named(w.toRestart[i])
+		k := &kill{world: w, by: byRestart, seconds: min(w.Grace, 600), stopped: map[string]bool{}, running: []*container{c}, left: 1}
+		k.done = func() {
+			if k.failed {
+				w.retry()
+			} else {
+				w.restartNext()
+			}
+		}
+		k.hook(c)
+		return
+	}
+	if w.away() {
+		w.retry()
+		return
+	}
+	for _, name := range w.toRestart {
+		if old := w.named(name); w.apiGrace < 0 {
+			w.log("%s starts again", name)
+			w.containers[slices.Index(w.containers, old)] = w.create(old.Container, old.attempt+1)
+		}
+	}
+	w.toRestart = nil
+	w.tellOfStart()
+	w.later(s, func() { // its next relist
+		w.busy = false
+		w.work()
+	})
+}
+
+func (w *world) retry() {
+	w.later(5*s, func() {
+		w.busy = false
+		w.work()
+	})
+}
+
+// kill is one run of the kubelet's killPod, or of its killContainer for a restart.
 type kill struct {
 	*world
+	by      origin
+	done    func()
 	seconds int64
 	running []*container
 	stopped map[string]bool
@@ -117,6 +180,7 @@ type kill struct {
 
 func (k *kill) hook(c *container) {
 	began, next := k.now, false
+	k.noteKubeletTurnsTo(c, k.seconds, k.by)
 	proceed := k.alive(func() {
 		if !next {
 			next = true
@@ -127,10 +191,11 @@ func (k *kill) hook(c *container) {
 	case "":
 		proceed()
 		return
-	case "exec":
-		k.aborts = append(k.aborts, k.exec(c, preStop, proceed))
-	case "sleep":
+	case sleepHook:
+		c.hookAt = min(c.hookAt, k.now)
 		k.after(c.HookTakes, proceed)
+	default:
+		k.exec(c, true, proceed)
 	}
 	k.after(time.Duration(k.seconds)*time.Second, proceed) // which overflows for a huge grace
 }
@@ -148,7 +213,7 @@ func (k *kill) awaitTurn(c *container, seconds int64) {
 	try := func() {
 		i := slices.Index(k.containers, c)
 		for j, other := range k.containers[:i] {
-			awaited := isNative(c.Name) && (!isNative(other.Name) || j == i-1)
+			awaited := k.by == byPodEnd && isNative(c.Name) && other.Name != debugger && (!isNative(other.Name) || j == i-1)
 			absent := !slices.Contains(k.running, other) && (!k.OldKubelet || !isNative(other.Name))
 			if awaited && !absent && !k.stopped[other.Name] {
 				return
@@ -173,14 +238,14 @@ func (k *kill) stop(c *container, timeout int64) {
 			try()
 		}
 		if k.left--; k.left == 0 {
-			k.sandbox()
+			k.done()
 		}
 	}
 	if timeout > grace.MaxSeconds { // its own deadline overflows
 		k.after(0, func() { done(codes.DeadlineExceeded) })
 		return
 	}
-	call := k.stopContainer(c, timeout, false, done)
+	call := k.stopContainer(c, timeout, k.by, done)
 	k.aborts = append(k.aborts, func() { k.end(call, codes.Canceled) })
 }
 
@@ -188,10 +253,7 @@ func (k *kill) sandbox() {
 	life := k.life
 	call := k.stopSandbox(func(code codes.Code) {
 		if k.life == life && (k.failed || code != codes.OK) {
-			k.later(5*time.Second, func() {
-				k.busy = false
-				k.work()
-			})
+			k.retry()
 		}
 	})
 	k.aborts = append(k.aborts, func() { k.end(call, codes.Canceled) })

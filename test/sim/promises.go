@@ -5,116 +5,25 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/journal"
 )
-
-// The promises are checked against what really happened, with none of the
-// machine's reasoning. Each container has two times: before entitled it must
-// not be killed, and after needed it must not be alive.
 
 const (
-	s = time.Second
 	// exact covers crishim's tolerance for the runtime's own SIGKILL.
 	exact = 150 * time.Millisecond
+	// rounding is how far apart the kubelet's whole seconds put deadlines.
+	rounding = 1250 * time.Millisecond
 )
 
-type truth struct {
-	// deletedAt is the first delete, killAt when the kubelet first began to end
-	// the pod, and stopAt the first stop from anyone.
-	deletedAt, killAt, stopAt time.Duration
-	// outage is what faults may have cost so far, in all.
-	outage           time.Duration
-	kubeletRestarted bool
-	// meddled says that someone other than the kubelet has sent a stop.
-	meddled bool
-}
-
-func newTruth() truth { return truth{deletedAt: never, killAt: never, stopAt: never} }
-
 func (w *world) fail(promise, format string, args ...any) {
-	if w.broken == nil {
+	if w.broken == nil && !w.stock {
 		w.broken = fmt.Errorf("%s: at %v, %s", promise, w.now, fmt.Sprintf(format, args...))
 	}
 }
 
-// plus adds without overflow.
-func plus(t, d time.Duration) time.Duration {
-	if t == never || d > never-t {
-		return never
-	}
-	return t + d
-}
-
-func (w *world) isEnding() bool { return w.deletedAt != never || w.killAt != never }
-
-// completedAt is when a job's app finished, if crishim can know.
-func (w *world) completedAt() (at time.Duration) {
-	for _, c := range w.containers {
-		if stages[c.Name] == 0 {
-			at = max(at, c.diedAt)
-		}
-	}
-	if !w.Job || !w.Watch {
-		return never
-	}
-	return at
-}
-
-// disturb allows for a fault: its length, a retry, and the 2 s that a late SIGTERM gets.
-func (w *world) disturb(length time.Duration) { w.outage += length + 3*s }
-
-func (w *world) noteKubeletRestart() { w.kubeletRestarted = true }
-
-func (w *world) noteDelete(seconds int64) {
-	first := w.deletedAt == never
-	w.deletedAt = min(w.deletedAt, w.now)
-	deadline := plus(w.deletedAt, grace.Duration(seconds))
-	// A deadline that the kubelet keeps by itself is left to it, with its lag and its own 2 s.
-	slack := 6500*time.Millisecond + exact
-	if (!first || seconds == 0) && w.outage == 0 { // in an outage, two deletes may look like one
-		slack = 2500*time.Millisecond + exact
-	}
-	for _, c := range w.containers {
-		c.entitled = min(c.entitled, deadline)
-		if w.Watch {
-			c.needed = min(c.needed, plus(max(deadline, w.now), w.WatchLag+slack))
-		}
-	}
-}
-
-func (w *world) noteKill(seconds int64) {
-	w.killAt = min(w.killAt, w.now)
-	for _, c := range w.containers {
-		c.entitled = min(c.entitled, plus(w.now, grace.Duration(seconds)))
-	}
-}
-
-func (w *world) noteCall(call *call) {
-	if c := call.container; c != nil {
-		w.stopAt, w.meddled = min(w.stopAt, w.now), w.meddled || call.lone
-		c.entitled, c.calls = min(c.entitled, plus(w.now, grace.Duration(call.timeout))), append(c.calls, call)
-	}
-}
-
-// deadline is the earliest that anyone has given a container.
-func (w *world) deadline(c *container) time.Duration {
-	deadline, began := c.entitled, min(w.deletedAt, w.killAt, w.stopAt)
-	if stages[c.Name] > 0 {
-		deadline, began = min(deadline, plus(w.completedAt(), grace.Duration(w.Grace))), min(began, w.completedAt())
-	}
-	if w.Ceiling > 0 {
-		deadline = min(deadline, plus(began, w.Ceiling))
-	}
-	return deadline
-}
-
 func (w *world) checkKill(c *container) {
 	if deadline := w.deadline(c); w.now < deadline {
-		w.fail("never early", "%s is killed, before its deadline of %v", c.Name, deadline)
+		w.fail("never early", "%s is killed, before its deadline of %v", c.id, deadline)
 	}
 	least := grace.Minimum
 	for _, call := range c.calls {
@@ -123,139 +32,191 @@ func (w *world) checkKill(c *container) {
 	if w.Ceiling > 0 {
 		least = min(least, w.Ceiling)
 	}
-	if w.outage == 0 && least > 0 && w.now < plus(c.termAt, least) {
-		w.fail("never early", "%s is killed without %v after a SIGTERM", c.Name, least)
+	lastChance := w.now - least
+	if n := len(c.calls); n > 0 && c.termAt == never { // nobody tried again
+		lastChance = min(lastChance, c.calls[n-1].endedAt)
+	}
+	if least > 0 && w.now < plus(c.termAt, least) && !w.outages.touch(lastChance, w.now) {
+		w.fail("never early", "%s is killed without %v after a SIGTERM", c.id, least)
 	}
 }
 
 func (w *world) checkTerm(c *container) {
-	w.log("%s gets SIGTERM", c.Name)
-	if !w.isEnding() && len(c.calls) == 0 && (w.completedAt() == never || stages[c.Name] == 0) {
-		w.fail("never early", "%s is stopped, and nobody asked for that", c.Name)
+	if !w.isEnding() && c.askedAt == never && (w.completedAt() == never || stages[c.Name] == 0) {
+		w.fail("never early", "%s is stopped, and nobody asked for that", c.id)
 	}
-	// Order holds in a pod that ends in one go, until time runs short.
-	const short = grace.Minimum + 1250*time.Millisecond
-	if w.meddled || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-short {
+	if personAsked := slices.ContainsFunc(c.calls, func(stop *call) bool { return stop.by == byPerson }); !personAsked && c.hasExecHook() {
+		hurried := w.now >= w.deadline(c)-grace.Minimum
+		if c.hookAt == never && (!hurried || !w.outages.touch(min(c.askedAt, w.now), w.now)) {
+			w.fail("never worse", "%s gets SIGTERM, and its hook has not run", c.id)
+		} else if c.hookDoneAt == never && !hurried && !w.crashes.touch(c.hookAt, w.now) {
+			w.fail("never worse", "%s gets SIGTERM with time to spare, and its hook has not finished", c.id)
+		}
+	}
+	w.checkOrder(c, "gets SIGTERM", false)
+	w.checkDrained(c)
+}
+
+func (w *world) checkHook(c *container) {
+	if n := len(c.hookRuns); n > 0 && w.Grace <= grace.MaxSeconds && !w.outages.touch(c.hookRuns[n-1], w.now) && !w.kubeletRestarts.touch(c.hookRuns[n-1], w.now) {
+		w.fail("once", "%s's hook runs again", c.id)
+	}
+	// Without the watch, only a sibling's stop shows how long the hook can wait.
+	showsDeadline := w.heardDeleteAt <= w.now || slices.ContainsFunc(w.calls, func(stop *call) bool { return stop.isStop() && stop.container != c })
+	if c.hookRuns = append(c.hookRuns, w.now); c.hookActs() && isRegularSidecar(c.Name) && showsDeadline && c.termAt == never {
+		w.checkOrder(c, "runs its hook", true)
+	}
+}
+
+// checkOrder holds in a pod that ends in one go, until the container's reserve begins.
+func (w *world) checkOrder(c *container, what string, hook bool) {
+	restarting := slices.ContainsFunc(w.runs, func(other *container) bool {
+		return other.askedAt < min(w.killAt, w.deletedAt) && other.diedAt >= min(w.killAt, w.deletedAt)
+	})
+	if w.meddled() || restarting || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding {
 		return
 	}
 	for _, other := range w.containers {
-		if other.running && stages[other.Name] < stages[c.Name] && w.visible(other, c) {
-			w.fail("in order", "%s gets SIGTERM while %s runs", c.Name, other.Name)
+		inVain := w.Kernel && other.termAt != never && other.heardAt == never && !w.Ordered && !isNative(c.Name)
+		if other.running() && other.Name != debugger && stages[other.Name] < stages[c.Name] && !inVain && w.visible(other, c) {
+			w.fail("in order", "%s %s while %s runs", c.id, what, other.id)
 		}
 	}
 }
 
 // visible reports whether crishim can know that c should wait for other.
 func (w *world) visible(other, c *container) bool {
-	if w.Watch && w.deletedAt <= w.killAt && !w.forceMissed && w.outage == 0 {
+	if w.heardDeleteAt <= w.now && !w.forceMissed {
 		return true
 	}
-	return !isNative(c.Name) && other.Hook != "sleep" && (other.Hook == "" || !w.kubeletRestarted)
+	disturbed := w.kubeletRestarts.touch(w.killAt, w.now) || w.outages.touch(w.killAt, w.now)
+	return !isNative(c.Name) && other.Hook != sleepHook && (!disturbed || other.Hook == "" && !w.kubeletRestarts.touch(w.killAt, w.now) && !c.hasExecHook())
 }
 
-func (w *world) checkHook(c *container) {
-	if c.hookRuns++; c.hookRuns > 1 && w.outage == 0 && !w.kubeletRestarted && w.Grace <= grace.MaxSeconds {
-		w.fail("once", "%s's hook runs again", c.Name)
+// drains reports whether crishim is bound to hold an app's SIGTERM for its requests.
+func (w *world) drains(c *container) bool {
+	return w.Drain && w.Kernel && isApp(c.Name) && w.heardDeleteAt != never && w.deletedAt <= c.askedAt && w.apiGrace > 0 && !w.forceMissed &&
+		!w.crashes.touch(w.deletedAt, w.heardDeleteAt) && !slices.ContainsFunc(c.calls, func(stop *call) bool { return stop.by == byPerson })
+}
+
+func (w *world) checkDrained(c *container) {
+	deadline := w.deadline(c)
+	limit := min(w.deletedAt+(deadline-w.deletedAt)/2, deadline-grace.Minimum)
+	for _, sidecar := range w.containers {
+		if isRegularSidecar(sidecar.Name) {
+			limit = min(limit, deadline-w.reserve(sidecar, sidecar.hookActs())-grace.Minimum)
+		}
+	}
+	if w.drains(c) && w.now < w.trafficUntil() && w.now < limit-rounding {
+		w.fail("no request lost", "%s gets SIGTERM while requests arrive", c.id)
 	}
 }
 
 func (w *world) checkNotLate() {
+	if w.stock {
+		return
+	}
+	late := func(due time.Duration) bool { return w.now > due && w.now > w.outages.postpone(due) }
 	for _, c := range w.containers {
-		if needed := w.needed(c); c.running && w.now > plus(needed, w.outage) {
-			w.fail("never late", "%s still runs, past %v", c.Name, needed)
+		if !c.running() {
+			continue
 		}
-		if due := w.nativeDue(c); c.running && c.termAt == never && w.now > plus(due, w.outage) {
-			w.fail("never late", "the native sidecar %s has had no SIGTERM, due at %v", c.Name, due)
+		if due := w.deathDue(c); late(due) {
+			w.fail("never late", "%s still runs, past %v", c.id, due)
+		}
+		if due := w.sigtermDue(c); c.termAt == never && late(due) {
+			w.fail("never late", "%s has had no SIGTERM, due at %v", c.id, due)
+		}
+		if due := w.hearingDue(c); c.heardAt == never && late(due) {
+			w.fail("never late", "%s has not heard its SIGTERM, due at %v", c.id, due)
 		}
 	}
 	for _, call := range w.calls {
-		alone := !w.isEnding() && w.completedAt() == never && !slices.ContainsFunc(w.containers, func(c *container) bool { return c != call.container && len(c.calls) > 0 })
-		if call.container != nil && !call.released && alone && w.now > call.arrived+s/2 {
-			w.fail("invisible", "the lone stop of %s is held for over 0.5 s", call.container.Name)
+		if call.container != nil && !call.released && w.now > call.arrived+s/2 && w.isAlone(call) {
+			w.fail("invisible", "the lone call for %s is held for over 0.5 s", call.container.id)
 		}
 	}
 }
 
-// needed is when a container must be dead.
-func (w *world) needed(c *container) time.Duration {
-	needed := c.needed
+// isAlone reports whether a call is part of a restart, or a person's, with nothing else going on.
+func (w *world) isAlone(lone *call) bool {
+	return !w.isEnding() && w.completedAt() == never && !w.meddled() && !w.outages.touch(lone.container.askedAt, w.now) &&
+		!w.kubeletRestarts.touch(lone.container.askedAt, w.now) &&
+		!slices.ContainsFunc(w.containers, func(c *container) bool { return c != lone.container && c.running() && c.askedAt != never })
+}
+
+// deathDue is when a container must be dead.
+func (w *world) deathDue(c *container) time.Duration {
+	due := plus(w.enforcedBy, exact)
 	if w.forceMissed {
-		needed = never
+		due = never
 	}
-	if stages[c.Name] > 0 && !isNative(c.Name) && !w.forceMissed {
-		needed = min(needed, plus(w.completedAt(), plus(grace.Duration(w.Grace), 10*s)))
+	if isRegularSidecar(c.Name) && !w.forceMissed && c.startedAt <= w.completedAt() {
+		due = min(due, plus(w.completedAt(), plus(grace.Duration(w.Grace), 10*s)))
 	}
-	// A stop binds while it, or a repeat that came before its deadline, is in flight.
-	uninterrupted := w.Ceiling == 0 && w.outage == 0 && !w.meddled // or a shorter stop may have lapsed in between
+	// A stop binds while it is in flight, or the repeat of a kubelet that restarted after its SIGTERM.
 	for i, first := range c.calls {
 		timeout := grace.Duration(first.timeout)
 		if w.Ceiling > 0 {
 			timeout = min(timeout, w.Ceiling)
 		}
 		for _, repeat := range c.calls[i:] {
-			if due := plus(first.arrived, timeout); !repeat.ended && (repeat == first || (repeat.arrived < due-grace.Minimum && uninterrupted && i == 0)) {
-				needed = min(needed, plus(due, exact))
+			ends := plus(first.arrived, timeout)
+			repeats := i == 0 && first.by == byPodEnd && c.termAt <= first.endedAt && repeat.arrived < ends-grace.Minimum &&
+				w.Ceiling == 0 && !w.outages.touch(first.arrived, repeat.arrived) && !w.meddled() && w.heardDeleteAt == never
+			if !repeat.ended && (repeat == first || repeats) {
+				due = min(due, plus(ends, exact+s/2*time.Duration(oneIf(c.hasExecHook() && c.hookDoneAt > first.arrived))))
 			}
 		}
 	}
-	return needed
+	return due
 }
 
-// nativeDue is when a deleted pod's native sidecar must have had its SIGTERM.
-func (w *world) nativeDue(c *container) time.Duration {
-	if !isNative(c.Name) || c.Hook != "" || !w.Watch || w.forceMissed || w.apiGrace == 0 {
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// sigtermDue is when a deleted pod's container with no hook must have had its SIGTERM.
+func (w *world) sigtermDue(c *container) time.Duration {
+	if c.Hook != "" || w.heardDeleteAt == never || w.forceMissed || w.apiGrace == 0 || c.startedAt > w.deletedAt {
 		return never
 	}
-	due := w.deletedAt
-	for _, other := range w.containers {
-		if stages[other.Name] < stages[c.Name] && !other.Down {
-			due = max(due, other.diedAt)
+	due := w.heardDeleteAt
+	if w.PostStart > 0 {
+		due = max(due, min(w.PostStart, 10*s))
+	}
+	if w.Drain && w.Kernel { // each new process looks anew
+		due = max(due, min(w.trafficUntil(), plus(w.heardDeleteAt, grace.Duration(w.apiGrace)/2+s)), w.upSince)
+	}
+	for _, other := range w.runs {
+		if stages[other.Name] < stages[c.Name] && (other.Name != debugger || isNative(c.Name)) {
+			due = max(due, plus(other.diedAt, other.ReplyLag))
 		}
 	}
 	return plus(due, 4*s)
 }
 
-func (w *world) checkReply(call *call, code codes.Code) {
-	if code == codes.OK && call.container != nil && call.container.running {
-		w.fail("never a lie", "the stop of %s succeeds while it runs", call.container.Name)
+// hearingDue is when deliver-sigterm must have got a dropped signal through.
+func (w *world) hearingDue(c *container) time.Duration {
+	if !w.Deliver || !w.Kernel || c.termAt == never || w.outages.touch(c.termAt, w.now) || len(w.stops) == 0 {
+		return never
 	}
-}
-
-// checkOutcome checks that each action is sound, and has its record.
-func (w *world) checkOutcome(outcome ending.Outcome) {
-	recorded := func(name string, events ...journal.Event) {
-		if !slices.ContainsFunc(outcome.Records, func(r journal.Record) bool {
-			return r.ContainerID == name && slices.Contains(events, r.Event) && r.Rule != ""
-		}) {
-			w.fail("on record", "nothing says that a call for %q was %v, and by which rule", name, events)
+	for _, stop := range c.calls {
+		if stop.ended || stop.timeout == 0 { // crishim follows only a stop that goes on
+			return never
 		}
 	}
-	for _, action := range outcome.Actions {
-		switch a := action.(type) {
-		case ending.Signal:
-			recorded(a.Container, journal.Originated)
-		case ending.RunHook:
-			recorded(a.Container, journal.Originated)
-		case ending.Release:
-			call, name := w.call(a.Call), ""
-			if call.container != nil {
-				name = call.container.Name
-			}
-			if call.released || a.Timeout > grace.Clamp(call.timeout) || a.Timeout < 0 {
-				w.fail("invisible", "call %d is released again, or with %d s for %d", a.Call, a.Timeout, call.timeout)
-			}
-			if w.now > call.arrived || a.Timeout != call.timeout {
-				recorded(name, journal.Held, journal.Changed)
-			}
-		}
+	if c.DeafUntil == forever {
+		return c.termAt + s/2
 	}
-	if !outcome.Wake.IsZero() && !outcome.Wake.After(epoch.Add(w.now)) {
-		w.fail("never late", "the machine asks to wake in the past")
-	}
+	return max(c.termAt, c.DeafUntil) + s/2
 }
 
 func (w *world) checkNothingLeft() {
-	if !slices.ContainsFunc(w.containers, func(c *container) bool { return c.running }) && !w.machine.Idle() {
+	if !w.stock && !slices.ContainsFunc(w.containers, (*container).running) && w.machine != nil && !w.machine.Idle() {
 		w.fail("bounded", "the pod is over, and the machine still remembers it")
 	}
 }

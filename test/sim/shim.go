@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/order"
@@ -20,80 +21,125 @@ var (
 	boot  = epoch.Add(-time.Hour)
 )
 
-// The commands of the two hooks.
-const postStart, preStop = "warm-up", "wind-down"
+// lookEvery is how often the kernel is read.
+const lookEvery = 250 * time.Millisecond
 
-// shim stands in for the owner and the registry, around the real machine.
+// shim stands in for package terminate and the registry, around the real machine.
 type shim struct {
 	machine *ending.Machine // nil while crishim is down
 	process int             // counts crashes, so that a dead process hears nothing
+	// upSince is when this process began.
+	upSince time.Duration
 	view    pods.Pod
+	traffic ending.Traffic
 	calls   []*call
+	// early has the execs that came before their container was listed.
+	early   []*call
 	lastID  ending.CallID
 	wake    time.Time
 	polling bool
-	// ownHooks has, for each hook that crishim began, those who wait for it; nil once it is over.
-	ownHooks map[string][]func()
-	// cancels ends crishim's own stops, and queued waits in the socket while it is down.
+	// hookResults has how crishim's own hooks ended.
+	hookResults map[string]codes.Code
+	// cancels ends crishim's own calls, and queued waits in the socket while it is down.
 	cancels, queued []func()
 }
 
-// call is a caller's StopContainer or, with no container, StopPodSandbox.
-type call struct {
-	id              ending.CallID
-	container       *container
-	timeout         int64
-	lone            bool
-	arrived         time.Duration
-	released, ended bool
-	cancel          func()
-	reply           func(codes.Code)
-}
-
 func (w *world) startShim() {
-	w.machine, w.ownHooks = &ending.Machine{}, map[string][]func(){}
-	w.view = pods.Pod{Sandbox: "sandbox"}
-	if w.Job {
-		w.view.Annotations = map[string]string{pods.StopOnCompletion: "true"}
+	if w.stock {
+		return
 	}
+	w.machine, w.hookResults = &ending.Machine{}, map[string]codes.Code{}
+	w.view = w.newView()
 	w.list()
 	w.sight()
+	for _, c := range w.containers {
+		if c.DeafUntil > 0 && w.Kernel {
+			w.after(c.DeafUntil, w.tick)
+		}
+	}
 }
 
-// list is the registry listing the runtime.
-func (w *world) list() {
-	w.view.Containers = nil
-	for _, c := range w.containers {
-		seen := pods.Container{ID: c.Name, Name: c.Name, State: cri.ContainerState_CONTAINER_EXITED, Grace: w.Grace, Started: epoch}
-		if c.running {
-			seen.State = cri.ContainerState_CONTAINER_RUNNING
+func (w *world) newView() pods.Pod {
+	pod := pods.Pod{Sandbox: "sandbox", Annotations: map[string]string{}}
+	for key, set := range map[string]bool{pods.StopOnCompletion: w.Job, pods.Drain: w.Drain, pods.DeliverSigterm: w.Deliver} {
+		if set {
+			pod.Annotations[key] = "true"
 		}
-		switch c.Hook {
-		case "exec":
-			seen.PreStop = &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{preStop}}}
-		case "sleep":
+	}
+	if w.Ordered {
+		pod.Annotations[order.StopOrder] = "fluentd, istio-proxy"
+	}
+	return pod
+}
+
+// list is the registry listing the runtime, which learns of an exit late.
+func (w *world) list() {
+	known := w.view
+	w.view.Containers = nil
+	for _, c := range w.runs {
+		seen := pods.Container{ID: c.id, Name: c.Name, State: cri.ContainerState_CONTAINER_RUNNING, Grace: w.Grace}
+		if c.startedAt >= w.upSince {
+			seen.Started = epoch.Add(c.startedAt)
+		}
+		if before, ok := known.Container(c.id); ok && !before.Running() || w.now >= plus(c.diedAt, c.ReplyLag) {
+			seen.State = cri.ContainerState_CONTAINER_EXITED
+		}
+		if w.now >= plus(c.diedAt, c.ReplyLag+s) {
+			seen.StatusRead, seen.Killed = true, c.death == bySigkill
+		}
+		switch {
+		case c.hasExecHook():
+			seen.PreStop = &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: preStopCommand(c.Container)}}
+			seen.ExecHook = order.ReadHook(seen.PreStop.Exec.Command)
+		case c.Hook == sleepHook:
 			seen.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: int64(c.HookTakes.Seconds())}}
 		}
-		if !c.Down {
-			w.view.Containers = append(w.view.Containers, seen)
-		}
+		w.view.Containers = append(w.view.Containers, seen)
 	}
 }
 
 func (w *world) relist() {
-	if w.now < w.runtimeBack {
+	switch {
+	case w.machine == nil:
+	case w.away():
 		w.after(w.runtimeBack-w.now, w.relist)
-		return
+	default:
+		w.list()
+		early := w.early
+		w.early = nil
+		for _, c := range early {
+			exec := c.event().(ending.Exec)
+			exec.Forwarded = true
+			if w.step(exec); c.ended {
+				w.callEnded(c)
+			}
+		}
+		w.sight()
 	}
-	w.list()
-	w.sight()
 }
 
-func (w *world) pollSoon() {
-	if w.polling && slices.ContainsFunc(w.view.Containers, func(c pods.Container) bool { return c.Running() != w.find(c.Name).running }) {
-		w.polling = false
-		w.after(100*time.Millisecond, w.relist)
+func (w *world) tellOfStart() { w.relist() }
+
+// tellOfExit is the kernel at once, a poll if one is wanted, and the kubelet's next status call.
+func (w *world) tellOfExit(c *container) {
+	if w.stock {
+		return
 	}
+	if w.Kernel {
+		w.after(0, func() {
+			if i := slices.IndexFunc(w.view.Containers, func(seen pods.Container) bool { return seen.ID == c.id }); i >= 0 && w.machine != nil {
+				w.view.Containers = slices.Clone(w.view.Containers)
+				w.view.Containers[i].State = cri.ContainerState_CONTAINER_EXITED
+				w.tick()
+			}
+		})
+	}
+	w.after(c.ReplyLag+s/10, func() {
+		if w.polling {
+			w.relist()
+		}
+	})
+	w.after(c.ReplyLag+s, w.relist)
 }
 
 // sight is the watch catching up. A force delete that it missed is only an absence.
@@ -101,19 +147,61 @@ func (w *world) sight() {
 	if w.Watch && w.machine != nil && !w.forceMissed {
 		api := pods.Object{Deletion: w.view.API.Deletion}
 		for _, c := range w.containers {
-			if isNative(c.Name) {
+			switch {
+			case c.Name == debugger:
+			case isNative(c.Name):
 				api.Native = slices.Insert(api.Native, 0, c.Name)
-			} else if api.Regular = append(api.Regular, c.Name); w.Job && !c.running {
+			case w.Job && !c.running() && !slices.Contains(w.toRestart, c.Name):
 				api.Finished = append(api.Finished, c.Name)
+				fallthrough
+			default:
+				api.Regular = append(api.Regular, c.Name)
 			}
 		}
 		if w.watchGrace >= 0 {
 			api.Deletion = api.Deletion.With(epoch.Add(w.now), grace.Clamp(w.watchGrace))
+			w.noteHeard(w.watchGrace)
 		}
 		w.view.API = api
 	}
-	w.step(ending.Tick{})
+	w.tick()
 }
+
+// watchTraffic begins to look, and goes on for as long as requests arrive.
+func (w *world) watchTraffic() {
+	if !w.Kernel {
+		w.traffic.Unseen = "no kernel"
+		return
+	}
+	w.traffic.QuietSince = epoch.Add(w.now)
+	w.after(lookEvery, w.inThisProcess(func() {
+		if w.now-lookEvery < w.trafficUntil() && slices.ContainsFunc(w.containers, func(c *container) bool { return c.running() && c.termAt == never }) {
+			w.watchTraffic()
+			w.tick()
+		}
+	}))
+}
+
+func (w *world) facts() ending.Facts {
+	cfg := config.Default()
+	cfg.GraceMax = w.Ceiling
+	facts := ending.Facts{
+		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.traffic, Hearing: map[string]ending.Hearing{},
+		Rules: ending.Select(func(rule string) bool { return rule != w.sabotage.Off }),
+	}
+	facts.Settings, _ = ending.SettingsFor(w.view, cfg, nil)
+	for _, c := range w.containers {
+		if deaf := w.now < c.DeafUntil; w.Kernel {
+			facts.Hearing[c.id] = ending.Hearing{At: epoch.Add(w.upSince), Deaf: deaf, Handles: !deaf}
+		}
+	}
+	if w.sabotage.Mislead != nil {
+		w.sabotage.Mislead(&facts)
+	}
+	return facts
+}
+
+func (w *world) tick() { w.step(ending.Tick{}) }
 
 func (w *world) step(event ending.Event) {
 	if w.machine == nil {
@@ -122,161 +210,102 @@ func (w *world) step(event ending.Event) {
 	if _, isTick := event.(ending.Tick); !isTick {
 		w.log("< %s", describe(event))
 	}
-	plan, _ := ending.PlanFor(w.view, order.DefaultSidecars())
-	outcome := w.machine.Step(ending.Facts{
-		Now: epoch.Add(w.now), Pod: w.view, Ceiling: w.Ceiling, Plan: plan,
-		Rules: ending.Select(func(rule string) bool { return rule != w.sabotage.Off }),
-	}, event)
+	if w.Drain && w.view.Deleted() && w.traffic == (ending.Traffic{}) {
+		w.watchTraffic()
+	}
+	outcome := w.machine.Step(w.facts(), event)
 	if w.sabotage.Spoil != nil {
 		w.sabotage.Spoil(&outcome)
 	}
-	w.checkOutcome(outcome)
 	for _, record := range outcome.Records {
 		w.log("= %s", describeRecord(record))
 	}
+	w.checkOutcome(outcome)
+	if wake := outcome.Wake; !wake.IsZero() && !wake.Equal(w.wake) {
+		w.after(wake.Sub(epoch)-w.now, func() {
+			if w.wake.Equal(wake) {
+				w.tick()
+			}
+		})
+	}
+	w.wake, w.polling = outcome.Wake, len(outcome.Awaited) > 0
 	for _, action := range outcome.Actions {
 		w.log("> %s", describe(action))
 		w.perform(action)
 	}
-	if wake := outcome.Wake; !wake.IsZero() && !wake.Equal(w.wake) {
-		w.after(wake.Sub(epoch)-w.now, func() {
-			if w.wake.Equal(wake) {
-				w.step(ending.Tick{})
-			}
-		})
-	}
-	w.wake, w.polling = outcome.Wake, outcome.Poll
-	w.pollSoon()
 }
 
-// tell returns a function that steps this process, and no later one.
-func (w *world) tell(event func(codes.Code) ending.Event) func(codes.Code) {
+// inThisProcess returns f, made to do nothing after a crash.
+func (w *world) inThisProcess(f func()) func() {
 	process := w.process
-	return func(code codes.Code) {
+	return func() {
 		if w.process == process {
-			w.step(event(code))
+			f()
 		}
 	}
+}
+
+func (w *world) callArrived(c *call) {
+	if c.container != nil {
+		if seen, known := w.view.Container(c.container.id); c.exec && (!known || seen.Seeded) { // the runtime is away
+			w.early = append(w.early, c)
+			w.forward(c, 0)
+			return
+		}
+	}
+	w.step(c.event())
+}
+
+func (w *world) callEnded(c *call) {
+	if c.exec {
+		w.step(ending.HookReturned{Call: c.id, Container: c.container.id, Code: c.code})
+		return
+	}
+	if c.container == nil && c.code == codes.OK {
+		w.view.Stopped = true
+	}
+	w.step(ending.Returned{Call: c.id, Code: c.code})
 }
 
 func (w *world) perform(action ending.Action) {
 	switch a := action.(type) {
 	case ending.Release:
 		w.forward(w.call(a.Call), a.Timeout)
+	case ending.ShareHook:
+		c, code := w.call(a.Call), w.hookResults[a.Container]
+		c.released = true
+		w.after(0, func() { w.end(c, code) })
 	case ending.Signal:
-		returned := w.tell(func(code codes.Code) ending.Event { return ending.SignalReturned{Signal: a, Code: code} })
-		w.cancels = append(w.cancels, w.runtimeStop(w.find(a.Container), a.Timeout, returned))
+		w.cancels = append(w.cancels, w.runtimeStop(w.withID(a.Container), a.Timeout, func(code codes.Code) {
+			w.step(ending.SignalReturned{Signal: a, Code: code})
+		}))
 	case ending.RunHook:
-		hooks, ended := w.ownHooks, w.tell(func(codes.Code) ending.Event { return ending.HookEnded{Container: a.Container} })
-		hooks[a.Container] = []func(){func() { ended(codes.OK) }}
-		w.runHook(w.find(a.Container), func() {
-			waiting := hooks[a.Container]
-			hooks[a.Container] = nil
-			for _, f := range waiting {
-				f()
-			}
-		})
+		w.runHook(w.withID(a.Container))
+	case ending.Deliver:
+		if c := w.withID(a.Container); c.DeafUntil == forever && c.running() {
+			w.hear(c)
+			w.after(0, w.inThisProcess(func() { w.step(ending.Delivered{Container: c.id, Processes: 1}) }))
+		}
+	case ending.Repeat:
+		if c := w.withID(a.Container); c.running() {
+			w.hear(c)
+		}
 	}
 }
 
-func (w *world) call(id ending.CallID) *call {
-	if i := slices.IndexFunc(w.calls, func(c *call) bool { return c.id == id }); i >= 0 {
-		return w.calls[i]
+func (w *world) runHook(c *container) {
+	returned := func(code codes.Code) {
+		w.hookResults[c.id] = code
+		w.step(ending.HookReturned{Container: c.id, Code: code})
 	}
-	return nil
-}
-
-func (w *world) forward(c *call, timeout int64) {
-	if c.released = true; c.container != nil {
-		c.cancel = w.runtimeStop(c.container, timeout, func(code codes.Code) { w.end(c, code) })
+	if c.hasExecHook() {
+		w.cancels = append(w.cancels, w.runtimeExec(c, true, returned))
 		return
 	}
-	code := codes.Unavailable
-	if w.now >= w.runtimeBack {
-		code = codes.OK
-		for _, victim := range w.containers {
-			w.kill(victim)
-		}
-	}
-	w.after(0, func() { w.end(c, code) })
-}
-
-// arrive delivers a call now, or once crishim is back.
-func (w *world) arrive(deliver func()) {
-	if w.machine == nil {
-		w.queued = append(w.queued, deliver)
-		return
-	}
-	deliver()
-}
-
-func (w *world) begin(c *call, event func() ending.Event) *call {
-	w.arrive(func() {
-		if !c.ended {
-			w.lastID++
-			c.id, c.arrived, w.calls = w.lastID, w.now, append(w.calls, c)
-			w.noteCall(c)
-			w.step(event())
-		}
-	})
-	return c
-}
-
-func (w *world) stopContainer(target *container, timeout int64, lone bool, reply func(codes.Code)) *call {
-	c := &call{container: target, timeout: timeout, lone: lone, reply: reply}
-	return w.begin(c, func() ending.Event { return ending.Stop{Call: c.id, Container: target.Name, Timeout: timeout} })
-}
-
-func (w *world) stopSandbox(reply func(codes.Code)) *call {
-	c := &call{reply: reply}
-	return w.begin(c, func() ending.Event { return ending.StopSandbox{Call: c.id} })
-}
-
-func (w *world) end(c *call, code codes.Code) {
-	if c.ended {
-		return
-	}
-	if c.ended = true; c.cancel != nil {
-		c.cancel()
-	}
-	w.checkReply(c, code)
-	w.calls = slices.DeleteFunc(w.calls, func(other *call) bool { return other == c })
-	w.step(ending.Returned{Call: c.id, Code: code})
-	c.reply(code)
-}
-
-// exec is the kubelet's ExecSync of a hook. It returns a way to cut it off.
-func (w *world) exec(c *container, command string, ended func()) (abort func()) {
-	over, tell := false, func(codes.Code) {}
-	finish := func() {
-		if !over {
-			over = true
-			tell(codes.OK)
-			ended()
-		}
-	}
-	w.arrive(func() {
-		w.cancels = append(w.cancels, finish)
-		if waiting, own := w.ownHooks[c.Name]; over {
-			return
-		} else if own && waiting == nil {
-			w.after(0, finish)
-			return
-		} else if own {
-			w.ownHooks[c.Name] = append(waiting, finish)
-			return
-		}
-		w.lastID++
-		id := w.lastID
-		tell = w.tell(func(codes.Code) ending.Event { return ending.HookEnded{Call: id, Container: c.Name} })
-		w.step(ending.HookBegan{Call: id, Container: c.Name, Command: []string{command}})
-		if command == preStop {
-			w.runHook(c, finish)
-		} else {
-			c.hookEnds = append(c.hookEnds, finish)
-		}
-	})
-	return finish
+	c.hookAt = min(c.hookAt, w.now)
+	sleep := &work{c, returned} // among the execs, so that it ends with its container
+	w.execs, w.cancels = append(w.execs, sleep), append(w.cancels, func() { drop(&w.execs, sleep) })
+	w.after(c.HookTakes, func() { finish(&w.execs, sleep, codes.OK) })
 }
 
 // crash ends crishim for a while. The socket stays open, so new calls wait.
@@ -284,24 +313,24 @@ func (w *world) crash(pause time.Duration) {
 	if w.machine == nil {
 		return
 	}
+	w.noteCrash(pause)
 	saved, worth := w.machine.Save(w.view, boot)
 	file, _ := json.Marshal(saved)
-	w.machine, w.wake, w.polling, w.ownHooks = nil, time.Time{}, false, map[string][]func(){}
-	w.process++
+	w.machine, w.wake, w.polling, w.traffic = nil, time.Time{}, false, ending.Traffic{}
+	w.process, w.early = w.process+1, nil
 	for _, c := range slices.Clone(w.calls) {
 		w.end(c, codes.Unavailable)
 	}
-	cancels := w.cancels
-	w.cancels = nil
-	for _, cancel := range cancels {
+	for _, cancel := range w.cancels {
 		cancel()
 	}
+	w.cancels = nil
 	w.after(pause, func() {
 		w.log("crishim is back")
-		w.machine, w.view.API = &ending.Machine{}, pods.Object{}
+		w.machine, w.view, w.upSince = &ending.Machine{}, w.newView(), w.now
 		if saved = (ending.SavedPod{}); worth && json.Unmarshal(file, &saved) == nil {
 			w.machine, w.view = saved.Restore(epoch.Add(w.now), boot)
-			w.step(ending.Tick{})
+			w.tick()
 		}
 		w.relist()
 		queued := w.queued

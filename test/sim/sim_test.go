@@ -2,17 +2,14 @@ package sim
 
 import (
 	"flag"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 	"pgregory.net/rapid"
-
-	"github.com/crishim/crishim/internal/ending"
 )
 
 // TestMain sets defaults, which -rapid.seed and -rapid.checks override.
@@ -41,13 +38,23 @@ func script(h History) []byte {
 // TestHistories leaves a failure, shrunk, in testdata/failed.yaml. Give that a
 // name, and TestScripts keeps it.
 func TestHistories(t *testing.T) {
+	histories, counts := 0, map[Excuse]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		h := Histories.Draw(t, "history")
-		if err := Run(h, Sabotage{}); err != nil {
+		excuses, err := Run(h, Sabotage{})
+		if err != nil {
 			_ = os.WriteFile("testdata/failed.yaml", script(h), 0o644)
 			t.Fatalf("\n%s\n%v", script(h), err)
 		}
+		histories++
+		for _, excuse := range excuses {
+			counts[excuse]++
+		}
 	})
+	t.Logf("containers that ended worse than without crishim, in %d histories:", histories)
+	for _, excuse := range slices.Sorted(maps.Keys(counts)) {
+		t.Logf("%6d  %s", counts[excuse], excuse)
+	}
 }
 
 func TestScripts(t *testing.T) {
@@ -57,75 +64,17 @@ func TestScripts(t *testing.T) {
 	}
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
-			text, err := os.Open(file)
+			text, err := os.ReadFile(file)
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer text.Close()
-			var h History
-			decoder := yaml.NewDecoder(text)
-			decoder.KnownFields(true)
-			if err := decoder.Decode(&h); err != nil {
-				t.Fatal(err)
+			h, err := Parse(text)
+			if err == nil {
+				_, err = Run(h, Sabotage{})
 			}
-			if err := Run(h, Sabotage{}); err != nil {
+			if err != nil {
 				t.Error(err)
 			}
-		})
-	}
-}
-
-func eachAction(spoil func(ending.Action) ending.Action) func(*ending.Outcome) {
-	return func(o *ending.Outcome) {
-		for i, action := range o.Actions {
-			o.Actions[i] = spoil(action)
-		}
-		o.Actions = slices.DeleteFunc(o.Actions, func(a ending.Action) bool { return a == nil })
-	}
-}
-
-// TestTeeth breaks each rule on purpose, and expects a promise to catch it.
-func TestTeeth(t *testing.T) {
-	sabotages := map[string]Sabotage{
-		"timeouts round down": {Spoil: eachAction(func(a ending.Action) ending.Action {
-			if release, ok := a.(ending.Release); ok && release.Timeout > 1 {
-				release.Timeout--
-				return release
-			}
-			return a
-		})},
-		"own stops kill at once": {Spoil: eachAction(func(a ending.Action) ending.Action {
-			if signal, ok := a.(ending.Signal); ok {
-				return ending.Signal{Container: signal.Container}
-			}
-			return a
-		})},
-		"no kill at the deadline": {Spoil: eachAction(func(a ending.Action) ending.Action {
-			if signal, ok := a.(ending.Signal); ok && signal.Timeout == 0 {
-				return nil
-			}
-			return a
-		})},
-		"nothing is recorded": {Spoil: func(o *ending.Outcome) { o.Records = nil }},
-		"timers are late": {Spoil: func(o *ending.Outcome) {
-			if !o.Wake.IsZero() {
-				o.Wake = o.Wake.Add(time.Second)
-			}
-		}},
-	}
-	for _, rule := range ending.Rules {
-		sabotages[rule+" is off"] = Sabotage{Off: rule}
-	}
-	for name, sabotage := range sabotages {
-		t.Run(name, func(t *testing.T) {
-			for seed := range 20000 {
-				if h := Histories.Example(seed); Run(h, sabotage) != nil && Run(h, Sabotage{}) == nil {
-					caught, _, _ := strings.Cut(Run(h, sabotage).Error(), "\n")
-					t.Logf("history %d: %s", seed, caught)
-					return
-				}
-			}
-			t.Error("no history caught it")
 		})
 	}
 }

@@ -21,8 +21,9 @@ func Parse(text []byte) (h History, err error) {
 // Transcript plays a history, and returns all that happened: "<" marks an event
 // that went into the machine, ">" an action that came out, and "=" a record.
 func Transcript(h History) (string, error) {
-	w := play(h, Sabotage{})
-	return strings.Join(w.trace, "\n") + "\n", w.broken
+	w := play(h, Sabotage{}, false)
+	_, err := Run(h, Sabotage{})
+	return strings.Join(w.trace, "\n") + "\n", err
 }
 
 // describeRecord leaves out the fields that are empty.
@@ -61,18 +62,32 @@ func describe(value any) string {
 		return fmt.Sprintf("call %d: stop the sandbox", v.Call)
 	case ending.Returned:
 		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
-	case ending.HookBegan:
-		return fmt.Sprintf("call %d: exec in %s", v.Call, v.Container)
-	case ending.HookEnded:
-		return fmt.Sprintf("call %d: the exec in %s ends", v.Call, v.Container)
+	case ending.Exec:
+		return fmt.Sprintf("call %d: exec %s in %s", v.Call, v.Command[0], v.Container)
+	case ending.HookReturned:
+		if v.Call == 0 {
+			return fmt.Sprintf("own hook of %s: %v", v.Container, v.Code)
+		}
+		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
 	case ending.SignalReturned:
 		return fmt.Sprintf("own stop of %s: %v", v.Container, v.Code)
 	case ending.Release:
+		if v.Timeout == 0 {
+			return fmt.Sprintf("release call %d", v.Call)
+		}
 		return fmt.Sprintf("release call %d with %d s", v.Call, v.Timeout)
 	case ending.Signal:
 		return fmt.Sprintf("stop %s in %d s", v.Container, v.Timeout)
 	case ending.RunHook:
 		return "run the hook of " + v.Container
+	case ending.ShareHook:
+		return fmt.Sprintf("answer call %d with that hook's result", v.Call)
+	case ending.Deliver:
+		return "deliver the signal in " + v.Container
+	case ending.Delivered:
+		return "the signal was delivered in " + v.Container
+	case ending.Repeat:
+		return "repeat the signal to " + v.Container
 	}
 	return fmt.Sprintf("%T%+v", value, value)
 }

@@ -1,0 +1,81 @@
+package ending
+
+import (
+	"fmt"
+
+	"github.com/crishim/crishim/internal/journal"
+)
+
+// delivery is how far a stop signal has got inside a container. Its values are saved.
+type delivery string
+
+const (
+	presumedHeard delivery = ""
+	unseen        delivery = "unseen"     // the kernel cannot tell, and the log says why
+	dropped       delivery = "dropped"    // PID 1 could not hear it
+	delivering    delivery = "delivering" // crishim looks for the processes that it was meant for
+	delivered     delivery = "delivered"
+	repeated      delivery = "repeated" // PID 1 has had it again, and now has a handler
+)
+
+// done reports whether a process has had the signal from crishim. None gets it twice.
+func (d delivery) done() bool { return d == delivered || d == repeated }
+
+// afterRestart takes up a search that ended with the earlier process.
+func (d delivery) afterRestart() delivery {
+	if d == delivering {
+		return dropped
+	}
+	return d
+}
+
+func (v view) delivers() bool { return v.DeliverSigterm && v.Rules.On(DeliverSigterm) }
+
+// willNotHear reports whether a container's stop signal was dropped, and nothing will make up for that.
+func (v view) willNotHear(c container) bool { return c.delivery == dropped && !v.delivers() }
+
+// followSignal records a stop signal that PID 1 could not hear, and with
+// deliver-sigterm gets it to where it was meant to go. Only a look from before
+// the signal counts: a program that has heard it may well ignore the next.
+func (s *step) followSignal(c container) {
+	p, hearing := s.change(c.ID), s.Hearing[c.ID]
+	if killedAtOnce := !c.callerDeadline.IsZero() && c.shortestTimeout == 0; killedAtOnce {
+		return
+	}
+	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
+	if p.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.signalledAt) {
+		p.delivery = dropped
+		s.record(c, journal.Record{Event: journal.Unheard, Program: hearing.Program})
+	}
+	switch {
+	case !s.delivers() || p.delivery == repeated || p.delivery == unseen:
+	case p.delivery == presumedHeard && hearing.Unseen != "":
+		p.delivery, record.Event, record.Code = unseen, journal.Warning, journal.ProcessUnseen
+		record.Reason = "whether PID 1 hears its stop signal cannot be seen: " + hearing.Unseen
+		s.record(c, record)
+	case p.delivery != presumedHeard && hearing.Handles:
+		p.delivery, record.Code, record.Reason = repeated, journal.RepeatedSignal, "sent the stop signal again, now that PID 1 has a handler"
+		s.act(Repeat{c.ID})
+		s.record(c, record)
+	case p.delivery == dropped:
+		p.delivery = delivering
+		s.act(Deliver{c.ID})
+	}
+}
+
+// Delivered ends a Deliver that has signalled some processes.
+type Delivered struct {
+	Container string
+	Processes int
+}
+
+func (e Delivered) apply(s *step) {
+	if p := s.change(e.Container); p.delivery == delivering {
+		p.delivery = delivered
+	}
+	s.record(s.container(e.Container), journal.Record{
+		Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Code: journal.DeliveredSignal,
+		Program: s.Hearing[e.Container].Program, Count: int64(e.Processes),
+		Reason: fmt.Sprintf("PID 1 could not hear the stop signal, so %d of its descendants got it", e.Processes),
+	})
+}

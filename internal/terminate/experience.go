@@ -1,0 +1,86 @@
+package terminate
+
+import (
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/crishim/crishim/internal/order"
+	"github.com/crishim/crishim/internal/pods"
+)
+
+const (
+	experienceVersion = 1
+	maxLessons        = 2048
+	// lessonLasts is how long a lesson counts if no later ending bears it out.
+	lessonLasts = 30 * 24 * time.Hour
+)
+
+type experienceFormat struct {
+	Version    int      `json:"version"`
+	Containers []lesson `json:"containers"`
+}
+
+type lessonKey struct {
+	Namespace string `json:"namespace"`
+	Workload  string `json:"workload"`
+	Container string `json:"container"`
+}
+
+type lesson struct {
+	lessonKey
+	NeededMilliseconds int64     `json:"neededMilliseconds,omitempty"`
+	DeniedMilliseconds int64     `json:"deniedMilliseconds,omitempty"`
+	Learned            time.Time `json:"learned"`
+}
+
+// experience keeps how long each workload's sidecars have needed on this node,
+// across restarts and reboots. It is safe for concurrent use.
+type experience struct {
+	*stateFile
+	learning sync.Mutex
+	lessons  *lru.Cache[lessonKey, lesson]
+}
+
+func newExperience(dir string, warn func(string)) *experience {
+	e := &experience{}
+	e.lessons, _ = lru.New[lessonKey, lesson](maxLessons) // fails only for a size below 1
+	content := func() any { return experienceFormat{experienceVersion, e.lessons.Values()} }
+	// A disk that fails is reported by the deadlines, which are beside this file.
+	e.stateFile = newStateFile(filepath.Join(dir, "reserves.json"), experienceVersion, content, func(error) {})
+	var file experienceFormat
+	if err := e.load(&file); err != nil {
+		warn(fmt.Sprintf("ignoring the learned reserves in %s: %v", e.path, err))
+		return e
+	}
+	for _, l := range file.Containers {
+		e.lessons.Add(l.lessonKey, l)
+	}
+	return e
+}
+
+func (e *experience) of(pod pods.Pod, container string) order.Experience {
+	l, known := e.lessons.Get(lessonKey{pod.Namespace, pod.Workload, container})
+	if !known || time.Since(l.Learned) > lessonLasts {
+		return order.Experience{}
+	}
+	return order.Experience{Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond}
+}
+
+func (e *experience) learn(pod pods.Pod, container string, shown order.Experience) {
+	// Any reserve covers this much, and bare pods would otherwise push out the lessons that matter.
+	const negligible = time.Second
+	e.learning.Lock()
+	defer e.learning.Unlock()
+	known := e.of(pod, container)
+	bearsOut := shown.Denied > 0 || shown.Needed > max(negligible, known.Needed*4/5)
+	if !bearsOut {
+		return
+	}
+	key, all := lessonKey{pod.Namespace, pod.Workload, container}, known.With(shown)
+	e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), time.Now().UTC()})
+	e.changed()
+}

@@ -1,0 +1,75 @@
+package terminate
+
+import (
+	"context"
+	"time"
+
+	"github.com/crishim/crishim/internal/host"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
+)
+
+// watchTraffic tells the machine when requests reach a deleted pod, until its
+// sandbox has stopped. It then records how many came after the app's SIGTERM.
+func (o *owner) watchTraffic(ctx context.Context, lookNow <-chan struct{}) {
+	network, err := o.openNetwork(ctx)
+	if err != nil {
+		o.sense(ctx, func(s *senses) bool { s.traffic.Unseen = err.Error(); return true })
+		return
+	}
+	defer network.Close()
+	pod, _ := o.env.Pods.Pod(o.sandbox)
+	record, lookedAt, signalledAt := pod.Stamp(journal.Record{Event: journal.Traffic}), time.Now(), time.Time{}
+	o.sense(ctx, func(s *senses) bool { s.traffic.QuietSince = lookedAt; return true })
+
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-lookNow:
+		case <-time.After(lookEvery):
+		}
+		if current, known := o.env.Pods.Pod(o.sandbox); known {
+			pod = current
+		}
+		since := lookedAt
+		requests, err := network.Requests(probesOf(pod))
+		if lookedAt = time.Now(); err != nil {
+			o.sense(ctx, func(s *senses) bool { s.traffic.Unseen = err.Error(); return true })
+			break
+		}
+		o.sense(ctx, func(s *senses) bool {
+			if signalledAt = s.appSignalledAt; requests > 0 {
+				s.traffic.QuietSince = lookedAt
+			}
+			return requests > 0
+		})
+		if requests > 0 {
+			record.LastRequest = lookedAt
+		}
+		if !signalledAt.IsZero() && !since.Before(signalledAt) { // so that none is counted that came before
+			record.Count += requests
+		}
+	}
+	if !o.frozen.Load() { // or else the next process sees the rest, and records that
+		o.env.Record(record)
+	}
+}
+
+func (o *owner) openNetwork(ctx context.Context) (Network, error) {
+	if o.boot.Kernel == nil {
+		return nil, errNoKernel
+	}
+	for {
+		network, err := o.boot.Kernel.OpenNetwork(ctx, o.env.Runtime, o.sandbox)
+		if !isPassing(err) || !pause(ctx) {
+			return network, err
+		}
+	}
+}
+
+func probesOf(pod pods.Pod) (probes []host.Probe) {
+	for _, probe := range pod.API.Probes {
+		probes = append(probes, host.Probe(probe))
+	}
+	return probes
+}

@@ -1,0 +1,285 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+)
+
+// Excuse is why a container may end worse with crishim than without.
+type Excuse string
+
+// What the pod or the operator asked for.
+const (
+	AskedCeiling    Excuse = "asked: grace.max, or a negative timeout"
+	AskedLessGrace  Excuse = "asked: a delete or a stop with less grace"
+	AskedOrder      Excuse = "asked: an order, by annotation or of native sidecars"
+	AskedDrain      Excuse = "asked: drain"
+	AskedCompletion Excuse = "asked: stop-on-completion"
+)
+
+// What cannot be avoided. docs/rules.md lists the same.
+const (
+	SecondGrace   Excuse = "exception: a late or restarted kubelet grants no second grace"
+	PastReserve   Excuse = "exception: it needs more than its reserve"
+	CutWhileHeld  Excuse = "exception: the grace was cut while it was held"
+	UnseenNative  Excuse = "exception: without the watch, a native sidecar in its hook looks like the app"
+	SiblingCheck  Excuse = "exception: a lone stop waits up to 0.5 s"
+	OutageInHold  Excuse = "exception: the runtime or the kubelet went away while it was held"
+	CrishimKilled Excuse = "exception: crishim was killed while it ended"
+)
+
+// compare returns an excuse for each container that ended worse, and fails if one has none.
+func compare(with, without *world) (excuses []Excuse, err error) {
+	for _, stock := range without.runs {
+		c := with.withID(stock.id)
+		if c == nil {
+			continue
+		}
+		p := pair{with, without, c, stock}
+		harm, excuse := p.harm(), Excuse("")
+		if harm == "" {
+			continue
+		}
+		if excuse = p.excuse(harm); excuse == "" {
+			return nil, fmt.Errorf("never worse: %s %s", c.id, harm)
+		}
+		excuses = append(excuses, excuse)
+	}
+	if kept, stockKept := with.keptFor(), without.keptFor(); kept > plus(stockKept, s/2) && with.endedAt() > without.endedAt() {
+		excuse := with.excuseKeeping()
+		if excuse == "" {
+			return nil, fmt.Errorf("never worse: the pod is kept for %v after its containers, and %v without crishim", kept, stockKept)
+		}
+		excuses = append(excuses, excuse)
+	}
+	return excuses, nil
+}
+
+// pair is one container in both worlds.
+type pair struct {
+	with, without *world
+	c, stock      *container
+}
+
+// The kinds of harm.
+const (
+	killed      = "is killed, and would have exited"
+	hookSpoilt  = "has its hook cut short or lost"
+	restartSlow = "has its restart held up"
+)
+
+func (p pair) harm() string {
+	switch {
+	case p.c.death == bySigkill && p.stock.death == byItself:
+		return killed
+	case p.without.hookIsWhole(p.stock) && !p.with.hookIsWhole(p.c) && p.c.death != byAccident && !p.c.running():
+		return hookSpoilt
+	case p.restartDelay() > 0:
+		return restartSlow
+	}
+	return ""
+}
+
+// hookIsWhole reports whether a container's preStop hook had all its time before SIGTERM.
+func (w *world) hookIsWhole(c *container) bool {
+	end := min(c.termAt, c.diedAt)
+	if c.Hook == sleepHook {
+		return end != never && end >= plus(min(c.hookAt, w.deletedAt), c.HookTakes)
+	}
+	return c.hookDoneAt != never && c.hookDoneAt <= end
+}
+
+// restartDelay is how much longer its restart took, from the kubelet's turning to it until its exit.
+func (p pair) restartDelay() time.Duration {
+	next := fmt.Sprint(p.c.Name, "#", p.c.attempt+1)
+	if p.with.withID(next) == nil || p.without.withID(next) == nil || p.c.death != p.stock.death || p.c.death == byAccident ||
+		p.c.askedAt == never || p.stock.askedAt == never {
+		return 0
+	}
+	return (p.c.diedAt - p.c.askedAt) - (p.stock.diedAt - p.stock.askedAt)
+}
+
+// excuse goes by what happened to this container. An outage at another time excuses nothing.
+func (p pair) excuse(harm string) Excuse {
+	w, c := p.with, p.c
+	began := min(c.askedAt, w.deletedAt, w.killAt)
+	switch {
+	case w.crashes.touch(began, c.diedAt):
+		return CrishimKilled
+	case stages[c.Name] > 0 && w.completedAt() <= min(c.termAt, c.diedAt):
+		return AskedCompletion
+	case harm == restartSlow:
+		return p.excuseSlowRestart()
+	}
+	// It was cut short at, or 2 s before, a deadline that the stock node would not have kept.
+	end, stockEnd := c.diedAt, p.stock.diedAt
+	if harm == hookSpoilt {
+		end, stockEnd = min(plus(c.termAt, grace.Minimum), c.diedAt+grace.Minimum), min(p.stock.termAt, p.stock.diedAt)+grace.Minimum
+	}
+	delayed := p.delay() > 0
+	cutBy := p.cutBy(end)
+	switch {
+	case cutBy != "" && (stockEnd >= end || !delayed):
+		return cutBy
+	case !delayed:
+		return p.excuseKnockOn()
+	case cutBy == AskedLessGrace && p.cutAt() > began:
+		return CutWhileHeld
+	}
+	return p.excuseDelay(harm)
+}
+
+// delay is how much later its SIGTERM or its hook came than without crishim.
+func (p pair) delay() time.Duration {
+	later := func(with, without time.Duration) time.Duration {
+		if without == never {
+			return 0
+		}
+		return min(with, p.c.diedAt) - without
+	}
+	return max(later(p.c.termAt, p.stock.termAt), later(p.c.hookAt, p.stock.hookAt))
+}
+
+// cutAt is when a delete or a person last gave the container less time.
+func (p pair) cutAt() (at time.Duration) {
+	if p.with.shortenedAt != never {
+		at = p.with.shortenedAt
+	}
+	for _, stop := range p.c.calls {
+		if stop.by == byPerson {
+			at = max(at, stop.arrived)
+		}
+	}
+	return at
+}
+
+// cutBy says whose deadline had come by a time, if it is one that the kubelet does not keep by itself.
+func (p pair) cutBy(at time.Duration) Excuse {
+	w, c := p.with, p.c
+	kubeletBeganAnew := w.kubeletRestarts.touch(min(c.askedAt, w.deletedAt), at) || w.outages.touch(c.askedAt, at) || w.PostStart > w.deletedAt ||
+		p.stock.endDeadline > plus(w.deleteDeadline, 3*s)
+	switch {
+	case at < w.deadline(c):
+		return ""
+	case at >= w.ceilingAt():
+		return AskedCeiling
+	case p.cutAt() > 0 && p.cutAt() <= at:
+		return AskedLessGrace
+	case kubeletBeganAnew:
+		return SecondGrace
+	}
+	return ""
+}
+
+// excuseDelay is for a container that was signalled later, and so had less of the same grace.
+func (p pair) excuseDelay(harm string) Excuse {
+	w, c := p.with, p.c
+	released := min(c.termAt, c.diedAt)
+	if c.hookActs() {
+		released = min(released, c.hookAt)
+	}
+	switch {
+	case w.Drain && w.Watch && isApp(c.Name), w.Drain && w.heardDeleteAt <= released:
+		return AskedDrain
+	case w.outages.touch(min(c.askedAt, w.killAt), released) || w.kubeletRestarts.touch(min(c.askedAt, w.killAt), released):
+		return OutageInHold
+	case p.delay() <= s && w.isAloneAt(c):
+		return SiblingCheck
+	case w.Ordered && !isApp(c.Name) && harm == killed, isNative(c.Name) && p.waitedForNative():
+		return AskedOrder
+	case isNative(c.Name):
+		return p.excuseNative()
+	case !isRegularSidecar(c.Name):
+		return p.excuseKnockOn()
+	}
+	if had := c.diedAt - released; had >= need(c)-exact && (c.blamed || harm != killed || p.delay() <= s) {
+		return PastReserve
+	}
+	return p.excuseKnockOn()
+}
+
+// isAloneAt reports whether the container was stopped for itself, and not with its pod.
+func (w *world) isAloneAt(c *container) bool { return c.askedAt < min(w.killAt, w.heardDeleteAt) }
+
+// waitedForNative reports whether it followed a later native sidecar that the stock kubelet did not wait for.
+func (p pair) waitedForNative() bool {
+	return slices.ContainsFunc(p.without.runs, func(other *container) bool {
+		return stages[other.Name] < stages[p.c.Name] && other.Name != debugger && other.diedAt > p.stock.termAt
+	})
+}
+
+// excuseNative is for a native sidecar that the kubelet stopped later, because a regular one was held before it.
+func (p pair) excuseNative() Excuse {
+	w := p.with
+	if w.Ordered {
+		return AskedOrder
+	}
+	overran := func(other *container) bool {
+		return stages[other.Name] > 0 && stages[other.Name] <= stages[p.c.Name] && other.diedAt-min(other.termAt, other.hookAt) > need(other)-2*s
+	}
+	switch {
+	case slices.ContainsFunc(w.runs, overran):
+		return PastReserve
+	case (!w.Watch || w.forceMissed) && slices.ContainsFunc(w.runs, func(other *container) bool { return isNative(other.Name) && other.Hook != "" }):
+		return UnseenNative
+	}
+	return p.excuseKnockOn()
+}
+
+// excuseKnockOn is for a container that the kubelet itself turned to at another
+// time, because of what became of an earlier restart.
+func (p pair) excuseKnockOn() Excuse {
+	if p.c.askedAt != p.stock.askedAt && slices.ContainsFunc(p.with.runs, p.with.isAloneAt) {
+		return SiblingCheck
+	}
+	return ""
+}
+
+func (p pair) excuseSlowRestart() Excuse {
+	w, c := p.with, p.c
+	switch {
+	case p.restartDelay() <= 2*300*time.Millisecond: // for its hook, and for its stop
+		return SiblingCheck
+	case slices.ContainsFunc(c.calls, func(stop *call) bool { return stop.timeout < 0 }):
+		return AskedCeiling
+	case w.outages.touch(c.askedAt, c.diedAt) || w.kubeletRestarts.touch(c.askedAt, c.diedAt):
+		return OutageInHold
+	}
+	return p.excuseKnockOn()
+}
+
+// keptFor is the time from the last container's exit to the sandbox's stop.
+func (w *world) keptFor() time.Duration {
+	last := w.killAt
+	for _, c := range w.runs {
+		last = max(last, plus(c.diedAt, c.ReplyLag))
+	}
+	switch {
+	case last == never:
+		return 0
+	case w.sandboxStoppedAt == 0:
+		return never
+	}
+	return max(w.sandboxStoppedAt-last, 0)
+}
+
+func (w *world) endedAt() time.Duration {
+	if w.sandboxStoppedAt == 0 {
+		return never
+	}
+	return w.sandboxStoppedAt
+}
+
+// excuseKeeping is for a pod whose calls failed, after which the kubelet waits by itself.
+func (w *world) excuseKeeping() Excuse {
+	switch {
+	case w.crashes.touch(w.killAt, w.endedAt()):
+		return CrishimKilled
+	case w.outages.touch(w.killAt, w.endedAt()) || w.kubeletRestarts.touch(w.killAt, w.endedAt()):
+		return OutageInHold
+	}
+	return ""
+}

@@ -1,0 +1,90 @@
+package sim
+
+import (
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/crishim/crishim/internal/ending"
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
+)
+
+// checkOutcome checks that each action is sound and has its record, and that each record is true.
+func (w *world) checkOutcome(outcome ending.Outcome) {
+	for _, action := range outcome.Actions {
+		w.checkAction(action, func(id string, events ...journal.Event) {
+			if !slices.ContainsFunc(outcome.Records, func(r journal.Record) bool {
+				return r.ContainerID == id && slices.Contains(events, r.Event) && r.Rule != ""
+			}) {
+				w.fail("on record", "nothing says that a call for %q was %v, and by which rule", id, events)
+			}
+		})
+	}
+	for _, record := range outcome.Records {
+		if !w.isTrue(record, outcome.Actions) {
+			w.fail("never a lie", "this is not so: %s", describeRecord(record))
+		}
+		if record.Code == journal.KilledAfterHold {
+			w.withID(record.ContainerID).blamed = true
+		}
+	}
+	if !outcome.Wake.IsZero() && !outcome.Wake.After(epoch.Add(w.now)) {
+		w.fail("never late", "the machine asks to wake in the past")
+	}
+}
+
+func (w *world) checkAction(action ending.Action, recorded func(id string, events ...journal.Event)) {
+	switch a := action.(type) {
+	case ending.Signal:
+		recorded(a.Container, journal.Originated)
+	case ending.RunHook:
+		recorded(a.Container, journal.Originated)
+	case ending.Repeat:
+		recorded(a.Container, journal.Originated)
+	case ending.ShareHook:
+		c := w.withID(a.Container)
+		if code, ran := w.hookResults[c.id]; !ran || !w.call(a.Call).preStop || (c.running() && (code != codes.OK || c.hookDoneAt == never)) {
+			w.fail("never a lie", "call %d is answered with the result of a hook that has not run", a.Call)
+		}
+		recorded(a.Container, journal.Answered)
+	case ending.Release:
+		call, id := w.call(a.Call), ""
+		if call.container != nil {
+			id = call.container.id
+		}
+		if call.released || a.Timeout > grace.Clamp(call.timeout) || a.Timeout < 0 {
+			w.fail("invisible", "call %d is released again, or with %d s for %d", a.Call, a.Timeout, call.timeout)
+		}
+		if w.now > call.arrived || a.Timeout != call.timeout {
+			recorded(id, journal.Held, journal.Changed)
+		}
+	}
+}
+
+func (w *world) isTrue(r journal.Record, actions []ending.Action) bool {
+	c := w.withID(r.ContainerID)
+	if r.Sent != nil && !slices.ContainsFunc(actions, func(action ending.Action) bool {
+		release, isRelease := action.(ending.Release)
+		return action == ending.Signal{Container: r.ContainerID, Timeout: *r.Sent} || (isRelease && release.Timeout == *r.Sent)
+	}) {
+		return false
+	}
+	switch r.Code {
+	case journal.AwaitedExit:
+		return slices.ContainsFunc(w.runs, func(other *container) bool { return other.Name == r.WaitedFor && !other.running() })
+	case journal.HookFinished:
+		return c.hookDoneAt != never || c.Hook == sleepHook
+	case journal.HookFailed: // no hook here fails, but the runtime may be slow to tell of an exit
+		return !c.running()
+	case journal.KilledAfterHold:
+		return c.death == bySigkill
+	case journal.SignDeleted:
+		return w.deletedAt != never
+	case journal.SignStoppedTogether:
+		return w.isEnding() || w.meddled()
+	case journal.TrafficCeased:
+		return w.now >= w.trafficUntil() || !w.Kernel || !c.running() || w.apiGrace == 0
+	}
+	return r.Event != journal.Unheard || c.termAt < c.DeafUntil || w.now < c.DeafUntil
+}
