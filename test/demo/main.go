@@ -1,5 +1,5 @@
-// Command demo deletes the same pods without and with crishim, and prints the
-// two timelines side by side.
+// Command demo rolls out the same Deployment and deletes the same pods without
+// and with crishim, and prints the results side by side.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/rollout"
 )
 
 const (
@@ -20,6 +21,11 @@ const (
 	span   = 8500 * time.Millisecond
 	width  = 26
 )
+
+// lateBalancer is the rollout. A node without crishim pays its annotation no heed.
+var lateBalancer = rollout.Case{
+	Name: "web", Route: rollout.Route{Balancer: rollout.Client, Lag: 4 * time.Second}, Drain: true, Requests: 1, PerSecond: 50,
+}
 
 // shows are the pods, each with what it is there to show.
 var shows = []struct {
@@ -35,7 +41,9 @@ var shows = []struct {
 
 // result is one run of all the shows.
 type result struct {
-	lives []*node.Life
+	// rollout is nil where there was no real node.
+	rollout *rollout.Result
+	lives   []*node.Life
 	// notFound counts the kubelet's tries at removal that failed.
 	notFound int
 }
@@ -57,7 +65,16 @@ func run() error {
 	}
 
 	p := display.NewPrinter(os.Stdout)
-	p.Line("\n%14s%-*s%s", "", width+14, "WITHOUT CRISHIM", "WITH CRISHIM")
+	sideBySide := func(left, right string) { p.Line("%14s%-*s%s", "", width+14, left, right) }
+	p.Line("")
+	sideBySide("WITHOUT CRISHIM", "WITH CRISHIM")
+	p.Line("\nA rollout behind a balancer that is %s late", display.Span(lateBalancer.Route.Lag))
+	if with.rollout == nil {
+		p.Line("  Not shown: it takes real connections to real pods, and so root on Linux.")
+	} else {
+		sideBySide(lost(without.rollout), lost(with.rollout))
+		sideBySide(podsEnd(without.rollout), podsEnd(with.rollout))
+	}
 	for i, show := range shows {
 		p.Line("\n%s", show.title)
 		left, right := chart(show.PodSpec, without.lives[i]), chart(show.PodSpec, with.lives[i])
@@ -67,10 +84,14 @@ func run() error {
 		}
 	}
 	p.Line("\nEach container is removed once")
-	p.Line("%14s%-*s%s", "", width+14, fmt.Sprint(without.notFound, " NotFound errors"), fmt.Sprint(with.notFound, " NotFound errors"))
+	sideBySide(fmt.Sprint(without.notFound, " NotFound errors"), fmt.Sprint(with.notFound, " NotFound errors"))
 	p.Line("\n- running   = after SIGTERM   o exit   X SIGKILL")
 	return p.Err()
 }
+
+func lost(r *rollout.Result) string { return fmt.Sprintf("%d of %d requests lost", r.Failed, r.Sent) }
+
+func podsEnd(r *rollout.Result) string { return "pods end after " + display.Span(r.Median()) }
 
 // chart draws what the containers themselves reported.
 func chart(spec node.PodSpec, life *node.Life) story.Chart {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/rollout"
 )
 
 func onRealNodes() (without, with result, err error) {
@@ -22,12 +23,12 @@ func onRealNodes() (without, with result, err error) {
 	if err != nil {
 		return without, with, err
 	}
-	log.Printf("Deleting pods on kubelet %s and containerd %s, without crishim.", versions.Kubelet, versions.Containerd)
+	log.Printf("Rolling out and deleting pods on kubelet %s and containerd %s, without crishim.", versions.Kubelet, versions.Containerd)
 	if without, err = onNode(tools, node.Options{Name: "demo-stock", Versions: versions}); err != nil {
 		return without, with, err
 	}
 	log.Print("And again, with crishim.")
-	with, err = onNode(tools, node.Options{Name: "demo", Versions: versions, Crishim: true, Config: config})
+	with, err = onNode(tools, node.Options{Name: "demo", Versions: versions, Crishim: true, Watch: true, Config: config})
 	return without, with, err
 }
 
@@ -60,5 +61,12 @@ func onNode(tools node.Tools, options node.Options) (r result, err error) {
 			r.notFound++
 		}
 	}
-	return r, nil
+	// It is shown first and run last, so that its pods add nothing to that count.
+	cluster, err := rollout.Prepare(n)
+	if err != nil {
+		return r, err
+	}
+	results, err := rollout.Run(cluster, lateBalancer)
+	r.rollout = &results[0]
+	return r, err
 }
