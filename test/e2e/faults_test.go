@@ -109,6 +109,50 @@ func TestFaults(t *testing.T) {
 		r.expect(n.Ready() == nil && !strings.Contains(n.Read("kubelet.log"), "Node became not ready"), "the node stays Ready")
 		r.expect(len(starting.Times("app", node.PostStartHook+"-end")) == 1 && len(starting.Times("app", node.Died)) == 0, "the postStart hook finishes")
 	})
+	t.Run("SigtermWithNativeSidecar", func(t *testing.T) {
+		if !kubeletAtLeast(n, 29) {
+			t.Skip("this kubelet has no native sidecars")
+		}
+		r := started(t, n, node.PodSpec{Name: podName(t), Grace: 40, Containers: withNativeSidecar(6 * second)}, false)
+		must(t, r.pod.Delete())
+		r.at("app", node.Term)
+		time.Sleep(2 * second)
+		failed := watchCalls(n)
+		restart(t, syscall.SIGTERM)()
+		must(t, r.pod.AwaitGone(time.Minute))
+		gone := time.Since(r.pod.Zero())
+		t.Log("the pod was gone after", gone)
+		r.drains("app")
+		r.follows("app", "logs")
+		r.between("the pod's end", gone, 6*second, 9*second+2*late)
+		r.expect(failed() == nil, "no call fails: %q", failed())
+	})
+	t.Run("CrashInHook", func(t *testing.T) {
+		r := started(t, n, node.PodSpec{Name: podName(t), Grace: 30, Containers: containers{{Name: "app", Drain: second, PreStop: node.ExecHook(6 * second)}}}, false)
+		must(t, r.pod.Delete())
+		r.at("app", node.Hook)
+		time.Sleep(2 * second)
+		failed := watchCalls(n)
+		restart(t, syscall.SIGKILL)()
+		r.drains("app")
+		r.expect(failed() != nil, "the kubelet's call fails")
+		r.expect(r.count("app", node.Hook) == 2 && !hookCutShort(r.pod, "app"), "the hook runs again, to its end")
+		r.between("from the hook's end to SIGTERM", r.at("app", node.Term)-r.at("app", node.HookEnd), 0, late)
+	})
+	t.Run("SecondOnOneStateFolder", func(t *testing.T) {
+		out, err := n.Run("timeout", "10", "crishim", "serve", "--listen", "/run/second.sock", "--state-dir", n.File("state"))
+		if err == nil || !strings.Contains(out, "another crishim is using") {
+			t.Errorf("it was not refused: %s", out)
+		}
+	})
+	t.Run("EmptyConfiguration", func(t *testing.T) {
+		reconfigure(t, n, "mode: observe")
+		defer reconfigure(t, n, "")
+		reconfigure(t, n, "\n")
+		if status, err := n.Status(); err != nil || status.Mode != "observe" || !strings.Contains(strings.Join(status.Problems, ""), "is empty") {
+			t.Errorf("%+v, %v", status, err)
+		}
+	})
 	t.Run("RuntimeRestart", func(t *testing.T) { runtimeRestart(t, n) })
 	t.Run("RuntimeHangs", func(t *testing.T) {
 		midDrain(t, n, false, func() { hang(t, n.Runtime, 4*second) }).unharmed()
@@ -175,6 +219,18 @@ func TestFaultsWithWatch(t *testing.T) {
 	t.Run("APIServerRestart", func(t *testing.T) {
 		r := midDrain(t, n, false, func() { must(t, n.APIServer.Stop(syscall.SIGKILL)) })
 		watchIs(t, "down")
+		t.Run("BalancerCloses", func(t *testing.T) {
+			balancer := n.Command("timeout", "7", "busybox", "nc", "-ll", "-p", "6443", "-e", "true")
+			must(t, balancer.Start())
+			defer balancer.Wait() //nolint:errcheck // it ends by its timeout
+			must(t, node.Await(7*second, "the watch to meet the balancer", func() error {
+				status, err := n.Status()
+				if problems := strings.Join(status.Problems, ""); err == nil && !strings.Contains(problems, "ends before it says anything") {
+					err = errors.New("it is " + status.Watch + ": " + problems)
+				}
+				return err
+			}))
+		})
 		r.unharmed()
 
 		// The watch comes back with a certificate that will soon expire.

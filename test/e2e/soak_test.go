@@ -24,7 +24,12 @@ var (
 	soakSeed   = flag.Uint64("seed", 1, "the seed of its choices")
 )
 
-const soakGrace = 10 * second
+const (
+	soakGrace = 10 * second
+	// cordonAfter is how long a SIGTERM of crishim waits for a quiet moment before
+	// the soak makes one, as an operator would.
+	cordonAfter = 10 * second
+)
 
 // outage is a time in which one of the node's programs was away.
 type outage struct {
@@ -35,8 +40,10 @@ type outage struct {
 
 type soak struct {
 	*testing.T
-	node    *node.Node
-	begun   atomic.Int64
+	node  *node.Node
+	begun atomic.Int64
+	// cordon keeps pods from being created and deleted while it is locked.
+	cordon  sync.RWMutex
 	outages []outage // read only once the troublemaker is done
 }
 
@@ -70,10 +77,20 @@ func TestSoak(t *testing.T) {
 	}
 	counts["leaked"] = [2]int{s.leaked()}
 	t.Logf("%d lifecycles, %d faults", len(pods), len(s.outages))
-	for _, kind := range []string{"killed early", "killed late", "stopped out of order", "restarted", "leaked"} {
+	for _, kind := range []string{"killed early", "killed late", "stopped out of order", "hook cut short", "restarted", "leaked"} {
 		t.Logf("%-21s %d by crishim, %d otherwise", kind+":", counts[kind][0], counts[kind][1])
 	}
-	t.Logf("restarted because SIGKILL of crishim cut off their start: %d", counts[startCutOff][1])
+	sigkills := 0
+	for _, o := range s.outages {
+		if o.isSigkillOfCrishim() {
+			sigkills++
+		}
+	}
+	// Ten pods at a time have a start in flight at about one moment in four.
+	cut := counts[startCutOff][1]
+	if t.Logf("starts cut off by %d SIGKILLs of crishim: %d", sigkills, cut); cut > sigkills {
+		t.Error("SIGKILLs of crishim restart more containers than were starting")
+	}
 }
 
 // makeTrouble spreads the faults over the lifecycles.
@@ -87,8 +104,15 @@ func (s *soak) makeTrouble() {
 		what := []string{"crishim", "crishim", "containerd", "kubelet"}[random.IntN(4)]
 		service := map[string]*node.Service{"crishim": s.node.Proxy, "containerd": s.node.Runtime, "kubelet": s.node.Kubelet}[what]
 		o := outage{what: what, signal: []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM}[random.IntN(2)], from: time.Now()}
-		if err := service.Restart(o.signal, time.Duration(random.Int64N(int64(second/2)))); err != nil {
-			s.Error(err)
+		restart := func() {
+			if err := service.Restart(o.signal, time.Duration(random.Int64N(int64(second/2)))); err != nil {
+				s.Error(err)
+			}
+		}
+		if what == "crishim" && o.signal == syscall.SIGTERM {
+			s.failsNoCall(restart)
+		} else {
+			restart()
 		}
 		if what == "kubelet" { // which exits if the runtime is away while it starts
 			time.Sleep(2 * second)
@@ -96,6 +120,28 @@ func (s *soak) makeTrouble() {
 		o.to = time.Now()
 		s.outages = append(s.outages, o)
 	}
+}
+
+// failsNoCall checks an orderly restart of crishim.
+func (s *soak) failsNoCall(restart func()) {
+	failed, done := watchCalls(s.node), make(chan struct{})
+	defer time.AfterFunc(cordonAfter, func() {
+		s.cordon.Lock()
+		defer s.cordon.Unlock()
+		<-done
+	}).Stop()
+	began := time.Now()
+	restart()
+	close(done)
+	s.Logf("a SIGTERM of crishim was pending for %v", time.Since(began).Round(100*time.Millisecond))
+	if calls := failed(); calls != nil {
+		s.Errorf("a SIGTERM of crishim failed calls: %q", calls)
+	}
+}
+
+func (s *soak) awaitUncordoned() {
+	s.cordon.RLock()
+	defer s.cordon.RUnlock()
 }
 
 // live takes one pod from creation to its end.
@@ -108,6 +154,7 @@ func (s *soak) live(i int) *node.Pod {
 	case 1:
 		app.PreStop = node.ExecHook(second)
 	}
+	s.awaitUncordoned()
 	pod, err := s.node.Create(node.PodSpec{Name: fmt.Sprint("soak-", i), Grace: int64(soakGrace / second), Containers: containers{app, {Name: "istio-proxy"}}})
 	if err != nil {
 		s.Error(err)
@@ -118,6 +165,7 @@ func (s *soak) live(i int) *node.Pod {
 		s.Errorf("%s: %v", pod.Spec.Name, err)
 	}
 	time.Sleep(time.Duration(random.Int64N(int64(2 * second))))
+	s.awaitUncordoned()
 	if err := errors.Join(pod.Delete(), pod.AwaitGone(3*time.Minute)); err != nil {
 		s.Errorf("%s: %v", pod.Spec.Name, err)
 	}
@@ -139,14 +187,13 @@ func (s *soak) findings(pod *node.Pod) (found []finding) {
 			found = append(found, finding{c.Name, "killed early", ""})
 		}
 		// crishim leaves a punctual kubelet its lag and its rounding.
-		if died.After(deadline.Add(4*second + late)) {
-			found = append(found, finding{c.Name, "killed late", s.blame(pod.Zero(), died, "containerd")})
+		if due := deadline.Add(4*second + late); died.After(due) {
+			found = append(found, finding{c.Name, "killed late", s.runtimeAwayUntil(due, died)})
 		}
-		if starts := pod.Starts(c.Name); len(starts) > 1 && s.killedCrishimAt(starts[0]) {
-			found = append(found, finding{c.Name, startCutOff, "crishim got SIGKILL during its StartContainer"})
-		} else if len(starts) > 1 {
-			found = append(found, finding{c.Name, "restarted", s.blame(starts[0], starts[1], "containerd", "kubelet")})
+		if hookCutShort(pod, c.Name) && first(c.Name, node.Term).Before(deadline.Add(-2*second)) {
+			found = append(found, finding{c.Name, "hook cut short", ""})
 		}
+		found = append(found, s.restarts(pod, c.Name)...)
 	}
 	if term := first("istio-proxy", node.Term); !term.IsZero() && term.Before(first("app", node.Died)) && term.Before(deadline.Add(-2*second)) {
 		found = append(found, finding{"istio-proxy", "stopped out of order", ""})
@@ -154,24 +201,44 @@ func (s *soak) findings(pod *node.Pod) (found []finding) {
 	return found
 }
 
-// startCutOff is counted apart, as a known risk: containerd undoes a start whose
-// connection closes.
+// startCutOff is counted apart: containerd undoes a start whose connection
+// closes, as it loses one to its own SIGKILL.
 const startCutOff = "restarted at its start"
 
-func (s *soak) killedCrishimAt(at time.Time) bool {
-	return slices.ContainsFunc(s.outages, func(o outage) bool {
-		return o.what == "crishim" && o.signal == syscall.SIGKILL && o.from.Sub(at).Abs() < second
-	})
+func (o outage) isSigkillOfCrishim() bool { return o.what == "crishim" && o.signal == syscall.SIGKILL }
+
+// restarts has a finding for each time that a container started again. A fault
+// explains only one, and only if it came while the run before was starting.
+func (s *soak) restarts(pod *node.Pod, container string) (found []finding) {
+	unused, starts := slices.Clone(s.outages), pod.Starts(container)
+	for _, start := range starts[:max(len(starts)-1, 0)] {
+		f := finding{container, "restarted", ""}
+		i := slices.IndexFunc(unused, func(o outage) bool {
+			return (o.what != "crishim" || o.signal == syscall.SIGKILL) && o.from.Sub(start).Abs() < second
+		})
+		if i >= 0 {
+			if f.cause = fmt.Sprintf("%s was %v during its start", unused[i].what, unused[i].signal); unused[i].isSigkillOfCrishim() {
+				f.kind = startCutOff
+			}
+			unused = slices.Delete(unused, i, i+1)
+		}
+		found = append(found, f)
+	}
+	return found
 }
 
-// blame names an outage of another program that overlaps a time.
-func (s *soak) blame(from, to time.Time, programs ...string) string {
+// runtimeAwayUntil excuses a late death only if containerd was away when it was
+// due, and it came as soon as containerd was back.
+func (s *soak) runtimeAwayUntil(due, died time.Time) (cause string) {
 	for _, o := range s.outages {
-		if slices.Contains(programs, o.what) && o.from.Before(to) && o.to.After(from) {
-			return fmt.Sprintf("%s was %v for %v meanwhile", o.what, o.signal, o.to.Sub(o.from).Round(100*time.Millisecond))
+		if back := o.to.Add(late); o.what == "containerd" && o.from.Before(due) && back.After(due) {
+			due, cause = back, fmt.Sprintf("containerd was %v, and away until %v before", o.signal, died.Sub(o.to).Round(100*time.Millisecond))
 		}
 	}
-	return ""
+	if died.After(due) {
+		return ""
+	}
+	return cause
 }
 
 func (s *soak) near(pod *node.Pod) string {

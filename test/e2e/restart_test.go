@@ -1,0 +1,172 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/test/node"
+)
+
+var upgradeSpan = flag.Duration("upgrade-span", 6*second, "how long the hook and the drain last that an upgrade waits for")
+
+// cutOff matches the kubelet's report of a start, hook or stop whose connection broke.
+var cutOff = regexp.MustCompile(`(?m)^.*(RunPodSandbox|CreateContainer|StartContainer|ExecSync|StopContainer|StopPodSandbox).* from runtime service failed.*code = Unavailable.*$`)
+
+// watchCalls returns a function that lists the calls that have been cut off since.
+func watchCalls(n *node.Node) (failed func() []string) {
+	from := len(n.Read("kubelet.log"))
+	return func() []string { return cutOff.FindAllString(n.Read("kubelet.log")[from:], -1) }
+}
+
+func withNativeSidecar(drain time.Duration) containers {
+	return containers{{Name: "logs", Native: true}, {Name: "app", Drain: drain}}
+}
+
+// unit is the packaged service, on a machine whose kubelet uses it.
+type unit struct{ machine }
+
+const unitMetrics = "127.0.0.1:9464"
+
+func (u unit) status() (daemon.Status, error) {
+	return daemon.FetchStatus(u.Context(), u.node.Inside("/run/crishim/crishim.sock"))
+}
+
+func (u unit) await(what string, holds func(daemon.Status) bool) (status daemon.Status) {
+	u.Helper()
+	must(u, node.Await(30*second, what, func() (err error) {
+		if status, err = u.status(); err == nil && !holds(status) {
+			err = fmt.Errorf("the status is %+v", status)
+		}
+		return err
+	}))
+	return status
+}
+
+func (u unit) awaitHealthy() daemon.Status {
+	u.Helper()
+	return u.await("a healthy crishim", func(s daemon.Status) bool { return len(s.Problems) == 0 && s.Pending == nil })
+}
+
+// override changes the service's settings until the returned function is called.
+func (u unit) override(settings string) (undo func()) {
+	const dropIn = "/run/systemd/system/crishim.service.d/test.conf"
+	u.write(dropIn, "[Service]\n"+settings+"\n")
+	u.sh("systemctl daemon-reload")
+	return func() { u.sh("rm " + dropIn + " && systemctl daemon-reload") }
+}
+
+func (u unit) hasMetric(line string) {
+	u.Helper()
+	if page := u.sh("busybox wget -qO- http://" + unitMetrics + "/metrics"); !strings.Contains(page, "\n"+line+"\n") {
+		u.Errorf("the metrics lack %s", line)
+	}
+}
+
+// TestRestarts has what needs systemd and the packaged unit.
+func TestRestarts(t *testing.T) {
+	m := startMachine(t)
+	deb, _ := m.buildPackages("0.0.1")
+	m.sh("dpkg -i " + deb + " && crishim install --mode enforce --metrics-address " + unitMetrics)
+	t.Parallel() // only now, so that the build does not slow other tests down
+	kubelet := m.pid("kubelet")
+	step := func(name string, f func(unit)) {
+		if !t.Run(name, func(t *testing.T) { f(unit{machine{t, m.node}}) }) {
+			t.FailNow()
+		}
+	}
+
+	step("Upgrade", func(u unit) { u.upgradeWaits(deb) })
+	step("SystemctlRestart", func(u unit) {
+		defer u.override("TimeoutStopSec=2s")()
+		failed := watchCalls(u.node)
+		midDrain(u.T, u.node, false, func() { u.sh("systemctl restart crishim") }).unharmed()
+		if u.awaitHealthy(); failed() != nil {
+			u.Errorf("calls failed: %q", failed())
+		}
+	})
+	step("BadFlag", func(u unit) {
+		const file = "/etc/crishim/crishim.env"
+		good := u.sh("cat " + file)
+		u.write(file, regexp.MustCompile(`(?m)^CRISHIM_ARGS="?`).ReplaceAllString(good, "${0}--no-such-flag ")+"\n")
+		u.relays("unknown flag: --no-such-flag", func() { u.write(file, good+"\n"); u.sh("crishim restart --wait") })
+	})
+	step("UnusableState", func(u unit) {
+		u.sh("mv /var/lib/crishim /var/lib/crishim.good && touch /var/lib/crishim")
+		u.relays("cannot use the state folder", func() {
+			u.sh("rm /var/lib/crishim && mv /var/lib/crishim.good /var/lib/crishim && systemctl reload crishim")
+		})
+	})
+	step("CrashAtEveryStart", func(u unit) {
+		undo := u.override(`ExecStartPost=/bin/sh -c '/usr/bin/crishim status 2>&1 | grep -q "plain relay" || kill -ABRT $MAINPID'`)
+		u.relays("it crashed", func() { undo(); u.sh("dpkg -i " + deb) })
+	})
+	if m.pid("kubelet") != kubelet || strings.Contains(m.node.Read("kubelet.log"), "Node became not ready") {
+		t.Error("the kubelet restarted, or the node was not Ready")
+	}
+
+	// A machine that shuts down stops its services in this order.
+	step("Shutdown", func(u unit) {
+		defer u.override("TimeoutStopSec=2s")()
+		r := started(u.T, u.node, node.PodSpec{Name: "shutdown", Grace: 3600, Containers: stubborn}, false)
+		must(u, r.pod.Delete())
+		r.at("app", node.Term)
+		u.sh("systemctl stop kubelet && timeout 20 systemctl stop crishim")
+		r.expect(r.count("app", node.Died) == 0, "the pod is left alone")
+	})
+}
+
+// upgradeWaits installs a package while a postStart hook, a preStop hook and a drain are under way.
+func (u unit) upgradeWaits(deb string) {
+	span, grace := *upgradeSpan+6*second, int64(*upgradeSpan/second)+40 // dpkg gets some seconds
+	old, failed := u.awaitHealthy(), watchCalls(u.node)
+	native := started(u.T, u.node, node.PodSpec{Name: "native", Grace: grace, Containers: withNativeSidecar(span)}, false)
+	hooked := started(u.T, u.node, node.PodSpec{Name: "hooked", Grace: grace, Containers: containers{{Name: "app", PreStop: node.ExecHook(span)}}}, false)
+	starting := started(u.T, u.node, node.PodSpec{Name: "starting", Grace: 1, Containers: containers{{Name: "app", PostStart: node.StartHook(span)}}}, false)
+	must(u, errors.Join(native.pod.Delete(), hooked.pod.Delete()))
+	native.at("app", node.Term)
+	hooked.at("app", node.Hook)
+
+	u.sh("dpkg -i " + deb)
+	native.expect(native.count("app", node.Died) == 0, "the package manager does not wait for the drain")
+	if status := u.sh("crishim status"); !strings.Contains(status, "restart   pending") {
+		u.Errorf("status does not show the upgrade: %s", status)
+	}
+	u.hasMetric("crishim_restart_pending 1")
+
+	must(u, errors.Join(native.pod.AwaitGone(span+20*second), hooked.pod.AwaitGone(20*second)))
+	native.drains("app")
+	native.follows("app", "logs")
+	hooked.expect(hooked.count("app", node.Hook) == 1 && hooked.at("app", node.HookEnd) <= hooked.at("app", node.Term), "the preStop hook runs once, to its end")
+	starting.expect(starting.count("app", node.PostStartHook+"-end") == 1 && starting.count("app", node.Died) == 0, "the postStart hook finishes")
+	u.await("the new process", func(s daemon.Status) bool { return s.PID != old.PID })
+	if failed() != nil {
+		u.Errorf("calls failed: %q", failed())
+	}
+}
+
+// relays restarts a crishim that cannot start, and checks the relay and the way back.
+func (u unit) relays(cause string, mend func()) {
+	u.sh("crishim restart")
+	u.await("a relay", func(s daemon.Status) bool { return s.Relay != "" })
+	out, err := u.node.Run("crishim", "status")
+	if u.Log(out); err == nil || !strings.Contains(out, "plain relay") || !strings.Contains(out, cause) {
+		u.Errorf("status is healthy, or does not name the cause %q", cause)
+	}
+	u.hasMetric("crishim_relay 1")
+	r := started(u.T, u.node, node.PodSpec{Name: podName(u.T), Grace: 30, Containers: containers{{Name: "app", Drain: second}, {Name: "istio-proxy"}}}, true)
+	must(u, r.pod.Delete())
+	r.drains("app")
+	r.overtakes("istio-proxy", "app")
+
+	mend()
+	u.awaitHealthy()
+	u.hasMetric("crishim_relay 0")
+}
