@@ -17,6 +17,9 @@ func drain(v view, c container) hold {
 	case !v.Pod.Deleted():
 		return hold{kind: forDeletion, until: v.firstSign(c).Add(watchLagLimit)}
 	}
+	if v.Plan.Follower(c.Name) && !v.machine.pod.appSignalledAt.Before(deletion.Seen) {
+		return hold{} // the app's drain is over
+	}
 	limit, floor := v.drainLimit(c), deletion.Seen.Add(v.Drain.Floor)
 	if !v.requestsArrive() {
 		return hold{kind: forFloor, until: grace.Earliest(floor, limit)}

@@ -170,7 +170,7 @@ func TestARestartSpoilsNoHook(t *testing.T) {
 		want     times
 	}{
 		"the kubelet's sleep runs out":    {sleepHook(20), true, 5 * s, 5 * s, times{"app term": 20 * s}},
-		"an exec that is owed still runs": {mem.ExecHook(2 * s), false, s, 4 * s, times{"app hook": 4 * s, "app term": 6 * s}},
+		"an exec that is owed still runs": {mem.ExecHook(2 * s), false, s, 4 * s, times{"app hook": 7 * s, "app term": 9 * s}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.Run(t, "", func(r *rig.Rig) {

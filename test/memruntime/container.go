@@ -169,3 +169,9 @@ func (r *Runtime) ExecSync(ctx context.Context, request *cri.ExecSyncRequest) (*
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 }
+
+// Exited returns a channel that is closed once a container's process has ended.
+func (r *Runtime) Exited(id string) (exited <-chan struct{}) {
+	r.with(id, func(c *container) { exited = c.exited })
+	return exited
+}

@@ -1,0 +1,143 @@
+package terminate_test
+
+import (
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/host"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
+	mem "github.com/crishim/crishim/test/memruntime"
+	"github.com/crishim/crishim/test/rig"
+)
+
+// asking is a meshed pod with annotations, given as keys and values in turn.
+func asking(app mem.Container, pairs ...string) mem.Pod {
+	pod := meshed(app)
+	pod.Annotations = map[string]string{}
+	for i := 0; i < len(pairs); i += 2 {
+		pod.Annotations["crishim.io/"+pairs[i]] = pairs[i+1]
+	}
+	return pod
+}
+
+func TestDrain(t *testing.T) {
+	const evicted = -1
+	app, endless := mem.Container{Drain: s}, rig.Kernel{RequestsUntil: time.Hour}
+	drains := asking(app, "drain", "true")
+	for name, test := range map[string]struct {
+		config string
+		pod    mem.Pod
+		kernel rig.Kernel
+		// graces are those of the deletes, 4 s apart.
+		graces []int64
+		want   times
+		code   journal.Code
+	}{
+		"ends 2 s after the last request": {pod: drains, kernel: rig.Kernel{RequestsUntil: 4 * s}, want: times{"app term": 6 * s, "istio-proxy term": 7 * s}, code: journal.TrafficCeased},
+		"or at half the grace":            {pod: drains, kernel: endless, want: times{"app term": 15 * s, "istio-proxy term": 16 * s}, code: journal.DrainLimit},
+		"or at the pod's limit":           {pod: asking(app, "drain", "true", "drain-max", "4s"), kernel: endless, want: times{"app term": 4 * s}},
+		"and leaves the sidecar its turn": {pod: asking(app, "drain", "true", "drain-max", "1h"), kernel: endless, want: times{"app term": 21 * s, "istio-proxy term": 22 * s}},
+		"and the app its reserve":         {pod: asking(app, "drain", "true", "reserve", "app=20s"), kernel: endless, want: times{"app term": 3 * s}},
+		"lasts at least the floor":        {config: "drain: {enabled: true, floor: 5s}", pod: meshed(app), want: times{"app term": 5 * s}, code: journal.DrainFloor},
+		"which is all there is unseen":    {pod: asking(app, "drain", "true", "drain-floor", "1"), kernel: rig.Kernel{HostNetwork: true, RequestsUntil: time.Hour}, want: times{"app term": s}},
+		"holds sidecars with no order":    {pod: asking(app, "drain", "true", "stop-order", "none"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"istio-proxy term": 3 * s}},
+		"counts a sleep hook":             {pod: asking(mem.Container{PreStop: sleepHook(5)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"app term": 5 * s}},
+		"holds a hook that stops the server": {
+			pod: asking(mem.Container{PreStop: script("nginx -s quit", s)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: 4 * s}, want: times{"app hook": 6 * s, "app term": 7 * s},
+		},
+		"ends in time for a shorter grace": {pod: drains, kernel: endless, graces: []int64{30, 16}, want: times{"app term": 7 * s}},
+		"and at once for a force delete":   {pod: drains, kernel: endless, graces: []int64{30, 0}, want: times{"app term": 4 * s}},
+		"is not for an eviction":           {pod: drains, kernel: endless, graces: []int64{evicted}, want: times{"app term": 200 * ms}},
+		"is off unless asked for":          {pod: meshed(app), kernel: endless, want: times{"app term": 0}},
+		"or if the pod says no":            {config: "drain: true", pod: asking(app, "drain", "false"), kernel: endless, want: times{"app term": 0}},
+		"or only observes":                 {config: "mode: observe", pod: drains, kernel: endless, want: times{"app term": 0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, test.config, func(r *rig.Rig) {
+				r.WithKernel(&test.kernel)
+				pod, graces := r.Pod(test.pod), append(test.graces, 30)
+				if r.Sight(pod, pods.Object{}); graces[0] != evicted {
+					r.Sight(pod, pods.Object{}, graces[0])
+				}
+				if len(test.graces) == 2 {
+					time.AfterFunc(4*s, func() { r.Sight(pod, pods.Object{}, graces[1]) })
+				}
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				if r.Expect(test.want); test.code != "" && len(withCode(r, journal.Held, test.code)) != 1 {
+					r.Errorf("want one %s in %+v", test.code, r.Records(journal.Held))
+				}
+				if unseen := withCode(r, journal.Warning, journal.TrafficUnseen); (len(unseen) == 1) != test.kernel.HostNetwork {
+					r.Errorf("unseen: %+v", unseen)
+				}
+			})
+		})
+	}
+}
+
+func TestADrainOutlastsARestart(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: 6 * s})
+		pod := r.Pod(asking(mem.Container{}, "drain", "true"))
+		r.Sight(pod, pods.Object{}, 30)
+		kill(r, pod)
+		r.Until(3 * s)
+		r.Stop()
+		r.Start()
+		r.Must(stopSandbox(r.Context(), r, pod))
+		r.Expect(times{"app term": 8 * s, "istio-proxy term": 8 * s})
+	})
+}
+
+func TestRequestsAfterSigtermAreRecorded(t *testing.T) {
+	for config, after := range map[string]int64{"": 30, "drain: true": 0} {
+		rig.Run(t, config, func(r *rig.Rig) {
+			r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
+			pod := r.Pod(meshed(mem.Container{Drain: 5 * s, PreStop: sleepHook(1)}))
+			r.Sight(pod, pods.Object{}, 30)
+			r.Must(r.Kubelet.Kill(r.Context(), pod))
+			r.Until(time.Minute)
+			if traffic := r.Records(journal.Traffic); len(traffic) != 1 || traffic[0].Count != after || traffic[0].LastRequest.IsZero() {
+				r.Errorf("with %q: %+v, want %d requests", config, traffic, after)
+			}
+		})
+	}
+}
+
+func TestDeliverSigterm(t *testing.T) {
+	for name, test := range map[string]struct {
+		asks string
+		// PID 1 has a handler from this time on, and with a negative one until its signal has come.
+		handlesFrom time.Duration
+		hasChild    bool
+		dies        time.Duration
+		unheard     int
+	}{
+		"reaches the child":              {asks: "true", handlesFrom: time.Hour, hasChild: true, dies: 0, unheard: 1},
+		"repeats it to a late handler":   {asks: "true", handlesFrom: 3 * s, dies: 3 * s, unheard: 1},
+		"leaves alone one that heeds it": {asks: "true", hasChild: true, dies: 30 * s},
+		"also if it then ignores more":   {asks: "true", handlesFrom: -1, hasChild: true, dies: 30 * s},
+		"and unasked only records":       {handlesFrom: time.Hour, hasChild: true, dies: 30 * s, unheard: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				var signals atomic.Int32
+				exit := func(id string) { signals.Add(1); r.Runtime.Exit(id, 0) }
+				kernel := &rig.Kernel{Repeated: exit, Hearing: func(string) host.Hearing {
+					deaf := r.Now() < test.handlesFrom || (test.handlesFrom < 0 && r.Now() > 0)
+					return host.Hearing{Deaf: deaf, Handles: !deaf, Program: "sh"}
+				}}
+				if test.hasChild {
+					kernel.Delivered = exit
+				}
+				r.WithKernel(kernel)
+				r.Must(r.Kubelet.Kill(r.Context(), r.Pod(annotated(stubborn(), "deliver-sigterm", test.asks))))
+				r.Expect(times{"app died": test.dies})
+				if unheard := r.Records(journal.Unheard); len(unheard) != test.unheard || (signals.Load() == 1) != (test.dies < 30*s) {
+					r.Errorf("%d signals, and unheard: %+v", signals.Load(), unheard)
+				}
+			})
+		})
+	}
+}

@@ -1,0 +1,102 @@
+package rig
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/crishim/crishim/internal/host"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/test/memruntime"
+)
+
+// Kernel is a model of what package host reads. Set its fields before pods end.
+type Kernel struct {
+	// Hearing says what a container's PID 1 does with its signal. Without it, each has a handler.
+	Hearing func(id string) host.Hearing
+	// Delivered and Repeated hear of the signals that crishim sends itself.
+	Delivered, Repeated func(id string)
+	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
+	RequestsUntil time.Duration
+	// HostNetwork hides them.
+	HostNetwork bool
+
+	rig *Rig
+}
+
+// WithKernel restarts crishim on a kernel that it can read.
+func (r *Rig) WithKernel(k *Kernel) {
+	r.Stop()
+	k.rig, r.Options.Boot.Kernel = r, k
+	r.Start()
+}
+
+// OpenProcess implements terminate.Kernel.
+func (k *Kernel) OpenProcess(_ context.Context, _ proxy.Caller, id string) (terminate.Process, error) {
+	return process{k, k.rig.Runtime, id}, nil
+}
+
+// OpenNetwork implements terminate.Kernel.
+func (k *Kernel) OpenNetwork(context.Context, proxy.Caller, string) (terminate.Network, error) {
+	if k.HostNetwork {
+		return nil, errors.New("the pod uses the host's network")
+	}
+	return &network{kernel: k, lookedAt: k.rig.Now()}, nil
+}
+
+type process struct {
+	kernel  *Kernel
+	runtime *memruntime.Runtime
+	id      string
+}
+
+func (p process) AwaitExit(ctx context.Context) error {
+	select {
+	case <-p.runtime.Exited(p.id):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (p process) Hearing() host.Hearing {
+	if p.kernel.Hearing == nil {
+		return host.Hearing{Handles: true}
+	}
+	return p.kernel.Hearing(p.id)
+}
+
+func (p process) Deliver() (int, error) {
+	if p.kernel.Delivered == nil {
+		return 0, nil
+	}
+	p.kernel.Delivered(p.id)
+	return 1, nil
+}
+
+func (p process) Repeat() error {
+	p.kernel.Repeated(p.id)
+	return nil
+}
+
+func (process) Close() {}
+
+type network struct {
+	kernel *Kernel
+
+	mu       sync.Mutex
+	lookedAt time.Duration
+}
+
+func (n *network) Requests([]host.Probe) (int64, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	arrivedBy := func(t time.Duration) int64 { return int64(min(t, n.kernel.RequestsUntil) / (100 * time.Millisecond)) }
+	since := n.lookedAt
+	n.lookedAt = n.kernel.rig.Now()
+	return arrivedBy(n.lookedAt) - arrivedBy(since), nil
+}
+
+func (*network) Close() {}
