@@ -12,6 +12,7 @@ import (
 	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/exitstatus"
 	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/poststart"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/rule"
 	"github.com/crishim/crishim/internal/stalestatus"
@@ -31,7 +32,7 @@ var rules = []rule.Rule{
 
 // RuleNames lists every rule that the configuration may name.
 func RuleNames() []string {
-	names := slices.Clone(ending.Rules)
+	names := append(slices.Clone(ending.Rules), poststart.Name)
 	for _, r := range rules {
 		names = append(names, r.Name)
 	}
@@ -60,7 +61,7 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 			witnessBreaker.Do(func() { w.SawPod(pod, gone) })
 		}
 	}
-	for _, r := range rules {
+	for _, r := range append([]rule.Rule{poststart.Rule(d.hooksDir())}, rules...) {
 		breaker := proxy.NewBreaker(r.Name, d.panicked)
 		d.layers = append(d.layers, proxy.Layer{Breaker: breaker, Methods: r.New(env(breaker))})
 	}
