@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
 	"github.com/crishim/crishim/internal/proxy"
@@ -82,13 +83,16 @@ func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
 	case r.Rule == terminate.BadAnnotation:
 		n.Reason, n.Message, n.Key = "BadAnnotation", r.Reason, r.Reason
 		return n, true
+	case r.Code == journal.KilledAfterHold:
+		n.Reason, n.Message, n.Key = "KilledAfterHold", "Container "+r.Container+": "+r.Reason, string(r.Code)+r.Container
+		return n, true
 	case !r.Intervened():
 		return n, false
 	}
 	switch r.LimitedBy {
-	case terminate.ClampGrace, terminate.HugeGrace:
+	case ending.ClampGrace, ending.HugeGrace:
 		n.Reason = "GraceClamped"
-	case terminate.ShortenedGrace, terminate.ForceDelete, terminate.EarliestDeadline:
+	case ending.ShortenedGrace, ending.ForceDelete, ending.EarliestDeadline:
 		n.Reason = "DeadlineShortened"
 	default:
 		return n, false
