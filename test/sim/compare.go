@@ -20,7 +20,7 @@ const (
 	AskedCompletion Excuse = "asked: stop-on-completion"
 )
 
-// What cannot be avoided. docs/rules.md lists the same.
+// What cannot be avoided. docs/never-worse.md lists the same.
 const (
 	SecondGrace   Excuse = "exception: a late or restarted kubelet grants no second grace"
 	PastReserve   Excuse = "exception: it needs more than its reserve"
