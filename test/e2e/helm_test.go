@@ -25,8 +25,14 @@ const chart = "deploy/helm/crishim"
 // applyChart creates all that the chart renders, and returns its DaemonSet's pod.
 func applyChart(m machine) (template corev1.PodTemplateSpec) {
 	outside(m.T, nil, tools.Bin("helm"), "lint", "--strict", chart)
-	rendered := outside(m.T, nil, tools.Bin("helm"), "template", "crishim", chart, "--namespace", "default",
-		"--set", "image=localhost/crishim:0.0.2,atOnce=1,config.grace.max=10m")
+	render := func(values string) string {
+		return outside(m.T, nil, tools.Bin("helm"), "template", "crishim", chart, "--namespace", "default",
+			"--values", "test/compat/testdata/cd95766/chart/values.yaml", "--set", "image=localhost/crishim:0.0.2,atOnce=1,config.grace.max=10m,"+values)
+	}
+	rendered := render("allowRejections=null") // as after helm upgrade --reuse-values
+	if strings.Contains(rendered, "--allow-rejections") || !strings.Contains(render("allowRejections=true"), "--allow-rejections") {
+		m.Error("allowRejections does not decide on --allow-rejections")
+	}
 	for document := range strings.SplitSeq(rendered, "\n---\n") {
 		var object struct {
 			metav1.TypeMeta
@@ -61,7 +67,7 @@ func installByChart(m machine, image string) {
 	m.write("/run/installer.kubeconfig", node.Kubeconfig(fmt.Sprintf(`{"token": %q}`, token.Status.Token)))
 	installer := &pod.Spec.InitContainers[0]
 	installer.Args = slices.Insert(installer.Args, 1, "--kubeconfig=/host/run/installer.kubeconfig")
-	pod.Spec.NodeName, pod.Spec.NodeSelector, pod.Spec.HostNetwork = "node", nil, true
+	pod.Spec.NodeName, pod.Spec.NodeSelector = "node", nil
 
 	// Another node has the only turn.
 	turn := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "crishim-turn-0"}}

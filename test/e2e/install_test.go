@@ -94,7 +94,7 @@ func TestInstall(t *testing.T) {
 	m := startMachine(t)
 	oldDeb, _ := m.buildPackages("0.0.1")
 	newDeb, image := m.buildPackages("0.0.2")
-	resident := started(t, m.node, node.PodSpec{Name: "resident", Grace: 30, Containers: meshed}, false)
+	resident := started(t, m.node, node.PodSpec{Name: "resident", Grace: 30, Containers: meshed, Edit: tolerant}, false)
 	resident.pod.Mark()
 	original := m.files()
 	step := func(name string, f func(machine)) {
@@ -142,15 +142,38 @@ func TestInstall(t *testing.T) {
 		}
 		m.sh("busybox wget -qO- http://127.0.0.1:9464/readyz && busybox wget -qO- http://127.0.0.1:9464/metrics | promtool check metrics")
 	})
+	step("DeadMounts", restartBesideDeadMounts)
+	step("CredentialProgram", watchWithCredentialProgram)
 	step("Upgrade", func(m machine) {
 		kubelet := m.pid("kubelet")
-		midDrain(m.T, m.node, false, func() { m.sh("dpkg -i " + newDeb) }).unharmed()
-		if status := m.sh("crishim status"); !strings.Contains(status, "0.0.2") || m.pid("kubelet") != kubelet {
-			m.Errorf("the new version does not run, or the kubelet restarted: %s", status)
+		var pending string
+		midDrain(m.T, m.node, false, func() { pending = m.sh("dpkg -i " + newDeb + " && crishim status -o json") }).unharmed()
+		if !strings.Contains(pending, `"pending"`) {
+			m.Errorf("dpkg waited for the pod, or status does not show the upgrade: %s", pending)
 		}
-		if story := m.sh("crishim explain default/upgrade"); !strings.Contains(story, "sandbox-guard") {
-			m.Errorf("explain does not tell of the hand-over: %s", story)
+		must(m, node.Await(20*second, "the new version", func() error {
+			_, err := m.node.Run("sh", "-c", "crishim status | grep -F 0.0.2")
+			return err
+		}))
+		if m.pid("kubelet") != kubelet {
+			m.Error("the kubelet restarted")
 		}
+	})
+	step("NewFlags", func(m machine) {
+		var said string
+		midDrain(m.T, m.node, false, func() { said = m.sh("crishim install --metrics-address 127.0.0.1:9465") }).unharmed()
+		m.Log(said)
+		must(m, node.Await(20*second, "the new flags", func() error {
+			_, err := m.node.Run("busybox", "wget", "-qO-", "http://127.0.0.1:9465/readyz")
+			return err
+		}))
+	})
+	step("BadFlags", func(m machine) {
+		m.sh("cp /etc/crishim/crishim.env /run/ && sed -i 's/^CRISHIM_ARGS=/&--no-such-flag /' /etc/crishim/crishim.env")
+		if out, err := m.node.Run("crishim", "install", "--metrics-address", ""); err == nil || !strings.Contains(out, "no-such-flag") {
+			m.Errorf("it took a plain relay for success, or did not give the cause: %s", out)
+		}
+		m.Log(m.sh("mv /run/crishim.env /etc/crishim/ && crishim install && crishim status"))
 	})
 	step("Watchdog", func(m machine) {
 		m.write("/run/systemd/system/crishim.service.d/quick.conf", "[Service]\nWatchdogSec=3s\nTimeoutAbortSec=1s\n")
@@ -172,8 +195,13 @@ func TestInstall(t *testing.T) {
 		m.Log(m.sh("crishim uninstall && crishim uninstall"))
 		restored(m)
 	})
+	step("NoRestart", func(m machine) {
+		prepareAsAnImage(m)
+		restored(m)
+	})
+	step("Rejections", installPastRejections)
 	step("RemovePackage", func(m machine) {
-		m.sh("crishim install && dpkg --purge crishim && ! ls -d /var/lib/crishim /run/crishim")
+		m.sh("dpkg --purge crishim && ! ls -d /var/lib/crishim /run/crishim")
 		restored(m)
 	})
 	step("Helm", func(m machine) {
