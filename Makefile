@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e lint soak bench bench-node fuzz package clean
+.PHONY: build demo test e2e twin vm lint soak bench bench-node bench-rollout fuzz package clean
 
 build: ## bin/crishim, one static binary
 	CGO_ENABLED=0 go build -trimpath -o bin/crishim ./cmd/crishim
@@ -19,6 +19,12 @@ test: ## unit tests and the simulation; no root needed
 
 e2e: ## scenarios on real nodes; needs root
 	go test -tags e2e -count 1 -timeout 25m -parallel 10 -v ./test/e2e $(ARGS)
+
+twin: ## the same pods on two real nodes, with and without crishim; needs root
+	go test -tags e2e -count 1 -timeout 30m -v -run TestTwin ./test/twin $(ARGS)
+
+vm: ## install, upgrade, shutdown and boots on a whole machine under QEMU; needs root
+	go test -tags e2e -count 1 -timeout 60m -v ./test/vm $(ARGS)
 
 lint:
 	go build ./... && GOOS=darwin go build ./... && go vet -tags e2e,soak ./...
@@ -35,6 +41,9 @@ bench: build ## the cost of a call beside other proxies, and scale
 
 bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
 	go test -tags e2e -timeout 20m -run '^$$' -bench . -benchtime 1x ./test/e2e
+
+bench-rollout: ## requests lost in real rollouts, with preStop sleeps and with drain; needs root
+	go run ./test/rollout/bench $(ARGS)
 
 fuzz: ## each fuzz target for FUZZTIME
 	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|(.*)/[^/]*:func (Fuzz[A-Za-z]*).*|./\1 \2|' | \

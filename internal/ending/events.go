@@ -57,6 +57,11 @@ func (e StopSandbox) apply(s *step) {
 		s.act(Release{Call: e.Call})
 		return
 	}
+	for c := range s.containers {
+		if s.graceOverflows(c) { // this call is all that comes of its stop
+			s.forgetUnrelatedStop(c)
+		}
+	}
 	s.machine.calls = append(s.machine.calls, &call{id: e.Call, method: stopSandbox, arrived: s.Now})
 }
 

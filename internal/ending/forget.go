@@ -29,7 +29,9 @@ func (s *step) forget() {
 
 // hookPredatesDeletion reports whether a hook belongs to a restart that came to nothing.
 func (v view) hookPredatesDeletion(h hook) bool {
-	return h.known() && h.outcome != underWay && v.Pod.Deleted() && h.ended.Add(kubeletLagLimit).Before(v.Pod.API.Deletion.Seen)
+	since := v.machine.pod.since
+	endingAllAlong := !since.IsZero() && !since.After(h.ended)
+	return h.known() && h.outcome != underWay && v.Pod.Deleted() && !endingAllAlong && h.ended.Add(kubeletLagLimit).Before(v.Pod.API.Deletion.Seen)
 }
 
 // abandoned reports whether a running container has had a stop that nobody sees through.

@@ -31,6 +31,8 @@ type hook struct {
 	// call is the caller's ExecSync, and own says that the run is crishim's.
 	call CallID
 	own  bool
+	// again says that an earlier run was cut off.
+	again bool
 	// askedAt is when it first became owed.
 	askedAt, began, ended time.Time
 	// hold is the last reason for which it waited.
@@ -59,6 +61,8 @@ type Exec struct {
 	Command   []string
 	// Forwarded says that it has gone on already, because its container was not known when it came.
 	Forwarded bool
+	// Returned is set if it has also ended already.
+	Returned *HookReturned
 }
 
 // isPreStop tells the hooks apart by their command and their time. A container's
@@ -69,6 +73,9 @@ func (v view) isPreStop(c container, command []string) bool {
 }
 
 func (e Exec) apply(s *step) {
+	if e.Returned != nil {
+		defer e.Returned.apply(s)
+	}
 	c := s.container(e.Container)
 	if !s.isPreStop(c, e.Command) || len(s.machine.calls) >= maxCalls {
 		p, run := s.change(c.ID), hook{outcome: underWay, unsure: true, call: e.Call, askedAt: s.Now, began: s.Now}
@@ -115,13 +122,14 @@ func (e HookReturned) apply(s *step) {
 		return
 	}
 	record := journal.Record{Event: journal.HookEnded}
+	interrupted := e.Code == codes.Canceled || e.Code == codes.Unavailable || e.Code == codes.DeadlineExceeded
 	switch p.preStop.ended = s.Now; {
 	case e.Code == codes.OK && e.ExitCode == 0:
 		p.preStop.outcome, record.Code = finished, journal.HookFinished
-	case !c.alive() || c.phase == signalled && !s.before(s.deadline(c).kill):
+	case !c.alive() || (!interrupted && c.phase == signalled && !s.before(s.deadline(c).kill)):
 		p.preStop.outcome, record.Code = failed, journal.HookOutlived
-	case e.Code == codes.Canceled || e.Code == codes.Unavailable || e.Code == codes.DeadlineExceeded:
-		p.preStop.outcome, record.Code = cutOff, journal.HookCutOff
+	case interrupted:
+		p.preStop.outcome, p.preStop.again, record.Code = cutOff, true, journal.HookCutOff
 		if p.preStop.own {
 			p.retryAt = s.nextRetry(c)
 		}

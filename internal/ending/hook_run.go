@@ -89,13 +89,13 @@ func (s *step) releaseHook(exec *call) {
 
 func (s *step) runHook(c container, rule string) {
 	record := journal.Record{Event: journal.Originated, Method: "PreStop", Rule: rule, Code: journal.RanHook, Reason: "ran the preStop hook"}
-	if c.preStop.outcome == cutOff {
+	if c.preStop.again {
 		record.Reason += ", which had not run to its end"
 	}
 	if h := c.preStop.hold; h.kind != noHold {
 		record.HeldSeconds, record.WaitedFor = journal.Seconds(s.Now.Sub(c.preStop.askedAt)), s.container(h.on).Name
 	}
-	s.change(c.ID).preStop = hook{outcome: underWay, own: true, askedAt: c.preStop.askedAt, began: s.Now}
+	s.change(c.ID).preStop = hook{outcome: underWay, own: true, again: c.preStop.again, askedAt: c.preStop.askedAt, began: s.Now}
 	s.act(RunHook{c.ID})
 	s.record(c, record)
 }
@@ -116,9 +116,10 @@ func (v view) waitForOwnHook(c container) hold {
 	h := hold{rule: cmp.Or(v.ruleOfOwnHook(c), c.takenBy), kind: forOwnHook}
 	switch run := c.preStop; {
 	case run.over():
-	case v.ruleOfOwnHook(c) != "", c.awaitsHook() && c.callerDeadline.IsZero():
-		lastCall := grace.Earliest(v.deadline(c).lastCall(), v.overruledAt(c))
-		h.until = grace.Latest(lastCall, grace.Earliest(run.askedAt, c.askedAt).Add(hookChance))
+	case v.ruleOfOwnHook(c) != "" && run.again, c.awaitsHook() && c.callerDeadline.IsZero():
+		if h.until = grace.Earliest(v.deadline(c).lastCall(), v.overruledAt(c)); c.callerDeadline.IsZero() {
+			h.until = grace.Latest(h.until, grace.Earliest(run.askedAt, c.askedAt).Add(hookChance))
+		}
 	case c.PreStop != nil && !run.known() && c.callerDeadline.IsZero(): // the kubelet runs it, unseen
 		h.until = c.firstSign.Add(hookChance)
 	}

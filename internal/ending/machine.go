@@ -50,6 +50,18 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 	s := &step{view: view{m, facts}}
 	s.forget()
 	event.apply(s)
+	// An action can change what other containers wait for, so decide until nothing more follows.
+	for acted := -1; acted < len(s.Actions); {
+		acted = len(s.Actions)
+		s.decide()
+	}
+	s.forget()
+	s.AppSignalledAt = m.pod.appSignalledAt
+	return s.Outcome
+}
+
+func (s *step) decide() {
+	s.Wake, s.Awaited = time.Time{}, nil
 	s.noteSign()
 	for c := range s.containers {
 		s.noteTurn(c)
@@ -60,18 +72,8 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 	for c := range s.containers {
 		s.advanceHook(c)
 		s.advance(c.ID)
-	}
-	for c := range s.containers {
-		if c.phase == held { // it may wait for one that has just been found deaf
-			s.advance(c.ID)
-		} else {
-			s.advanceHook(c)
-		}
 		s.review(c.ID)
 	}
-	s.forget()
-	s.AppSignalledAt = m.pod.appSignalledAt
-	return s.Outcome
 }
 
 // Idle reports whether the machine remembers nothing.

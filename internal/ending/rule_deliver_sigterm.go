@@ -18,16 +18,8 @@ const (
 	repeated      delivery = "repeated" // PID 1 has had it again, and now has a handler
 )
 
-// done reports whether a process has had the signal from crishim. None gets it twice.
-func (d delivery) done() bool { return d == delivered || d == repeated }
-
-// afterRestart takes up a search that ended with the earlier process.
-func (d delivery) afterRestart() delivery {
-	if d == delivering {
-		return dropped
-	}
-	return d
-}
+// done reports whether a process may have had the signal from crishim. None gets it twice.
+func (d delivery) done() bool { return d == delivering || d == delivered || d == repeated }
 
 func (v view) delivers() bool { return v.DeliverSigterm && v.Rules.On(DeliverSigterm) }
 

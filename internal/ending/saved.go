@@ -137,7 +137,7 @@ func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	p := &progress{
 		firstSign: c.Began.time(boot), callerDeadline: c.Asked.time(boot), ownDeadline: c.Granted.time(boot),
 		shortestTimeout: grace.Duration(c.ShortestSeconds), awaited: c.Awaited, stopFailed: c.Failed,
-		delay: time.Duration(c.DelayMilliseconds) * time.Millisecond, delayedBy: c.DelayedBy, delivery: c.Delivery.afterRestart(), leftAt: now,
+		delay: time.Duration(c.DelayMilliseconds) * time.Millisecond, delayedBy: c.DelayedBy, delivery: c.Delivery, leftAt: now,
 	}
 	if at := c.Signalled.time(boot); !at.IsZero() {
 		p.becomeSignalled(at)
@@ -154,7 +154,7 @@ func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	}
 	if began := c.Hooked.time(boot); !began.IsZero() && (current || deleted || now.Sub(began) < GiveUpAfter) {
 		if p.preStop = (hook{outcome: finished, askedAt: began, ended: now}); c.HookUnfinished {
-			p.preStop.outcome = cutOff
+			p.preStop.outcome, p.preStop.again = cutOff, true
 		}
 	}
 	return p

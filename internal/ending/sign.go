@@ -36,7 +36,7 @@ func (s *step) noteSign() {
 
 	sign, until := s.sign()
 	if s.due(until) || sign == pods.NoSign {
-		*pod = podProgress{}
+		*pod, s.Sign = podProgress{}, pods.NoSign
 		return
 	}
 	if sign.Certain() && !pod.sign.Certain() && s.Pod.Running() {
@@ -69,7 +69,7 @@ func (v view) sign() (sign pods.Sign, until time.Time) {
 		return pods.StoppedTogether, lingers(retryLimit)
 	case v.completed() && v.Pod.Running():
 		return pods.Completed, until
-	case len(v.calls(stopSandbox, "")) > 0:
+	case len(v.calls(stopSandbox, "")) > 0, pod.sign == pods.SandboxStopping && pod.active:
 		return pods.SandboxStopping, until
 	case pod.active, pod.sign != pods.NoSign && !v.startedSince(pod.activeAt):
 		return pods.LoneStop, lingers(0)

@@ -27,10 +27,9 @@ type earlyExecs struct {
 
 type earlyExec struct {
 	exec ending.Exec
-	// sandbox is set once the machine has been told of the exec, and returned if it ended before that.
-	sandbox  string
-	returned *ending.HookReturned
-	endedAt  time.Time
+	// sandbox is set once the machine has been told of the exec.
+	sandbox string
+	endedAt time.Time
 }
 
 // begin notes an exec that is forwarded unseen, and returns what to call with its reply.
@@ -50,13 +49,15 @@ func (e *earlyExecs) begin(exec ending.Exec) (end func(*proxy.Reply)) {
 		returned := hookReturned(exec.Call, exec.Container, *reply)
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if early.returned, early.endedAt = &returned, time.Now(); early.sandbox != "" {
+		if early.exec.Returned, early.endedAt = &returned, time.Now(); early.sandbox != "" {
 			e.t.dispatch(early.sandbox, returned)
 		}
 	}
 }
 
-func (e *earlyExec) expired() bool { return e.returned != nil && time.Since(e.endedAt) > keepEarly }
+func (e *earlyExec) expired() bool {
+	return e.exec.Returned != nil && time.Since(e.endedAt) > keepEarly
+}
 
 // tell gives a pod's machine the execs of those of its containers that are now listed.
 func (e *earlyExecs) tell(pod pods.Pod) {
@@ -67,9 +68,7 @@ func (e *earlyExecs) tell(pod pods.Pod) {
 			return early.expired()
 		}
 		early.sandbox = pod.Sandbox
-		if e.t.dispatch(pod.Sandbox, early.exec); early.returned != nil {
-			e.t.dispatch(pod.Sandbox, *early.returned)
-		}
+		e.t.dispatch(pod.Sandbox, early.exec)
 		return true
 	})
 }

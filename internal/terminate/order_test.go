@@ -184,7 +184,7 @@ func TestNativeSidecars(t *testing.T) {
 		rig.Run(t, "", func(r *rig.Rig) {
 			r.Sight(r.Pod(mem.Pod{Containers: containers{first, {Name: "middle", Drain: 2 * s}}}), spec, 30)
 			r.Until(time.Minute)
-			r.Expect(times{"middle term": 300 * ms, "first term": 2600 * ms})
+			r.Expect(times{"middle term": 300 * ms, "first term": 2300 * ms})
 		})
 	})
 	t.Run("are not waited for without the spec", func(t *testing.T) {

@@ -27,6 +27,7 @@ const (
 	CutWhileHeld  Excuse = "exception: the grace was cut while it was held"
 	UnseenNative  Excuse = "exception: without the watch, a native sidecar in its hook looks like the app"
 	SiblingCheck  Excuse = "exception: a lone stop waits up to 0.5 s"
+	TwoStops      Excuse = "exception: a person's stop beside another looks like the pod's end"
 	OutageInHold  Excuse = "exception: the runtime or the kubelet went away while it was held"
 	CrishimKilled Excuse = "exception: crishim was killed while it ended"
 )
@@ -111,6 +112,8 @@ func (p pair) excuse(harm string) Excuse {
 		return CrishimKilled
 	case stages[c.Name] > 0 && w.completedAt() <= min(c.termAt, c.diedAt):
 		return AskedCompletion
+	case w.clampedAKill(began, c.diedAt):
+		return AskedCeiling
 	case harm == restartSlow:
 		return p.excuseSlowRestart()
 	}
@@ -132,6 +135,15 @@ func (p pair) excuse(harm string) Excuse {
 	return p.excuseDelay(harm)
 }
 
+// clampedAKill reports whether a negative timeout, which the runtime alone takes for SIGKILL, came between two times.
+func (w *world) clampedAKill(from, to time.Duration) bool {
+	return slices.ContainsFunc(w.runs, func(c *container) bool {
+		return slices.ContainsFunc(c.calls, func(stop *call) bool {
+			return stop.timeout < 0 && from <= stop.arrived && stop.arrived <= min(to, c.diedAt)
+		})
+	})
+}
+
 // delay is how much later its SIGTERM or its hook came than without crishim.
 func (p pair) delay() time.Duration {
 	later := func(with, without time.Duration) time.Duration {
@@ -149,7 +161,7 @@ func (p pair) cutAt() (at time.Duration) {
 		at = p.with.shortenedAt
 	}
 	for _, stop := range p.c.calls {
-		if stop.by == byPerson {
+		if stop.by == byPerson && stop.arrived <= p.c.diedAt {
 			at = max(at, stop.arrived)
 		}
 	}
@@ -202,7 +214,9 @@ func (p pair) excuseDelay(harm string) Excuse {
 }
 
 // isAloneAt reports whether the container was stopped for itself, and not with its pod.
-func (w *world) isAloneAt(c *container) bool { return c.askedAt < min(w.killAt, w.heardDeleteAt) }
+func (w *world) isAloneAt(c *container) bool {
+	return c.stoppedAlone && c.askedAt <= min(w.killAt, w.heardDeleteAt)
+}
 
 // waitedForNative reports whether it followed a later native sidecar that the stock kubelet did not wait for.
 func (p pair) waitedForNative() bool {
@@ -243,10 +257,12 @@ func (p pair) excuseSlowRestart() Excuse {
 	switch {
 	case p.restartDelay() <= 2*300*time.Millisecond: // for its hook, and for its stop
 		return SiblingCheck
-	case slices.ContainsFunc(c.calls, func(stop *call) bool { return stop.timeout < 0 }):
-		return AskedCeiling
+	case slices.ContainsFunc(c.calls, func(stop *call) bool { return !stop.released && stop.endedAt-stop.arrived <= s/2 }):
+		return SiblingCheck // in which a person gave up
 	case w.outages.touch(c.askedAt, c.diedAt) || w.kubeletRestarts.touch(c.askedAt, c.diedAt):
 		return OutageInHold
+	case w.meddled():
+		return TwoStops
 	}
 	return p.excuseKnockOn()
 }
@@ -276,6 +292,8 @@ func (w *world) endedAt() time.Duration {
 // excuseKeeping is for a pod whose calls failed, after which the kubelet waits by itself.
 func (w *world) excuseKeeping() Excuse {
 	switch {
+	case w.clampedAKill(w.killAt-s, w.endedAt()):
+		return AskedCeiling
 	case w.crashes.touch(w.killAt, w.endedAt()):
 		return CrishimKilled
 	case w.outages.touch(w.killAt, w.endedAt()) || w.kubeletRestarts.touch(w.killAt, w.endedAt()):

@@ -70,10 +70,8 @@ func (w *world) checkHook(c *container) {
 
 // checkOrder holds in a pod that ends in one go, until the container's reserve begins.
 func (w *world) checkOrder(c *container, what string, hook bool) {
-	restarting := slices.ContainsFunc(w.runs, func(other *container) bool {
-		return other.askedAt < min(w.killAt, w.deletedAt) && other.diedAt >= min(w.killAt, w.deletedAt)
-	})
-	if w.meddled() || restarting || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding {
+	disturbed := slices.ContainsFunc(w.runs, func(other *container) bool { return other.stoppedAlone && other.diedAt >= min(w.killAt, w.deletedAt) })
+	if disturbed || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding {
 		return
 	}
 	for _, other := range w.containers {
@@ -165,18 +163,11 @@ func (w *world) deathDue(c *container) time.Duration {
 			repeats := i == 0 && first.by == byPodEnd && c.termAt <= first.endedAt && repeat.arrived < ends-grace.Minimum &&
 				w.Ceiling == 0 && !w.outages.touch(first.arrived, repeat.arrived) && !w.meddled() && w.heardDeleteAt == never
 			if !repeat.ended && (repeat == first || repeats) {
-				due = min(due, plus(ends, exact+s/2*time.Duration(oneIf(c.hasExecHook() && c.hookDoneAt > first.arrived))))
+				due = min(due, plus(ends, exact))
 			}
 		}
 	}
 	return due
-}
-
-func oneIf(condition bool) int {
-	if condition {
-		return 1
-	}
-	return 0
 }
 
 // sigtermDue is when a deleted pod's container with no hook must have had its SIGTERM.
@@ -185,6 +176,9 @@ func (w *world) sigtermDue(c *container) time.Duration {
 		return never
 	}
 	due := w.heardDeleteAt
+	if w.shortenedAt != never {
+		due = max(due, w.shortenedAt)
+	}
 	if w.PostStart > 0 {
 		due = max(due, min(w.PostStart, 10*s))
 	}

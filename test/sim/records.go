@@ -84,7 +84,7 @@ func (w *world) isTrue(r journal.Record, actions []ending.Action) bool {
 	case journal.SignStoppedTogether:
 		return w.isEnding() || w.meddled()
 	case journal.TrafficCeased:
-		return w.now >= w.trafficUntil() || !w.Kernel || !c.running() || w.apiGrace == 0
+		return w.now >= w.trafficUntil() || !w.Kernel || !c.running() || c.termAt != never || w.apiGrace == 0
 	}
 	return r.Event != journal.Unheard || c.termAt < c.DeafUntil || w.now < c.DeafUntil
 }

@@ -109,10 +109,10 @@ func (w *world) relist() {
 		w.early = nil
 		for _, c := range early {
 			exec := c.event().(ending.Exec)
-			exec.Forwarded = true
-			if w.step(exec); c.ended {
-				w.callEnded(c)
+			if exec.Forwarded = true; c.ended {
+				exec.Returned = &ending.HookReturned{Call: c.id, Container: c.container.id, Code: c.code}
 			}
+			w.step(exec)
 		}
 		w.sight()
 	}

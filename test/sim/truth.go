@@ -30,6 +30,8 @@ type history struct {
 	// askedAt is when anyone first turned to it, and endDeadline the first that the pod's end gave it.
 	askedAt, endDeadline time.Duration
 	hookRuns             []time.Duration
+	// stoppedAlone says that a person or a restart has turned to it.
+	stoppedAlone bool
 	// blamed says that crishim has recorded its kill as its own doing.
 	blamed bool
 }
@@ -121,7 +123,7 @@ func (w *world) noteHeard(seconds int64) {
 }
 
 func (w *world) noteKubeletTurnsTo(c *container, seconds int64, by origin) {
-	if c.askedAt = min(c.askedAt, w.now); by == byPodEnd {
+	if c.askedAt, c.stoppedAlone = min(c.askedAt, w.now), c.stoppedAlone || by != byPodEnd; by == byPodEnd {
 		c.endDeadline = min(c.endDeadline, plus(w.now, grace.Duration(seconds)))
 	}
 }
@@ -129,6 +131,7 @@ func (w *world) noteKubeletTurnsTo(c *container, seconds int64, by origin) {
 func (w *world) noteCall(call *call) {
 	if c := call.container; call.isStop() {
 		c.calls, c.askedAt = append(c.calls, call), min(c.askedAt, w.now)
+		c.stoppedAlone = c.stoppedAlone || call.by != byPodEnd
 	}
 }
 
@@ -140,7 +143,7 @@ func (c *call) deadline() time.Duration { return plus(c.arrived, grace.Duration(
 func (w *world) binds(stop *call) bool {
 	c := stop.container
 	switch {
-	case !stop.ended || stop.by == byPodEnd || w.crashes.touch(stop.endedAt, stop.endedAt):
+	case !stop.ended || stop.code == codes.OK || stop.by == byPodEnd || w.crashes.touch(c.askedAt, stop.endedAt):
 		return true
 	case stop.code == codes.Canceled && c.termAt <= stop.endedAt, w.isEnding() && min(w.killAt, w.heardDeleteAt) <= stop.endedAt:
 		return true
@@ -211,7 +214,7 @@ func (w *world) reserve(c *container, hook bool) time.Duration {
 		return grace.Minimum
 	}
 	for _, other := range w.containers {
-		mayBeNative := (isNative(other.Name) && stages[other.Name] > stages[c.Name]) || ((!w.Watch || w.forceMissed) && other.Hook == sleepHook)
+		mayBeNative := (isNative(other.Name) && stages[other.Name] > stages[c.Name]) || ((!w.Watch || w.forceMissed) && (other.Hook == sleepHook || !other.running()))
 		if other != c && plus(other.diedAt, other.ReplyLag+s) >= w.now && mayBeNative {
 			reserve += need(other)
 		}
