@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,6 +13,9 @@ import (
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/story"
 )
+
+// reportMemory makes the collector work harder, and not the node, on a log that fills all of a report's bounds.
+const reportMemory = 72 << 20
 
 func reportCommand() *cobra.Command {
 	var (
@@ -73,7 +77,11 @@ func makeReport(command *cobra.Command, stateDir, namespace string, since time.T
 	}
 	builder := story.NewBuilder(story.Options{Now: time.Now(), Since: since}, report.Add)
 	reader := journal.NewReader(stateDir)
-	reader.Keep, reader.Since = filter.MayMatch, filter.Since
+	reader.Since, reader.Keep = filter.Since, func(line []byte) bool {
+		// Repeated removals are much of a log, and no part of a report.
+		return filter.MayMatch(line) && string(journal.Line(line).Field("rule")) != "remove-once"
+	}
+	debug.SetMemoryLimit(reportMemory)
 	err := readJournal(command, reader, func(r journal.Record) error {
 		if filter.Match(r) || r.Event == journal.ClockStepped {
 			builder.Add(r)

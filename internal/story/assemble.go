@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 )
@@ -26,7 +27,7 @@ type telling struct {
 func (t *trail) ending() Ending {
 	s := &telling{trail: t, e: Ending{
 		Version: Version, Node: t.node, Namespace: t.namespace, Pod: t.name, UID: t.uid, Workload: t.workload,
-		Settings: t.settings, Deleted: t.deleted(), Over: t.over(), LateRequests: t.lateRequests,
+		Settings: t.settings, Deleted: t.deleted() || !t.lateDelete.at.IsZero(), Over: t.over(), LateRequests: t.lateRequests,
 	}}
 	e := &s.e
 	e.Start = grace.Earliest(grace.Earliest(t.deletion.at, t.cause.at), grace.Earliest(t.signed, t.sandboxStop()))
@@ -81,10 +82,14 @@ func (s *telling) settleRuns() {
 func (s *telling) castEnding() {
 	e := &s.e
 	s.byItself = s.ranToItsEnd()
+	if late := s.lateDelete; !s.byItself && s.cause.code == "" && grace.Near(late.at, s.sandboxStop(), time.Second) {
+		s.cause = late // the kubelet heard of it a moment before crishim did
+		s.deletion.add(late.at, late.seconds)
+	}
 	// Short of a deletion, the first sign on record may come well after the first stop.
 	slack := kubeletLag
 	if s.deleted() {
-		slack = blur
+		slack = sameEnding
 	}
 	for _, r := range slices.Backward(s.runs) {
 		sameDeadline := func(other *run) bool { return grace.Near(other.Deadline, r.Deadline, sameEnding) }
@@ -177,7 +182,7 @@ func (s *telling) measure() {
 	e.End = e.Start
 	for _, r := range s.cast {
 		e.End = grace.Latest(e.End, grace.Latest(r.Exit, grace.Latest(r.Term, r.asked())))
-		deadline, specGrace, clamped = grace.Latest(deadline, r.Deadline), max(specGrace, r.specGrace), clamped || r.limitedBy == "clamp-grace"
+		deadline, specGrace, clamped = grace.Latest(deadline, r.Deadline), max(specGrace, r.specGrace), clamped || r.limitedBy == ending.ClampGrace
 	}
 	// The kubelet ends every deletion with a grace of 0.
 	if cut := s.deletion.cut; cut != nil && (!cut.At.After(e.End) || !e.Over || cut.At.Equal(s.deletion.at)) {
@@ -205,7 +210,7 @@ func (s *telling) gaps() []string {
 			gaps = append(gaps, gap)
 		}
 	}
-	lacks(!s.witnessed, "It has no evidence of causes, of hooks' results or of the sandbox's teardown: an earlier crishim wrote it, or its first lines have been rotated away")
+	lacks(!s.witnessed, "It has no evidence of causes, of hooks' results or of the sandbox's teardown: an earlier crishim wrote it, none ran at the time, or its first lines have been rotated away")
 	lacks(s.e.TimesUnsure, "The clock was probably set while the pod ended, so its times cannot be trusted")
 	lacks(s.e.Ended && s.e.Cause.Certainty != Known, "It does not show for certain why the pod ended")
 	lacks(s.e.Ended && !s.e.Over && s.e.Stuck == nil, "It does not have the pod's end")
@@ -228,7 +233,7 @@ func (s *telling) outcome() Outcome {
 		return RunningOn
 	case slices.ContainsFunc(e.Bars, killed):
 		return Killed
-	case !e.Over && s.options.Now.Sub(s.last) < linger+e.Grace():
+	case !e.Over && (len(e.Bars) > 0 || e.Deleted) && s.options.Now.Sub(s.last) < linger+e.Grace():
 		return UnderWay
 	case len(e.Problems) > 0:
 		return Troubled

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 )
 
@@ -109,6 +110,12 @@ func (s *telling) podCause() Cause {
 			return r.Cause
 		}
 	}
+	if !s.lateDelete.at.IsZero() {
+		return Cause{
+			Code: Deleted, Certainty: Probably, Text: "The pod was probably stopped because it was deleted", WouldTell: askEvents,
+			Evidence: "The watch showed a delete, but only after the pod had been stopped",
+		}
+	}
 	if s.static {
 		return Cause{
 			Code: SpecChanged, Certainty: Probably, Text: "The static pod's manifest was probably changed or removed",
@@ -146,7 +153,7 @@ func causeOfPod(why evidence, d deletion) Cause {
 	case journal.CauseTaint:
 		return known(EvictedByTaint, "The pod was evicted for a NoExecute taint that it does not tolerate", "Its DisruptionTarget condition said DeletionByTaintManager")
 	case journal.CauseCriticalPod:
-		return known(Preempted, "The kubelet preempted the pod to make room for a critical one", "Its status gave the reason Preempting")
+		return known(Preempted, "The kubelet preempted the pod to make room for a critical one", "Its status said so")
 	case journal.CauseNodeShutdown:
 		return known(NodeShutdown, "The pod was stopped because the node was shutting down", "Its status said so")
 	case journal.CauseRejected:
@@ -162,7 +169,7 @@ func causeOfPod(why evidence, d deletion) Cause {
 		}
 		return cause
 	case journal.CauseNodeEviction:
-		cause := known(EvictedByNode, "The node evicted the pod", "Its status gave the reason Evicted")
+		cause := known(EvictedByNode, "The node evicted the pod", "Its status said so")
 		cause.Detail, cause.LimitBytes = string(why.resource), why.limit
 		if eviction, ok := evictions[why.resource]; !ok {
 			cause.Text, cause.WouldTell = cause.Text+", and for what is unknown", "The message in the pod's status would tell"
@@ -192,7 +199,7 @@ func (s *telling) causeInEnding(r *run) Cause {
 		return r.Cause
 	case s.byItself && (r.stopped() || !r.exited()):
 		stopper := "The kubelet"
-		if r.stoppedBy == "stop-on-completion" {
+		if r.stoppedBy == ending.StopOnCompletion {
 			stopper = "crishim"
 		}
 		return Cause{Code: AppFinished, Certainty: Known, Text: fmt.Sprintf("%s stopped %s, because the app had finished", stopper, r.Container)}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 )
 
@@ -48,7 +49,7 @@ func (s *telling) tellChanges() {
 	for _, c := range s.allChanges() {
 		rules := strings.Join(slices.Compact([]string{c.rule, cmp.Or(c.limitedBy, c.rule)}), ", ")
 		e.Changes, e.WouldChange = append(e.Changes, did(c.observed, s.words(c), rules)), e.WouldChange || c.observed
-		if c.rule == "stop-order" {
+		if c.rule == ending.StopOrder {
 			mode = map[bool]string{true: "observe", false: "enforce"}[c.observed]
 		}
 	}
@@ -137,6 +138,7 @@ var holdEnds = map[journal.Code]string{
 	journal.ReserveReached: ", until its reserve began with NAME still running",
 	journal.AwaitedInVain:  ", until NAME turned out not to be stopping, or not to hear its signal",
 	journal.SiblingCheck:   ", to see whether NAME was stopping too",
+	journal.DeletionCheck:  ", to see whether the pod was deleted",
 	journal.AwaitedHook:    ", for its preStop hook",
 	journal.Overruled:      ", until the hold was overruled",
 	journal.CallerLeft:     ", until the call ended",

@@ -3,6 +3,7 @@ package story
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
@@ -31,6 +32,11 @@ type Row struct {
 type Phase struct {
 	Kind     string
 	From, To float64
+}
+
+// HasTimeline is false where a chart would show nothing but an exit.
+func (e Ending) HasTimeline() bool {
+	return len(e.Bars) > 1 || slices.ContainsFunc(e.Bars, func(b Bar) bool { return e.Took() > 0 || !b.Term.IsZero() || !b.HookBegan.IsZero() })
 }
 
 // Chart lays the ending out. A deadline far beyond its end is left off, so

@@ -90,6 +90,19 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			3 teardown - code: teardown-done
 			45 cause - code: node-eviction, resource: memory`,
 			"evicted-by-node known killed", words{"low on memory"}, words{"liveness", "terminationGrace"}},
+		"a delete of a pod that had just finished": {`
+			20 exited app exitCode: 0
+			21 profile app code: exited-unasked, role: regular, restartPolicy: Never
+			21 profile proxy role: native
+			21 forwarded proxy sent: 30, deadline: 51
+			22 exited proxy exitCode: 143` + tornDown + `
+			32 cause - code: pod-delete, asked: 30`,
+			"finished known clean", nil, words{"Restarts"}},
+		"a delete that the watch shows late": {`
+			0 profile app role: regular, restartPolicy: Always
+			0 forwarded app sent: 30, deadline: 30` + killedInTheEnd + `
+			50 cause - code: pod-delete, asked: 30`,
+			"deleted probably killed", words{"only after the pod had been stopped"}, nil},
 		"a failed probe where nothing restarts": {`
 			0 profile app role: regular, restartPolicy: Never
 			0 cause app code: liveness-failed, handler: exec, count: 3

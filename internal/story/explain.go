@@ -56,6 +56,9 @@ func (e Ending) Summary() string {
 // to change. If at is set and nearer to a restart than to the end, that restart leads.
 func Explain(p *display.Printer, e Ending, at time.Time) {
 	p.Line("%s  UID %s  (%s)\n", e.Name(), e.UID, e.Workload)
+	if far := e.Distance(at); !at.IsZero() && far > linger {
+		p.Line("The log has no death of it at %s. This is the nearest, %s away.\n", display.Time(at), display.Span(far))
+	}
 	if i := slices.IndexFunc(e.History, func(b Bar) bool { return b.Exit.Sub(at).Abs() == e.Distance(at) }); i >= 0 && !at.IsZero() && e.History[i].Exit.Before(e.Start) {
 		printCause(p, e.History[i].Cause.Text+", at "+display.Time(e.History[i].Exit), e.History[i].Cause)
 		p.Line("\nLater:")
@@ -82,10 +85,10 @@ func Explain(p *display.Printer, e Ending, at time.Time) {
 	if list("What crishim did", display.Cyan, e.Changes); len(e.Changes) == 0 {
 		p.Line("\nThe log has no change by crishim.")
 	}
-	switch list("What went wrong", display.Red, e.Problems); {
-	case e.Outcome == Clean:
+	switch list("What went wrong", display.Red, e.Problems); e.Outcome {
+	case Clean:
 		p.Line("\nNothing went wrong.")
-	case e.Outcome == Unproven:
+	case Unproven:
 		p.Line("\nWhether all went well is unknown, because the record is not whole.")
 	}
 	if v := e.Prediction; v != nil && (v.Verdict == WouldGain || v.Verdict == WouldBeWorse) {
@@ -124,7 +127,7 @@ func printCause(p *display.Printer, headline string, cause Cause) {
 
 func printChart(p *display.Printer, e Ending) {
 	const width = 40
-	if len(e.Bars) == 0 {
+	if !e.HasTimeline() {
 		return
 	}
 	chart, names := e.Chart(), 0

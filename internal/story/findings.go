@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 )
 
@@ -85,7 +86,7 @@ func (s *telling) podFindings() (findings []Finding) {
 	if app, rest := s.outlivers(); app != nil && len(rest) > 0 && e.Stuck == nil && !s.byItself {
 		const long = time.Minute
 		switch {
-		case e.Ended && allSidecars(rest) && e.Start.Sub(app.Exit) > patience:
+		case e.Ended && allSidecars(rest) && e.Start.Sub(app.Exit) > kubeletLag:
 			text := fmt.Sprintf("The sidecar %s kept the pod alive for %s after %s had exited", names(rest), display.Span(e.Start.Sub(app.Exit)), app.Container)
 			add("stuck-on-"+string(OnSidecar), text, s.completionAdvice()).Container = rest[0].Container
 		case !e.Ended && s.options.Now.Sub(app.Exit) > long:
@@ -95,7 +96,7 @@ func (s *telling) podFindings() (findings []Finding) {
 	}
 	if e.LateRequests > 0 {
 		advice := `Annotate the pod with crishim.io/drain: "true", which holds SIGTERM while requests still arrive`
-		if slices.Contains(s.asks, "drain") {
+		if slices.Contains(s.asks, ending.Drain) {
 			advice = "The pod asks for drain: check that crishim enforces it, and that drain.max and the grace are long enough"
 		}
 		add("late-requests", count(e.LateRequests, "request")+" arrived after the app's SIGTERM", advice)
@@ -190,11 +191,11 @@ func (s *telling) exitFindings(r *run) (findings []Finding) {
 		}
 	case r.Killed:
 		findings = append(findings, s.killFinding(r))
-	case failed && r.stoppedBy == "stop-on-completion":
-		add("completion-failed", fmt.Sprintf("%s exited with %s when stop-on-completion stopped it, which fails the pod although its app had finished", r.Container, exitWords(*r.ExitCode)),
+	case failed && r.stoppedBy == ending.StopOnCompletion:
+		add("completion-failed", fmt.Sprintf("%s ended with %s when stop-on-completion stopped it, which fails the pod although its app had finished", r.Container, exitWords(*r.ExitCode)),
 			"Make it exit with 0 on SIGTERM, or make it a native sidecar, whose exit code does not count")
 		if r.restartPolicy == "OnFailure" {
-			findings[0].Text = fmt.Sprintf("%s exited with %s when stop-on-completion stopped it, so the kubelet starts it again", r.Container, exitWords(*r.ExitCode))
+			findings[0].Text = fmt.Sprintf("%s ended with %s when stop-on-completion stopped it, so the kubelet starts it again", r.Container, exitWords(*r.ExitCode))
 		}
 	case failed && (r.Term.IsZero() || !r.exitedWith(terminatedCode)):
 		add("exit-code", fmt.Sprintf("%s exited with code %d", r.Container, *r.ExitCode), "")
@@ -202,7 +203,7 @@ func (s *telling) exitFindings(r *run) (findings []Finding) {
 	if took, given := r.Exit.Sub(s.e.Start), s.e.Grace(); r.app() && r.stopped() && !r.Killed && !s.cutShort && !s.e.TimesUnsure && given > 0 && took > given/5*4 {
 		findings = append(findings, Finding{Kind: "near-deadline", Hint: true, Text: r.Container + " used over 80% of the grace", Advice: "Set " + s.moreGrace()})
 	}
-	if r.stopFailure != "" {
+	if r.stopFailure != "" && !r.overdue {
 		add("stop-failed", "A stop of "+r.Container+" ended with "+r.stopFailure, "")
 	}
 	if r.overdue && r.exited() {
@@ -223,6 +224,8 @@ func (s *telling) moreGrace() string {
 func (s *telling) killFinding(r *run) Finding {
 	name, had, held := r.Container, r.Exit.Sub(r.Term), r.Term.Sub(r.Held)
 	switch {
+	case r.overdue: // so its own slowness is not known
+		return Finding{Kind: "killed", Text: name + " was killed"}
 	case r.Term.IsZero():
 		return Finding{Kind: "killed-unwarned", Text: name + " was killed, and no SIGTERM is on record"}
 	case r.Unheard && !r.delivered:
@@ -230,7 +233,7 @@ func (s *telling) killFinding(r *run) Finding {
 			Kind: "unheard", Text: fmt.Sprintf("%s's PID 1, %s, could not hear its stop signal, and was killed after %s", name, r.Program, display.Span(had)),
 			Advice: `Start the program with exec or under an init such as tini, or annotate the pod with crishim.io/deliver-sigterm: "true"`,
 		}
-		if slices.Contains(s.asks, "deliver-sigterm") {
+		if slices.Contains(s.asks, ending.DeliverSigterm) {
 			f.Advice = "Give PID 1 a handler for the signal, or start it under an init such as tini"
 		}
 		return f
@@ -238,7 +241,7 @@ func (s *telling) killFinding(r *run) Finding {
 		f := Finding{Kind: "killed-after-hold", Text: fmt.Sprintf("%s was killed %s after its SIGTERM, which crishim had held for %s", name, display.Span(had), display.Span(held))}
 		switch {
 		case s.e.Cut != nil:
-		case r.heldBy == "drain":
+		case r.heldBy == ending.Drain:
 			f.Advice = "Lower drain.max, or set " + s.moreGrace()
 		case r.Role == journal.Native:
 			f.Advice = "Set " + s.moreGrace()
@@ -249,7 +252,7 @@ func (s *telling) killFinding(r *run) Finding {
 	}
 	f := Finding{Kind: "killed", Text: fmt.Sprintf("%s had not exited %s after its SIGTERM, and was killed", name, display.Span(had))}
 	switch waited := r.Term.Sub(s.e.Start); {
-	case r.limitedBy == "clamp-grace":
+	case r.limitedBy == ending.ClampGrace:
 		f.Text, f.Advice = f.Text+"; grace.max had cut its grace", "Make it exit sooner, or raise grace.max for this namespace"
 	case s.cutShort:
 		f.Text += "; its grace had been cut"
@@ -309,6 +312,8 @@ func (s *telling) orderAdvice(r *run) string {
 		return "Enforcing would hold it, but do harm as the pod is now. " + p.Remedy()
 	case r.wouldHold && (p == nil || p.Verdict == NoVerdict):
 		return "crishim would have held it, but the log does not show whether that is safe"
+	case r.wouldHold && p.Verdict != WouldGain:
+		return ""
 	case r.wouldHold:
 		return "crishim would have held it: " + enforce
 	case !r.Held.IsZero() && r.Term.Sub(r.Held) > time.Second: // as long as it could be

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 )
@@ -42,6 +43,8 @@ type Prediction struct {
 	// CutShort says that an earlier deadline would kill a container, which no reserve prevents.
 	CutShort bool `json:"cutShort,omitempty"`
 }
+
+var alreadyEnforced = Prediction{Verdict: Enforced, Reason: "crishim enforces its rules for this pod"}
 
 // SafeWith returns the annotations under which enforcing does no harm.
 func (p Prediction) SafeWith() map[string]string {
@@ -81,16 +84,15 @@ func (s *telling) predict() *Prediction {
 	case !e.shutdown() && !e.WouldChange:
 		return nil
 	case e.Mode == "enforce" && !e.WouldChange:
-		return &Prediction{Verdict: Enforced, Reason: "crishim enforces its rules for this pod"}
+		return new(alreadyEnforced)
 	case e.TimesUnsure || (e.Ended && slices.ContainsFunc(s.cast, func(r *run) bool { return !r.exited() })):
 		return &Prediction{Verdict: NoVerdict, Reason: "The log lacks the time of an exit"}
 	}
 	p := &Prediction{Verdict: NoChange, Reason: "No container would have ended otherwise"}
 	var gains, harms []string
-	exits := map[string]time.Time{}
+	fates := map[*run]fate{}
 	for _, r := range s.cast {
-		exit := s.replay(r, exits)
-		deadline := grace.Earliest(r.Deadline, r.wouldKill)
+		f := s.replay(r, fates)
 		switch app := s.lastApp(); {
 		case r.Role == journal.Ephemeral:
 		case r.wouldBeKilled():
@@ -98,19 +100,18 @@ func (s *telling) predict() *Prediction {
 			harms = append(harms, fmt.Sprintf("%s would have killed %s %s before it had finished", r.wouldKillBy, r.Container, display.Span(r.Exit.Sub(r.wouldKill))))
 		case r.Killed && !r.wouldKill.IsZero() && r.Exit.Sub(r.wouldKill) > time.Second:
 			gains = append(gains, fmt.Sprintf("%s would have ended %s %s sooner", r.wouldKillBy, r.Container, display.Span(r.Exit.Sub(r.wouldKill))))
-		case r.Killed || exit.Sub(r.Exit) <= blur:
-		case exit.After(deadline.Add(-closeCall)) && !deadline.IsZero():
-			if p.Reserves == nil {
-				p.Reserves = map[string]int64{}
-			}
-			p.Reserves[r.Container] = reserveFor(r.need())
-			harms = append(harms, fmt.Sprintf("%s needs %s to stop, and a hold would have left it %s", r.Container, display.Span(r.need()), display.Span(deadline.Sub(exit)+r.need())))
+		case r.Killed && r.Unheard && s.wouldDeliver():
+			gains = append(gains, "deliver-sigterm would have got the stop signal past "+r.Container+"'s PID 1")
+		case r.Killed || f.exit.Sub(r.Exit) <= blur:
+		case f.exit.After(f.deadline.Add(-closeCall)):
+			s.save(r, p)
+			harms = append(harms, fmt.Sprintf("%s needs %s to stop, and a hold would have left it %s", r.Container, display.Span(r.need()), display.Span(f.deadline.Sub(f.exit)+r.need())))
 		case r.wouldHold && app != nil && app.Exit.Sub(r.Exit) > blur:
-			gains = append(gains, fmt.Sprintf("%s would have served %s %s longer", r.Container, app.Container, display.Span(grace.Earliest(exit, app.Exit).Sub(r.Exit))))
+			gains = append(gains, fmt.Sprintf("%s would have served %s %s longer", r.Container, app.Container, display.Span(grace.Earliest(f.exit, app.Exit).Sub(r.Exit))))
 		}
 	}
 	for _, c := range s.allChanges() {
-		if gain := ruleGains[c.rule]; c.observed && gain != "" {
+		if gain := ruleGains[c.rule]; c.observed && gain != "" && (c.rule != ending.Drain || e.LateRequests > 0) {
 			gains = note(gains, c.rule+" would have "+gain)
 		}
 	}
@@ -124,15 +125,15 @@ func (s *telling) predict() *Prediction {
 
 // ruleGains has the rules whose gain is not in the times of the exits.
 var ruleGains = map[string]string{
-	"stop-on-completion": "stopped the sidecars once the app had finished",
-	"stranded-sidecars":  "stopped the native sidecars that the kubelet left running",
-	"hung-poststart":     "stopped the pod despite its postStart hook",
-	"hung-prestop":       "sent SIGTERM despite the preStop hook",
-	"huge-grace":         "let the containers drain",
-	"sandbox-guard":      "let the containers drain",
-	"exit-status":        "kept an exit code that the kubelet loses",
-	"cancel-pull":        "kept a deleted pod from starting",
-	"deliver-sigterm":    "got the stop signal past PID 1",
+	ending.StopOnCompletion: "stopped the sidecars once the app had finished",
+	ending.StrandedSidecars: "stopped the native sidecars that the kubelet left running",
+	ending.HungPostStart:    "stopped the pod while the kubelet did not",
+	ending.HungPreStop:      "sent SIGTERM despite the preStop hook",
+	ending.HugeGrace:        "let the containers drain",
+	ending.SandboxGuard:     "let the containers drain",
+	"exit-status":           "kept an exit code that the kubelet loses",
+	"cancel-pull":           "kept a deleted pod from starting",
+	ending.Drain:            "held SIGTERM while requests arrived",
 }
 
 // release is when a container's own ending began: with its hook where that is held too, or else with SIGTERM.
@@ -146,28 +147,65 @@ func (r *run) release() time.Time {
 // need is the time that a container took from its release.
 func (r *run) need() time.Duration { return r.Exit.Sub(r.release()) }
 
-// replay returns when a container would have exited under enforcement. It is
-// released at the last exit of those that it waits for, and no later than its
-// reserve before its deadline. Then it takes as long as it was seen to.
-func (s *telling) replay(r *run, exits map[string]time.Time) time.Time {
-	if exit, known := exits[r.Container]; known {
-		return exit
+func (s *telling) wouldDeliver() bool { return slices.Contains(s.asks, ending.DeliverSigterm) }
+
+// save finds the reserves that leave a container the time that it needs.
+func (s *telling) save(r *run, p *Prediction) {
+	if p.Reserves == nil {
+		p.Reserves = map[string]int64{}
 	}
-	exits[r.Container] = r.Exit
-	deadline := grace.Earliest(r.Deadline, r.wouldKill)
-	if r.release().IsZero() || deadline.IsZero() || (s.e.Mode == "enforce" && !r.wouldHold) {
-		return r.Exit
+	if r.Role != journal.Native {
+		p.Reserves[r.Container] = max(p.Reserves[r.Container], reserveFor(r.need()))
+		return
 	}
-	var awaited time.Time
+	// The kubelet stops a native sidecar after the others, so their reserves must have room for it.
+	var natives time.Duration
 	for _, other := range s.cast {
-		// An early crishim did not record for whom a container waits.
-		if slices.Contains(r.awaits, other.Container) || (r.awaits == nil && r.wouldHold && other != r && other.app()) {
-			awaited = grace.Latest(awaited, s.replay(other, exits))
+		if other.Role == journal.Native && !other.release().IsZero() {
+			natives += other.need()
 		}
 	}
-	if !awaited.IsZero() {
-		release := grace.Latest(r.release(), grace.Earliest(awaited, deadline.Add(-cmp.Or(r.reserve, grace.Minimum))))
-		exits[r.Container] = release.Add(r.need())
+	for _, other := range s.cast {
+		if other.Role != journal.Native && (other.awaits != nil || !other.wouldDrain.IsZero()) && !other.release().IsZero() {
+			p.Reserves[other.Container] = max(p.Reserves[other.Container], reserveFor(other.need()+natives))
+		}
 	}
-	return exits[r.Container]
+}
+
+// fate is when a container would have exited under enforcement if nothing killed it, and when something would have.
+type fate struct{ exit, deadline time.Time }
+
+// replay releases a container at the last exit of those that it waits for, and
+// no later than its reserve before its deadline. Then it takes as long as it was seen to.
+func (s *telling) replay(r *run, fates map[*run]fate) fate {
+	if f, known := fates[r]; known {
+		return f
+	}
+	f := fate{r.Exit, grace.Earliest(cmp.Or(r.Deadline, s.e.Start.Add(s.e.Grace())), r.wouldKill)}
+	fates[r] = f
+	if r.release().IsZero() || (s.e.Mode == "enforce" && !r.wouldHold && r.wouldDrain.IsZero()) {
+		return f
+	}
+	awaited := r.wouldDrain
+	if !awaited.IsZero() && s.e.LateRequests > 0 { // they might have come for as long as a drain may last
+		awaited = grace.Latest(awaited, s.e.Start.Add(s.e.Grace()/2))
+	}
+	for _, other := range s.cast {
+		// An early crishim did not record for whom a container waits.
+		waits := slices.Contains(r.awaits, other.Container) || (r.awaits == nil && r.wouldHold && other != r && other.app())
+		if inVain := other.Unheard && !r.orderAsked && !s.wouldDeliver() && r.Role != journal.Native; waits && !inVain {
+			theirs := s.replay(other, fates)
+			awaited = grace.Latest(awaited, grace.Earliest(theirs.exit, grace.Latest(theirs.deadline, other.Exit)))
+		}
+	}
+	if awaited.IsZero() {
+		return f
+	}
+	latest := f.deadline.Add(-cmp.Or(r.reserve, grace.Minimum))
+	if r.Role == journal.Native { // the kubelet keeps no reserve for it
+		latest = f.deadline
+	}
+	release := grace.Latest(r.release(), grace.Earliest(awaited, latest))
+	fates[r] = fate{release.Add(r.need()), grace.Latest(f.deadline, release.Add(grace.Minimum))}
+	return fates[r]
 }

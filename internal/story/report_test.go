@@ -47,16 +47,29 @@ func TestVerdicts(t *testing.T) {
 		pods []string
 		want string
 	}{
-		"sidecars that would outlive the app":  {words{helpful}, "would-gain map[]"},
-		"an app that is the first to exit":     {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
-		"a drain that the reserve cannot hold": {words{harmful}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
-		"a close call":                         {words{observed("a", 24.8, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
-		"a wait for a sidecar that waits":      {words{observed("a", 20, 6, 5, 2)}, "would-be-worse map[crishim.io/reserve:proxy=7s]"},
-		"one harm among many gains":            {append(words{harmful}, slices.Repeat(words{helpful}, 20)...), "would-be-worse map[crishim.io/reserve:ship=7s]"},
-		"the longest drain decides":            {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
-		"the reserve that was advised":         {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
-		"enforced since":                       {words{helpful, cleanDelete}, "enforced map[]"},
-		"an exit that is missing":              {words{strings.Replace(harmful, "5 exited ship exitCode: 0", "5 profile app mode: observe", 1)}, "unknown map[]"},
+		"sidecars that would outlive the app":            {words{helpful}, "would-gain map[]"},
+		"an app that is the first to exit":               {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
+		"a drain that the reserve cannot hold":           {words{harmful}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a close call":                                   {words{observed("a", 24.8, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a wait for a sidecar that waits":                {words{observed("a", 20, 6, 5, 2)}, "would-be-worse map[crishim.io/reserve:proxy=7s]"},
+		"one harm among many gains":                      {append(words{harmful}, slices.Repeat(words{helpful}, 20)...), "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"the longest drain decides":                      {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
+		"the reserve that was advised":                   {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
+		"enforced since":                                 {words{helpful, cleanDelete}, "enforced map[]"},
+		"an app that cannot hear, and is not waited for": {words{harmful + "\n0 unheard app program: sh"}, "would-gain map[]"},
+		"a native sidecar that a hold would starve": {words{`
+			0 cause - code: pod-delete, asked: 30
+			0 profile proxy mode: observe, role: native, sidecar: true
+			0 forwarded app sent: 30, deadline: 30
+			0 forwarded ship sent: 30, deadline: 30, sidecar: true, after: [app], reserveSeconds: 2
+			20 forwarded proxy sent: 10, deadline: 30, after: [app, ship], reserveSeconds: 2
+			20 exited app exitCode: 0
+			6 exited ship exitCode: 0
+			25 exited proxy exitCode: 0` + tornDown}, "would-be-worse map[crishim.io/reserve:ship=15s]"},
+		"a drain that would cost the app its time": {
+			words{observed("a", 20, 0.1, 0.1, 2) + "\n1 held app observed: true, rule: drain\n1 traffic - count: 3"}, "would-be-worse map[crishim.io/reserve:app=25s]",
+		},
+		"an exit that is missing": {words{strings.Replace(harmful, "5 exited ship exitCode: 0", "5 profile app mode: observe", 1)}, "unknown map[]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := workloadOf(t, test.pods...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 )
@@ -31,10 +32,12 @@ type run struct {
 	timesUnsure bool
 
 	// These say what enforcing does to it, or would.
-	awaits    []string
-	reserve   time.Duration
-	holdsHook bool
-	wouldHold bool
+	awaits                []string
+	reserve               time.Duration
+	holdsHook, orderAsked bool
+	wouldHold             bool
+	// wouldDrain is until when, at the least, an observed drain would have held it.
+	wouldDrain time.Time
 	// wouldKill is the deadline that the rule wouldKillBy only observed.
 	wouldKill   time.Time
 	wouldKillBy string
@@ -44,7 +47,7 @@ type run struct {
 }
 
 func (r *run) times() []*time.Time {
-	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill)
+	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain)
 	for i := range r.changes {
 		times = append(times, &r.changes[i].at)
 	}
@@ -71,19 +74,14 @@ func (r *run) after(exited *run) bool {
 func (r *run) add(record *journal.Record, witnessed bool) {
 	r.Sidecar = r.Sidecar || record.Sidecar
 	if record.After != nil {
-		r.awaits, r.reserve, r.holdsHook = record.After, seconds(record.ReserveSeconds), record.HoldsHook
+		r.awaits, r.reserve, r.holdsHook, r.orderAsked = record.After, seconds(record.ReserveSeconds), record.HoldsHook, record.OrderAsked
 	}
 	if record.Intervened() && len(r.changes) < maxNotes {
 		r.changes = append(r.changes, changeOf(record))
 	}
 	if record.Observed {
-		r.wouldHold = r.wouldHold || (record.Event == journal.Held && record.Code != journal.SiblingCheck && record.Rule != "drain")
-		if earlier := grace.Earliest(r.wouldKill, record.Deadline); record.LimitedBy != "" && !earlier.Equal(r.wouldKill) {
-			r.wouldKill, r.wouldKillBy = earlier, record.LimitedBy
-		}
-		if record.Event != journal.Unheard {
-			return
-		}
+		r.addObserved(record)
+		return
 	}
 	switch record.Event {
 	case journal.Profile:
@@ -97,7 +95,7 @@ func (r *run) add(record *journal.Record, witnessed bool) {
 	case journal.Unheard:
 		r.Unheard, r.Program = true, record.Program
 	case journal.HookBegan:
-		r.HookBegan = grace.Earliest(r.HookBegan, record.Time)
+		r.beginHook(record.Time)
 	case journal.HookEnded:
 		r.HookEnded, r.HookResult, r.HookExitCode = record.Time, record.Code, record.ExitCode
 	case journal.Exited:
@@ -111,11 +109,29 @@ func (r *run) add(record *journal.Record, witnessed bool) {
 	}
 }
 
+func (r *run) addObserved(record *journal.Record) {
+	switch {
+	case record.Event != journal.Held, record.Code == journal.SiblingCheck, record.Code == journal.DeletionCheck:
+	case record.Rule == ending.Drain:
+		r.wouldDrain = record.Time
+	default:
+		r.wouldHold = true
+	}
+	if earlier := grace.Earliest(r.wouldKill, record.Deadline); record.LimitedBy != "" && !earlier.Equal(r.wouldKill) {
+		r.wouldKill, r.wouldKillBy = earlier, record.LimitedBy
+	}
+}
+
 func (r *run) addProfile(record *journal.Record) {
 	r.profiled, r.hookKind, r.specGrace = true, record.Handler, record.Grace
 	r.Role, r.restartPolicy = cmp.Or(record.Role, r.Role), cmp.Or(record.RestartPolicy, r.restartPolicy)
 	r.MemoryLimit = cmp.Or(r.MemoryLimit, record.LimitBytes)
 	r.unasked, r.inPostStart = r.unasked || record.Code == journal.ExitedUnasked, record.Code == journal.InPostStart
+}
+
+// beginHook also takes the second run of a hook that was cut off.
+func (r *run) beginHook(at time.Time) {
+	r.HookBegan, r.HookEnded, r.HookResult = grace.Earliest(r.HookBegan, at), time.Time{}, ""
 }
 
 func (r *run) addExit(record *journal.Record, witnessed bool) {
@@ -143,7 +159,8 @@ func (r *run) addCall(record *journal.Record) {
 	own := record.Event == journal.Originated
 	switch {
 	case own && record.Method == "PreStop":
-		r.HookBegan, r.stoppedBy = grace.Earliest(r.HookBegan, record.Time), cmp.Or(r.stoppedBy, record.Rule)
+		r.beginHook(record.Time)
+		r.stoppedBy = cmp.Or(r.stoppedBy, record.Rule)
 	case own && record.Method == "Signal":
 		r.delivered = true
 	case record.Event == journal.Held && record.Method == "ExecSync":

@@ -38,7 +38,7 @@ func TestWhatIsTold(t *testing.T) {
 	}{
 		"a held sidecar": {
 			pod: mem.Pod{Containers: meshed}, before: deleted, spares: []string{"annotate"},
-			says: []string{"took 5 s of a grace of 30 s", "Held istio-proxy's SIGTERM for 5 s", "Nothing went wrong", "....o"},
+			says: []string{"took 5 s of a grace of 30 s", "Held istio-proxy's SIGTERM for 5 s, until app had exited [stop-order]", "Nothing went wrong", "....o"},
 		},
 		"the same, observed": {
 			config: "mode: observe", pod: mem.Pod{Containers: meshed},

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 )
@@ -34,11 +35,12 @@ const (
 	OnSidecar    StuckOn = "sidecar"
 )
 
-// patience is how long something that takes a moment when all is well may take before the pod counts as stuck.
-const patience = 5 * time.Second
+// longHook is how long a preStop hook may run before its pod counts as stuck.
+const longHook = 30 * time.Second
 
+// overdue reports whether something has lasted too long that takes a moment when all is well.
 func (s *telling) overdue(since time.Time) bool {
-	return !since.IsZero() && s.options.Now.Sub(since) > patience
+	return !since.IsZero() && s.options.Now.Sub(since) > kubeletLag
 }
 
 func (s *telling) stuck() *Stuck {
@@ -72,10 +74,10 @@ func (s *telling) stuckOnNode() *Stuck {
 	stuck := &Stuck{On: OnTeardown, Since: s.sandboxStop(), Advice: "Look for the sandbox's error in the runtime's log"}
 	switch {
 	case t.ofNetwork:
-		stuck.Text = "The teardown of the pod's network keeps failing, at least " + count(t.failures, "time") + " so far"
+		stuck.Text = "The teardown of the pod's network is failing, with at least " + count(t.failures, "failure") + " so far"
 		stuck.Advice = "Check the node's CNI plugin. The runtime's log has its error"
 	case t.failures > 0:
-		stuck.Text = "The teardown of the pod's sandbox keeps failing, at least " + count(t.failures, "time") + " so far"
+		stuck.Text = "The teardown of the pod's sandbox is failing, with at least " + count(t.failures, "failure") + " so far"
 	case !s.witnessed && t.calls > 0:
 		stuck.Text = fmt.Sprintf("The teardown of the pod's sandbox probably keeps failing: the kubelet has asked for it %d times", t.calls)
 	case s.overdue(grace.Latest(t.began, s.e.End)) && !t.began.IsZero() && !slices.ContainsFunc(s.cast, func(r *run) bool { return !r.exited() }):
@@ -101,7 +103,7 @@ func (s *telling) stuckContainer(r *run) *Stuck {
 			Text:   r.Container + "'s postStart hook has not returned, and the kubelet stops nothing until it does",
 			Advice: "Give the hook a timeout of its own",
 		}
-	case r.HookEnded.IsZero() && r.Term.IsZero() && s.overdue(r.HookBegan):
+	case r.HookEnded.IsZero() && r.Term.IsZero() && !r.HookBegan.IsZero() && s.options.Now.Sub(r.HookBegan) > longHook:
 		return &Stuck{On: OnHook, Container: r.Container, Since: r.HookBegan, Text: r.Container + "'s preStop hook has not returned, and its SIGTERM waits for that"}
 	}
 	return nil
@@ -140,7 +142,7 @@ func (s *telling) keptAlive() *Stuck {
 }
 
 func (s *telling) completionAdvice() string {
-	if slices.Contains(s.asks, "stop-on-completion") {
+	if slices.Contains(s.asks, ending.StopOnCompletion) {
 		return "The pod asks for stop-on-completion, which acts only where crishim enforces it and has the watch"
 	}
 	return `Annotate the pod with crishim.io/stop-on-completion: "true", or make it a native sidecar`

@@ -40,7 +40,9 @@ type trail struct {
 	sign     journal.Code
 	cause    evidence
 	deletion deletion
-	teardown teardown
+	// lateDelete was seen only once the sandbox was stopping, and so may not be why.
+	lateDelete evidence
+	teardown   teardown
 	// finalizers were on the deleted pod at finalizersSeen.
 	finalizers     []string
 	finalizersSeen time.Time
@@ -113,7 +115,7 @@ func (t *trail) settled() bool { return t.over() && len(t.finalizers) == 0 }
 func (t *trail) deleted() bool { return !t.deletion.at.IsZero() }
 
 func (t *trail) empty() bool {
-	return len(t.runs)+len(t.changes)+len(t.warnings)+len(t.finalizers) == 0 && t.cause.code == "" && !t.deleted() &&
+	return len(t.runs)+len(t.changes)+len(t.warnings)+len(t.finalizers) == 0 && t.cause.code == "" && !t.deleted() && t.lateDelete.at.IsZero() &&
 		(t.over() || t.sandboxStop().IsZero())
 }
 
@@ -171,8 +173,14 @@ func (t *trail) add(r *journal.Record) {
 }
 
 func (t *trail) addOfPod(r *journal.Record) {
+	if isDeletion(r) && !t.deleted() && !t.sandboxStop().IsZero() {
+		if t.lateDelete.code == "" {
+			t.lateDelete = evidenceOf(r)
+		}
+		return
+	}
 	if isDeletion(r) {
-		t.deletion.add(r)
+		t.deletion.add(r.Time, r.Asked)
 	}
 	switch {
 	case r.Event == journal.Cause && t.cause.code == "":
@@ -201,17 +209,17 @@ func note(notes []string, text string) []string {
 }
 
 // add allows for one delete being on record several times.
-func (d *deletion) add(r *journal.Record) {
+func (d *deletion) add(at time.Time, seconds *int64) {
 	var asked int64
-	if r.Asked != nil {
-		asked = grace.Clamp(*r.Asked)
+	if seconds != nil {
+		asked = grace.Clamp(*seconds)
 	}
 	first := d.at.IsZero()
 	if first {
-		d.at, d.grace = r.Time, asked
+		d.at, d.grace = at, asked
 	}
 	if (first && asked == 0) || (asked < d.grace && (d.cut == nil || asked < d.cut.GraceSeconds)) {
-		d.cut = &Cut{r.Time, asked}
+		d.cut = &Cut{at, asked}
 	}
 }
 
@@ -262,7 +270,7 @@ func (t *trail) retire(r *run) {
 // shift moves all times so far to a clock that was set.
 func (t *trail) shift(by time.Duration) {
 	times := []*time.Time{
-		&t.last, &t.signed, &t.cause.at, &t.deletion.at, &t.finalizersSeen, &t.lastRequest,
+		&t.last, &t.signed, &t.cause.at, &t.deletion.at, &t.lateDelete.at, &t.finalizersSeen, &t.lastRequest,
 		&t.teardown.began, &t.teardown.done, &t.teardown.lastFailure, &t.teardown.firstCall,
 	}
 	if t.deletion.cut != nil {

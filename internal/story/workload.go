@@ -208,6 +208,9 @@ func (w *Workload) verdict() Prediction {
 			return j.Prediction
 		}
 	}
+	if w.latest.Mode == "enforce" {
+		return alreadyEnforced
+	}
 	return Prediction{Verdict: NoVerdict, Reason: "The log has no shutdown of it"}
 }
 

@@ -3,6 +3,7 @@ package witness
 import (
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,7 +38,7 @@ func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
 		}
 		spec = &podSpec{
 			pod:    pods.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: uid, Workload: pods.WorkloadOf(pod.Name, pod.Labels)},
-			failed: pod.Status.Phase == corev1.PodFailed && time.Since(lastExit(pod)) > recentFailure,
+			failed: over(pod) && time.Since(lastExit(pod)) > recentFailure,
 		}
 		w.specs[uid] = spec
 	}
@@ -54,6 +55,20 @@ func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
 	if pod.DeletionTimestamp != nil {
 		w.noteDeletion(spec, pod, gone)
 	}
+}
+
+func over(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// disruption returns a pod's DisruptionTarget condition, if that is true.
+func disruption(pod *corev1.Pod) (found corev1.PodCondition) {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
+			found = condition
+		}
+	}
+	return found
 }
 
 func lastExit(pod *corev1.Pod) (last time.Time) {
@@ -91,8 +106,7 @@ func (w *Witness) noteDeletion(spec *podSpec, pod *corev1.Pod, gone bool) {
 	if gone {
 		finalizers = nil
 	}
-	over := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-	if !spec.deleted && !over { // to delete a pod that is over ends nothing
+	if !spec.deleted && !over(pod) { // to delete a pod that is over ends nothing
 		cause := journal.Record{Event: journal.Cause, Code: deletionCause(pod), Asked: pod.DeletionGracePeriodSeconds}
 		if cause.Asked != nil {
 			cause.Asked = new(*cause.Asked)
@@ -115,18 +129,13 @@ func (w *Witness) noteDeletion(spec *podSpec, pod *corev1.Pod, gone bool) {
 }
 
 func deletionCause(pod *corev1.Pod) journal.Code {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type != corev1.DisruptionTarget || condition.Status != corev1.ConditionTrue {
-			continue
-		}
-		switch condition.Reason {
-		case "EvictionByEvictionAPI":
-			return journal.CauseEvictionAPI
-		case corev1.PodReasonPreemptionByScheduler, "PreemptionByKubeScheduler":
-			return journal.CauseScheduler
-		case "DeletionByTaintManager":
-			return journal.CauseTaint
-		}
+	switch disruption(pod).Reason {
+	case "EvictionByEvictionAPI":
+		return journal.CauseEvictionAPI
+	case corev1.PodReasonPreemptionByScheduler, "PreemptionByKubeScheduler":
+		return journal.CauseScheduler
+	case "DeletionByTaintManager":
+		return journal.CauseTaint
 	}
 	return journal.CauseDeleted
 }
@@ -134,17 +143,29 @@ func deletionCause(pod *corev1.Pod) journal.Code {
 // nodesCause returns why the kubelet failed a pod. It tells the API server only once the containers have stopped.
 func nodesCause(pod *corev1.Pod) (cause journal.Record, found bool) {
 	cause.Event = journal.Cause
-	switch pod.Status.Reason {
+	reason, message := pod.Status.Reason, pod.Status.Message
+	// A pod whose containers exit with 0 may end as Succeeded, with no reason. Its condition stays.
+	if condition := disruption(pod); reason == "" && condition.Reason == corev1.PodReasonTerminationByKubelet {
+		switch message = condition.Message; {
+		case strings.HasPrefix(message, "Pod was preempted"):
+			reason = "Preempting"
+		case strings.Contains(message, "node shutdown"):
+			reason = "Terminated"
+		default:
+			reason = "Evicted"
+		}
+	}
+	switch reason {
 	case "", "NodeLost": // the latter is not the kubelet's, and stops nothing
 		return cause, false
 	case "Evicted":
 		cause.Code = journal.CauseNodeEviction
-		cause.Resource, cause.LimitBytes = evictedFor(pod.Status.Message)
+		cause.Resource, cause.LimitBytes = evictedFor(message)
 	case "DeadlineExceeded":
 		if cause.Code = journal.CauseDeadline; pod.Spec.ActiveDeadlineSeconds != nil {
 			cause.Asked = new(*pod.Spec.ActiveDeadlineSeconds)
 		}
-	case "Terminated", "NodeShutdown", "Shutdown":
+	case "Terminated":
 		cause.Code = journal.CauseNodeShutdown
 	case "Preempting":
 		cause.Code = journal.CauseCriticalPod

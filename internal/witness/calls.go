@@ -182,7 +182,9 @@ func (w *Witness) explain(s subject, cause journal.Record) {
 func (w *Witness) sawExit(s subject, status wire.Container) {
 	s.exited = true
 	if !s.stopping {
-		w.profile(s, journal.ExitedUnasked)
+		if status.FinishedAt >= w.began.UnixNano() { // or else a stop may have gone unseen
+			w.profile(s, journal.ExitedUnasked)
+		}
 		// Those that run on may keep a finished pod alive.
 		if s.spec == nil || (s.spec.role == journal.Regular && s.spec.restartPolicy != "Always") {
 			w.eachRunning(s.pod, func(other subject) { w.profile(other, "") })

@@ -27,7 +27,7 @@ func (w *Witness) profile(s subject, code journal.Code) {
 
 	r := journal.Record{
 		Event: journal.Profile, ContainerID: s.ID, Code: code, Node: w.node,
-		Mode: string(w.env.Mode("stop-order", s.pod)), Asks: w.asks(s.pod), Sidecar: w.plan(s.pod).Follower(s.Name),
+		Mode: string(w.env.Mode(ending.StopOrder, s.pod)), Asks: w.asks(s.pod), Sidecar: w.plan(s.pod).Follower(s.Name),
 		Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
 	}
 	var limits []int64

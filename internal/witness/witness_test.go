@@ -230,6 +230,37 @@ func TestWhyTheNodeFailsAPod(t *testing.T) {
 	}
 }
 
+func TestAPodThatEndsAsSucceededKeepsItsCauseInACondition(t *testing.T) {
+	for want, message := range map[string]string{
+		"kubelet-preempts":     "Pod was preempted by Kubelet to accommodate a critical pod.",
+		"node-shutdown":        "Pod was terminated in response to imminent node shutdown.",
+		"node-eviction memory": "The node was low on resource: memory. Container preempted was using 1Gi",
+	} {
+		play(t, nil, func(s *scene) {
+			s.see(func(*corev1.Pod) {})
+			s.see(func(pod *corev1.Pod) {
+				pod.Status.Phase = corev1.PodSucceeded
+				pod.Status.Conditions = []corev1.PodCondition{{
+					Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: corev1.PodReasonTerminationByKubelet, Message: message,
+				}}
+			})
+			s.expect(journal.Cause, want)
+		})
+	}
+}
+
+func TestAnExitIsUnaskedOnlyIfAStopWouldHaveBeenSeen(t *testing.T) {
+	for watched, want := range map[bool][]string{true: {"exited-unasked"}, false: nil} {
+		play(t, nil, func(s *scene) {
+			if s.runtime.Exit(s.app, 137); !watched {
+				s.began = time.Now().Add(time.Millisecond)
+			}
+			s.poll()
+			s.expect(journal.Profile, want...)
+		})
+	}
+}
+
 func TestAnOldFailureIsNoNews(t *testing.T) {
 	play(t, nil, func(s *scene) {
 		s.see(func(pod *corev1.Pod) { pod.Status.Phase, pod.Status.Reason = corev1.PodFailed, "Evicted" })
