@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -115,12 +116,13 @@ func isBlank(data []byte) bool {
 	return err == nil && strings.TrimSpace(text) == ""
 }
 
+// splitFrom has the rules that used to be part of another. Each follows that
+// one's setting unless it has its own, so that an upgrade turns nothing back on.
+var splitFrom = map[string]string{"late-kubelet": "hung-poststart"}
+
 // ModeOf returns one rule's mode.
 func (c *Config) ModeOf(rule string) Mode {
-	if mode, ok := c.Rules[rule]; ok {
-		return mode
-	}
-	return c.Mode
+	return cmp.Or(c.Rules[rule], c.Rules[splitFrom[rule]], c.Mode)
 }
 
 // Ceiling returns the longest grace in a namespace, and 0 for no limit.

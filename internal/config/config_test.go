@@ -152,6 +152,21 @@ func TestSidecarsTakesASwitch(t *testing.T) {
 	}
 }
 
+func TestLateKubeletFollowsHungPostStartUnlessItIsSet(t *testing.T) {
+	for text, want := range map[string]Mode{
+		"mode: observe": Observe, "rules: {hung-poststart: off}": Off, "rules: {hung-poststart: off, late-kubelet: enforce}": Enforce,
+		"rules: {hung-poststart: off}\nnamespaces: {shop: enforce}": Off, "namespaces: {shop: {rules: {hung-poststart: observe}}}": Observe,
+	} {
+		c, err := Parse([]byte(text), []string{"hung-poststart", "late-kubelet"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := c.For("shop").ModeOf("late-kubelet"); got != want {
+			t.Errorf("%q: %s", text, got)
+		}
+	}
+}
+
 func TestParseDuration(t *testing.T) {
 	for text, want := range map[string]time.Duration{"0": 0, " 15 ": 15 * time.Second, "1.5 Minutes": 90 * time.Second, "2.5e+01": 25 * time.Second, "500ms": time.Second / 2} {
 		if got, err := ParseDuration(text); err != nil || got != want {
