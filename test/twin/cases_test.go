@@ -66,7 +66,15 @@ func waves() []wave {
 		{name: "singles", cases: slices.Concat(atRiskFromOrder, restarts, oneForEachRule), rolling: true},
 		{name: "drain", cases: drained, inTurn: true, before: setTaints(`[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]`), after: setTaints("null")},
 		{name: "kubelet restart", cases: acrossAKubeletRestart, trouble: func(n *node.Node) error { return n.Kubelet.Restart(syscall.SIGKILL, 0) }},
+		{name: "kubelet hangs", cases: whileTheKubeletHangs, before: signalKubelet(syscall.SIGSTOP, 0), trouble: signalKubelet(syscall.SIGCONT, 5*second)},
 		{name: "runtime restart", cases: acrossARuntimeRestart, trouble: func(n *node.Node) error { return n.Runtime.Restart(syscall.SIGKILL, second) }},
+	}
+}
+
+func signalKubelet(signal syscall.Signal, after time.Duration) func(*node.Node) error {
+	return func(n *node.Node) error {
+		time.Sleep(after)
+		return n.Kubelet.Signal(signal)
 	}
 }
 
@@ -138,8 +146,12 @@ var atRiskFromOrder = []podCase{
 var restarts = []podCase{
 	{
 		name: "new images for two sidecars, beside an app with a sleep hook", quick: true,
-		copies: 4, // the kubelet stops the two in a random order
-		pod:    pod(20, sleepingApp, needing(0, "exporter"), needing(0, "istio-proxy")), end: newImage("exporter", "istio-proxy"),
+		pod: pod(20, sleepingApp, needing(0, "exporter"), needing(0, "istio-proxy")), end: newImage("exporter", "istio-proxy"),
+	},
+	{
+		name: "new images for two sidecars, of which one has a hook too", quick: true,
+		copies: 3, // the kubelet stops the two in a random order
+		pod:    pod(20, sleepingApp, node.Container{Name: "exporter", PreStop: execs("sleep", "0")}, needing(0, "istio-proxy")), end: newImage("exporter", "istio-proxy"),
 	},
 	{name: "new images for the sidecar and the app", pod: pod(30, istio, drainingApp), end: newImage("istio-proxy", "app")},
 	{name: "a new image for an app with an exec hook", pod: pod(30, hookedApp, istio), end: newImage("app")},
@@ -186,7 +198,8 @@ var oneForEachRule = []podCase{
 	},
 	{
 		name: "a force delete, and a successor", rule: "admission", pod: named("db", pod(20, stubbornApp)),
-		end: steps(deleted, reported("app", node.Term), forced, succeeded),
+		copies: 2, // a slow kubelet may come to the successor only when the old pod is dead
+		end:    steps(deleted, reported("app", node.Term), forced, succeeded),
 	},
 	{name: "a delete during a pull", rule: "cancel-pull", pod: beforeItsPull, end: steps(pullsSlowly, deleted)},
 	{
@@ -235,6 +248,12 @@ var acrossAKubeletRestart = []podCase{
 	{name: "the kubelet restarts, and the app ignores SIGTERM", rule: "earliest-deadline", pod: pod(20, stubbornApp), end: deleted},
 	{name: "the kubelet restarts during a drain", pod: pod(30, needing(14*second, "app"), istio), end: deleted},
 	{name: "the kubelet restarts while a sidecar's hook is held", pod: pod(60, needing(14*second, "app"), revokingVault), end: evicted},
+}
+
+var whileTheKubeletHangs = []podCase{
+	{name: "the kubelet hangs for 12 s, past the grace", rule: "late-kubelet", pod: pod(8, needing(second, "app")), end: deleted},
+	{name: "the kubelet hangs for 12 s, and there are hooks", pod: pod(40, hookedApp, revokingVault, istio), end: deleted},
+	{name: "the kubelet hangs for 12 s, and the app needs most of its grace", pod: pod(20, needing(18*second, "app")), end: deleted},
 }
 
 var acrossARuntimeRestart = []podCase{

@@ -74,7 +74,8 @@ func checkVerdicts(t *testing.T, pairs []*pair) {
 
 // unshown has the rules that no pod here can show, and why.
 var unshown = map[string]string{
-	"stale-status": "its race cannot be provoked on a real node",
+	"stale-status":    "its race cannot be provoked on a real node",
+	"poststart-guard": "it undoes what a crash of crishim does, which a node without crishim is spared",
 }
 
 // checkRules wants each case that names a rule to have a pod that the rule made

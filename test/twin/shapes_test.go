@@ -144,7 +144,7 @@ func asJob(spec node.PodSpec) node.PodSpec {
 // withScratch adds a container that overfills the pod's volume when told to, and is the last to exit.
 func withScratch(spec node.PodSpec) node.PodSpec {
 	spec.Containers = append(spec.Containers, node.Container{
-		Name: "filler", Drain: node.Ignores, PreStop: node.ExecHook(second),
+		Name: "filler", Drain: node.Ignores,
 		Script: `until [ -e /life/fill ]; do sleep 0.5 & wait; done; dd if=/dev/zero of=/scratch/file bs=1M count=2`,
 		Edit: func(c *corev1.Container) {
 			c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: "scratch", MountPath: "/scratch"})
