@@ -65,9 +65,11 @@ func startMachine(t *testing.T) machine {
 	t.Logf("%s", out)
 	m.must(err)
 
-	qemu := m.control.Command("qemu-system-x86_64", "-accel", "tcg,thread=multi", "-cpu", "max", "-smp", "2", "-m", "2G",
+	// A guest that distrusts its TSC, as it does with two processors, reads the time
+	// from an emulated device, which is very slow.
+	qemu := m.control.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "2G",
 		"-display", "none", "-monitor", "none", "-nic", "user,model=virtio-net-pci", "-kernel", file("kernel"), "-initrd", file("initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable",
 		"-drive", "file="+file("disk")+",format=raw,if=virtio,cache=unsafe", "-serial", "file:"+file("console.log"), "-serial", "stdio")
 	qemu.Stderr = os.Stderr
 	m.scripts, err = qemu.StdinPipe()
