@@ -61,7 +61,7 @@ func (o *owner) step(event ending.Event) {
 		o.experience.learn(facts.Pod, container, lesson)
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
-		o.attend(facts.Pod, outcome, inUse.On(ending.Drain))
+		o.attend(facts, outcome, inUse.On(ending.Drain))
 		if outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0 {
 			o.warnOnce(facts.Pod, problems)
 		}

@@ -44,8 +44,8 @@ func (s *senses) stop() {
 }
 
 // attend has the kernel read for as long as there is a sign that the pod is ending. It needs mu.
-func (o *owner) attend(pod pods.Pod, outcome ending.Outcome, wantsTraffic bool) {
-	s := &o.senses
+func (o *owner) attend(facts ending.Facts, outcome ending.Outcome, wantsTraffic bool) {
+	s, pod := &o.senses, facts.Pod
 	if outcome.Sign == pods.NoSign {
 		s.stop()
 		return
@@ -71,7 +71,11 @@ func (o *owner) attend(pod pods.Pod, outcome ending.Outcome, wantsTraffic bool) 
 	}
 	if wantsTraffic && outcome.Sign == pods.Deleted && pod.Running() && !s.watchesTraffic {
 		s.watchesTraffic = true
-		start(func(ctx context.Context) { o.watchTraffic(ctx, lookNow) })
+		every := recordEvery
+		if facts.Drain.Enabled {
+			every = lookEvery
+		}
+		start(func(ctx context.Context) { o.watchTraffic(ctx, every, lookNow) })
 	}
 	if !s.appSignalledAt.Equal(outcome.AppSignalledAt) {
 		s.appSignalledAt = outcome.AppSignalledAt

@@ -9,9 +9,13 @@ import (
 	"github.com/crishim/crishim/internal/pods"
 )
 
+// recordEvery is how often traffic is read where no drain waits for it. On a
+// node that is being emptied, the kernel's socket tables are costly to walk.
+const recordEvery = time.Second
+
 // watchTraffic tells the machine when requests reach a deleted pod, until its
 // sandbox has stopped. It then records how many came after the app's SIGTERM.
-func (o *owner) watchTraffic(ctx context.Context, lookNow <-chan struct{}) {
+func (o *owner) watchTraffic(ctx context.Context, every time.Duration, lookNow <-chan struct{}) {
 	network, err := o.openNetwork(ctx)
 	if err != nil {
 		o.sense(ctx, func(s *senses) bool { s.traffic.Unseen = err.Error(); return true })
@@ -26,7 +30,7 @@ func (o *owner) watchTraffic(ctx context.Context, lookNow <-chan struct{}) {
 		select {
 		case <-ctx.Done():
 		case <-lookNow:
-		case <-time.After(lookEvery):
+		case <-time.After(every):
 		}
 		if current, known := o.env.Pods.Pod(o.sandbox); known {
 			pod = current

@@ -76,7 +76,7 @@ func (w *world) begin(c *call) *call {
 		w.lastID++
 		c.id, c.arrived, w.calls = w.lastID, w.now, append(w.calls, c)
 		if w.noteCall(c); w.stock {
-			w.log("%s", describe(c.event()))
+			w.log("%s", described{c.event()})
 			w.forward(c, c.timeout)
 		} else {
 			w.callArrived(c)

@@ -129,7 +129,7 @@ func (p pair) excuse(harm string) Excuse {
 		return cutBy
 	case !delayed:
 		return p.excuseKnockOn()
-	case cutBy == AskedLessGrace && p.cutAt() > began:
+	case p.cutAt() > began && (cutBy == AskedLessGrace || p.cutAt() == c.termAt):
 		return CutWhileHeld
 	}
 	return p.excuseDelay(harm)
@@ -157,8 +157,10 @@ func (p pair) delay() time.Duration {
 
 // cutAt is when a delete or a person last gave the container less time.
 func (p pair) cutAt() (at time.Duration) {
-	if p.with.shortenedAt != never {
-		at = p.with.shortenedAt
+	for _, shortened := range p.with.shortenings {
+		if shortened <= p.c.diedAt {
+			at = shortened
+		}
 	}
 	for _, stop := range p.c.calls {
 		if stop.by == byPerson && stop.arrived <= p.c.diedAt {

@@ -176,8 +176,8 @@ func (w *world) sigtermDue(c *container) time.Duration {
 		return never
 	}
 	due := w.heardDeleteAt
-	if w.shortenedAt != never {
-		due = max(due, w.shortenedAt)
+	for _, at := range w.shortenings {
+		due = max(due, at)
 	}
 	if w.PostStart > 0 {
 		due = max(due, min(w.PostStart, 10*s))

@@ -17,8 +17,9 @@ import (
 )
 
 var (
-	epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	boot  = epoch.Add(-time.Hour)
+	epoch    = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+	boot     = epoch.Add(-time.Hour)
+	defaults = config.Default()
 )
 
 // lookEvery is how often the kernel is read.
@@ -183,13 +184,13 @@ func (w *world) watchTraffic() {
 }
 
 func (w *world) facts() ending.Facts {
-	cfg := config.Default()
+	cfg := *defaults
 	cfg.GraceMax = w.Ceiling
 	facts := ending.Facts{
 		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.traffic, Hearing: map[string]ending.Hearing{},
 		Rules: ending.Select(func(rule string) bool { return rule != w.sabotage.Off }),
 	}
-	facts.Settings, _ = ending.SettingsFor(w.view, cfg, nil)
+	facts.Settings, _ = ending.SettingsFor(w.view, &cfg, nil)
 	for _, c := range w.containers {
 		if deaf := w.now < c.DeafUntil; w.Kernel {
 			facts.Hearing[c.id] = ending.Hearing{At: epoch.Add(w.upSince), Deaf: deaf, Handles: !deaf}
@@ -208,7 +209,7 @@ func (w *world) step(event ending.Event) {
 		return
 	}
 	if _, isTick := event.(ending.Tick); !isTick {
-		w.log("< %s", describe(event))
+		w.log("< %s", described{event})
 	}
 	if w.Drain && w.view.Deleted() && w.traffic == (ending.Traffic{}) {
 		w.watchTraffic()
@@ -218,7 +219,7 @@ func (w *world) step(event ending.Event) {
 		w.sabotage.Spoil(&outcome)
 	}
 	for _, record := range outcome.Records {
-		w.log("= %s", describeRecord(record))
+		w.log("= %s", described{record})
 	}
 	w.checkOutcome(outcome)
 	if wake := outcome.Wake; !wake.IsZero() && !wake.Equal(w.wake) {
@@ -230,7 +231,7 @@ func (w *world) step(event ending.Event) {
 	}
 	w.wake, w.polling = outcome.Wake, len(outcome.Awaited) > 0
 	for _, action := range outcome.Actions {
-		w.log("> %s", describe(action))
+		w.log("> %s", described{action})
 		w.perform(action)
 	}
 }

@@ -21,10 +21,15 @@ func Parse(text []byte) (h History, err error) {
 // Transcript plays a history, and returns all that happened: "<" marks an event
 // that went into the machine, ">" an action that came out, and "=" a record.
 func Transcript(h History) (string, error) {
-	w := play(h, Sabotage{}, false)
+	w := play(&world{History: h, traces: true})
 	_, err := Run(h, Sabotage{})
 	return strings.Join(w.trace, "\n") + "\n", err
 }
+
+// described is put into words only if the trace is kept.
+type described struct{ value any }
+
+func (d described) String() string { return describe(d.value) }
 
 // describeRecord leaves out the fields that are empty.
 func describeRecord(r journal.Record) string {
@@ -56,6 +61,8 @@ func describeRecord(r journal.Record) string {
 // describe puts an event or an action into words.
 func describe(value any) string {
 	switch v := value.(type) {
+	case journal.Record:
+		return describeRecord(v)
 	case ending.Stop:
 		return fmt.Sprintf("call %d: stop %s in %d s", v.Call, v.Container, v.Timeout)
 	case ending.StopSandbox:

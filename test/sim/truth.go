@@ -13,8 +13,9 @@ import (
 type truth struct {
 	// deletedAt is the first delete, and killAt when the kubelet first began to end the pod.
 	deletedAt, killAt time.Duration
-	// deleteDeadline is the earliest that a delete has set, and shortenedAt when a later delete last moved it.
-	deleteDeadline, shortenedAt time.Duration
+	// deleteDeadline is the earliest that a delete has set, and shortenings are the deletes that left less than the pod had.
+	deleteDeadline time.Duration
+	shortenings    []time.Duration
 	// heardDeleteAt is when crishim learned of the first delete, heardGrace the
 	// least that it has learned of, and enforcedBy by when it must so have ended the pod.
 	heardDeleteAt, enforcedBy time.Duration
@@ -37,7 +38,7 @@ type history struct {
 }
 
 func newTruth() truth {
-	return truth{deletedAt: never, killAt: never, deleteDeadline: never, shortenedAt: never, heardDeleteAt: never, enforcedBy: never, heardGrace: -1}
+	return truth{deletedAt: never, killAt: never, deleteDeadline: never, heardDeleteAt: never, enforcedBy: never, heardGrace: -1}
 }
 
 func newHistory() history { return history{askedAt: never, endDeadline: never} }
@@ -103,7 +104,7 @@ func (w *world) noteKubeletRestart(length time.Duration) {
 
 func (w *world) noteDelete(seconds int64) {
 	if w.isEnding() || seconds < w.Grace {
-		w.shortenedAt = w.now
+		w.shortenings = append(w.shortenings, w.now)
 	}
 	w.deletedAt = min(w.deletedAt, w.now)
 	w.deleteDeadline = min(w.deleteDeadline, plus(w.deletedAt, grace.Duration(seconds)))

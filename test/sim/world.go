@@ -34,9 +34,11 @@ type world struct {
 	// stock says that there is no crishim, and so no promise to check.
 	stock bool
 
-	now    time.Duration
-	queue  []timer // in the order in which they fire
+	now   time.Duration
+	queue []timer // in the order in which they fire
+	// trace is kept only where it is wanted, since it costs more than all else.
 	trace  []string
+	traces bool
 	broken error
 
 	runtime
@@ -53,11 +55,18 @@ type timer struct {
 // Run plays a history with and without crishim. It returns the first promise
 // that is broken, or else why each container that ended worse may.
 func Run(h History, sabotage Sabotage) ([]Excuse, error) {
-	with := play(h, sabotage, false)
+	if excuses, err := run(h, sabotage, false); err == nil {
+		return excuses, nil
+	}
+	return run(h, sabotage, true)
+}
+
+func run(h History, sabotage Sabotage, traces bool) ([]Excuse, error) {
+	with := play(&world{History: h, sabotage: sabotage, traces: traces})
 	if with.broken != nil {
 		return nil, fmt.Errorf("%w\n%s", with.broken, with.lastLines())
 	}
-	without := play(h, Sabotage{}, true)
+	without := play(&world{History: h, stock: true, traces: traces})
 	excuses, err := compare(with, without)
 	if err != nil {
 		return nil, fmt.Errorf("%w\nwith crishim:\n%s\nwithout:\n%s", err, with.lastLines(), without.lastLines())
@@ -67,14 +76,15 @@ func Run(h History, sabotage Sabotage) ([]Excuse, error) {
 
 func (w *world) lastLines() string { return strings.Join(w.trace[max(len(w.trace)-70, 0):], "\n") }
 
-func play(h History, sabotage Sabotage, stock bool) *world {
-	w := &world{History: h, sabotage: sabotage, stock: stock, truth: newTruth(), kubelet: kubelet{apiGrace: -1, watchGrace: -1}}
-	for _, c := range h.Containers {
+// play runs a world that has only its history and its options.
+func play(w *world) *world {
+	w.truth, w.kubelet = newTruth(), kubelet{apiGrace: -1, watchGrace: -1}
+	for _, c := range w.Containers {
 		w.containers = append(w.containers, w.create(c, 0))
 	}
 	w.startShim()
 	w.startKubelet()
-	for _, e := range h.Events {
+	for _, e := range w.Events {
 		w.after(e.At, func() { w.happen(e) })
 	}
 	for len(w.queue) > 0 && w.queue[0].at < horizon && w.broken == nil {
@@ -101,7 +111,9 @@ func (w *world) after(d time.Duration, fire func()) {
 }
 
 func (w *world) log(format string, args ...any) {
-	w.trace = append(w.trace, fmt.Sprintf("%8v  ", w.now)+fmt.Sprintf(format, args...))
+	if w.traces {
+		w.trace = append(w.trace, fmt.Sprintf("%8v  ", w.now)+fmt.Sprintf(format, args...))
+	}
 }
 
 func (w *world) happen(e Event) {
