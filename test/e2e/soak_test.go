@@ -155,7 +155,11 @@ func (s *soak) live(i int) *node.Pod {
 		app.PreStop = node.ExecHook(second)
 	}
 	s.awaitUncordoned()
-	pod, err := s.node.Create(node.PodSpec{Name: fmt.Sprint("soak-", i), Grace: int64(soakGrace / second), Containers: containers{app, {Name: "istio-proxy"}}})
+	pod, err := s.node.Create(node.PodSpec{
+		Name: fmt.Sprint("soak-", i), Grace: int64(soakGrace / second), Containers: containers{app, {Name: "istio-proxy"}},
+		// With its default reserve, the sidecar would rightly be let go before most apps are done.
+		Annotations: map[string]string{"crishim.io/reserve": "istio-proxy=2s"},
+	})
 	if err != nil {
 		s.Error(err)
 		return nil
@@ -214,7 +218,11 @@ func (s *soak) restarts(pod *node.Pod, container string) (found []finding) {
 	for _, start := range starts[:max(len(starts)-1, 0)] {
 		f := finding{container, "restarted", ""}
 		i := slices.IndexFunc(unused, func(o outage) bool {
-			return (o.what != "crishim" || o.signal == syscall.SIGKILL) && o.from.Sub(start).Abs() < second
+			if o.what == "crishim" {
+				return o.signal == syscall.SIGKILL && o.from.Sub(start).Abs() < second
+			}
+			// A start that is cut off goes on for a while, and its process may run meanwhile.
+			return start.After(o.from.Add(-second)) && start.Before(o.to)
 		})
 		if i >= 0 {
 			if f.cause = fmt.Sprintf("%s was %v during its start", unused[i].what, unused[i].signal); unused[i].isSigkillOfCrishim() {
