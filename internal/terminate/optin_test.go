@@ -1,6 +1,7 @@
 package terminate_test
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -57,7 +58,7 @@ func TestDrain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			rig.Run(t, test.config, func(r *rig.Rig) {
 				r.WithKernel(&test.kernel)
-				pod, graces := r.Pod(test.pod), append(test.graces, 30)
+				pod, graces := r.Pod(test.pod), slices.Concat(test.graces, []int64{30})
 				if r.Sight(pod, pods.Object{}); graces[0] != evicted {
 					r.Sight(pod, pods.Object{}, graces[0])
 				}
