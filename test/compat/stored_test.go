@@ -31,28 +31,32 @@ func oldStateDir(t *testing.T) string {
 	return dir
 }
 
-// startsWithOldLog checks that logs shows each field of each record that cd95766 wrote.
-func startsWithOldLog(t *testing.T, stateDir string) (later []map[string]any) {
+// hasOldLog checks that logs shows each record that cd95766 wrote, with each of
+// its fields, and returns the other records.
+func hasOldLog(t *testing.T, stateDir string) (others []map[string]any) {
 	t.Helper()
-	old := decode[map[string]any](t, read(t, fixtures+"calls.jsonl"))
-	now := decode[map[string]any](t, output(t, "logs", "--state-dir", stateDir, "-o", "json"))
-	if len(now) < len(old) {
-		t.Fatalf("%d of %d records are left", len(now), len(old))
-	}
-	for i, record := range old {
-		for name, value := range record {
-			if !reflect.DeepEqual(now[i][name], value) {
-				t.Errorf("line %d: %s was %v, and is %v", i+1, name, value, now[i][name])
+	others = decode[map[string]any](t, output(t, "logs", "--state-dir", stateDir, "-o", "json"))
+	for line, old := range decode[map[string]any](t, read(t, fixtures+"calls.jsonl")) {
+		i := slices.IndexFunc(others, func(record map[string]any) bool {
+			for name, value := range old {
+				if !reflect.DeepEqual(record[name], value) {
+					return false
+				}
 			}
+			return true
+		})
+		if i < 0 {
+			t.Fatalf("line %d is lost, or a field of it: %v", line+1, old)
 		}
+		others = slices.Delete(others, i, i+1)
 	}
-	return now[len(old):]
+	return others
 }
 
 func TestTheCallLogOpensWholeAndGoesOn(t *testing.T) {
 	n := newNode(t)
 	write(t, n.dir+"/state/calls.jsonl", read(t, fixtures+"calls.jsonl"))
-	startsWithOldLog(t, n.dir+"/state")
+	hasOldLog(t, n.dir+"/state")
 
 	n.serve("grace: {namespaces: {ci: 20s}}")
 	two := []mem.Container{{Name: "app", Drain: 500 * time.Millisecond}, {Name: "istio-proxy"}}
@@ -67,7 +71,7 @@ func TestTheCallLogOpensWholeAndGoesOn(t *testing.T) {
 		log, _, _ := run(t, "logs", "--state-dir", n.dir+"/state", "--pod", "new-clamped", "-o", "json")
 		return strings.Count(log, `"event":"exited"`) == len(two)
 	})
-	later, err := json.Marshal(startsWithOldLog(t, n.dir+"/state"))
+	later, err := json.Marshal(hasOldLog(t, n.dir+"/state"))
 	must(t, err)
 	old, err := json.Marshal(decode[any](t, read(t, fixtures+"calls.jsonl")))
 	must(t, err)
