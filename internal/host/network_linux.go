@@ -127,7 +127,7 @@ func networkNamespace(sandboxID string, verboseStatus []byte) (*os.File, error) 
 		return nil, err
 	}
 	defer pause.close()
-	namespace, err := os.Open(pause.path("ns/net"))
+	namespace, err := os.Open(pause.path("ns/net")) //nolint:gosec // the path is a number and a constant
 	if err != nil {
 		return nil, denied(err, "find the pod's network", "CAP_SYS_PTRACE")
 	}

@@ -63,7 +63,7 @@ func (p *process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p
 // read returns a file of /proc/PID. It was this process's if the process still
 // runs afterwards.
 func (p *process) read(name string) (string, error) {
-	data, err := os.ReadFile(p.path(name))
+	data, err := os.ReadFile(p.path(name)) //nolint:gosec // no part of the path is a pod's text
 	if p.exited() {
 		return "", errExited
 	}

@@ -81,12 +81,15 @@ func (r *kernelRun) heldFor(hold time.Duration, why journal.Code) {
 	r.recorded(string(why))
 }
 
-// neverHeld checks that drain left a stop alone, however long the kubelet took to send it.
+// neverHeld checks that drain left a stop alone, however long the kubelet took
+// to send it. It may only wait a moment for the watch, to learn that this is no delete.
 func (r *kernelRun) neverHeld() {
 	r.Helper()
 	r.drains("app")
 	time.Sleep(second / 2) // for the call log
-	held := r.records(func(record journal.Record) bool { return record.Rule == "drain" && record.Intervened() })
+	held := r.records(func(record journal.Record) bool {
+		return record.Rule == "drain" && record.Intervened() && (record.Code != journal.DeletionCheck || record.HeldSeconds > 1)
+	})
 	r.expect(len(held) == 0, "drain holds nothing, but there is %+v", held)
 }
 

@@ -145,8 +145,9 @@ var restartScenarios = []kernelScenario{{
 	check: func(r *kernelRun) {
 		flow := r.send(r.fromNeighbour(ipv4, 8080), r.pod.Delete)
 		time.Sleep(2 * second)
-		must(r, r.node.RestartUnit(""))
-		time.Sleep(3 * second)
+		_, err := r.node.Run("systemctl", "kill", "--signal", "KILL", "crishim") // a gentler end waits for the hold
+		must(r, err)
+		time.Sleep(4 * second)
 		r.losesNone(flow.Stop())
 	},
 }, {
@@ -184,7 +185,6 @@ var watchlessScenarios = []kernelScenario{{
 		r.send(r.fromNeighbour(ipv4, 8080), r.pod.Delete)
 		r.about("SIGTERM", r.at("app", node.Term), 0)
 		status, err := r.node.Run("/usr/bin/crishim", "status")
-		must(r, err)
-		r.expect(regexp.MustCompile(`drain.*watch|watch.*drain`).MatchString(status), "status says that drain needs the watch:\n%s", status)
+		r.expect(err != nil && regexp.MustCompile(`drain.*watch|watch.*drain`).MatchString(status), "status fails, and says that drain needs the watch:\n%s", status)
 	},
 }}
