@@ -33,7 +33,12 @@ var errHostNetwork = errors.New("the pod uses the host's network")
 // PodSandboxStatus reply. It fails for the host's network, Kata, gVisor or a
 // missing capability.
 func OpenNetwork(sandboxID string, verboseSandboxStatus []byte) (*Network, error) {
-	namespace, err := networkNamespace(sandboxID, verboseSandboxStatus)
+	var reply cri.PodSandboxStatusResponse
+	d, err := decode(verboseSandboxStatus, &reply)
+	if err != nil {
+		return nil, err
+	}
+	namespace, err := networkNamespace(sandboxID, reply.GetStatus(), d)
 	if err != nil {
 		return nil, err
 	}
@@ -47,6 +52,10 @@ func OpenNetwork(sandboxID string, verboseSandboxStatus []byte) (*Network, error
 		pod, err := addresses()
 		if err != nil {
 			return err
+		}
+		// gVisor, under whatever name, moves the address into a network stack of its own.
+		if address, err := netip.ParseAddr(reply.GetStatus().GetNetwork().GetIp()); err == nil && !pod[address] {
+			return errors.New("the pod's address is not in the node's kernel")
 		}
 		n.counter = newRequestCounter(pod, node, time.Now())
 		if n.tap, err = openSynTap(); err != nil {
@@ -110,16 +119,11 @@ func (n *Network) Close() {
 	n.tap, n.table = nil, nil
 }
 
-func networkNamespace(sandboxID string, verboseStatus []byte) (*os.File, error) {
-	var reply cri.PodSandboxStatusResponse
-	d, err := decode(verboseStatus, &reply)
-	if err == nil {
-		err = d.onHostKernel()
-	}
-	if err != nil {
+func networkNamespace(sandboxID string, status *cri.PodSandboxStatus, d details) (*os.File, error) {
+	if err := d.onHostKernel(); err != nil {
 		return nil, err
 	}
-	if reply.GetStatus().GetLinux().GetNamespaces().GetOptions().GetNetwork() == cri.NamespaceMode_NODE {
+	if status.GetLinux().GetNamespaces().GetOptions().GetNetwork() == cri.NamespaceMode_NODE {
 		return nil, errHostNetwork
 	}
 	pause, err := pin(d.PID, sandboxID)

@@ -183,6 +183,7 @@ func TestProbesAreToldFromRequests(t *testing.T) {
 func TestNetworksThatCannotBeSeen(t *testing.T) {
 	pod, onHost := newMachine(t), newBox(t).start(hostPIDs, "exec sleep 1000", 0)
 	saysHost := &cri.PodSandboxStatus{Linux: &cri.LinuxPodSandboxStatus{Namespaces: &cri.Namespace{Options: &cri.NamespaceOption{Network: cri.NamespaceMode_NODE}}}}
+	saysAddress := &cri.PodSandboxStatus{Network: &cri.PodSandboxNetworkStatus{Ip: "192.0.2.2"}}
 	for _, c := range []struct {
 		id     string
 		status []byte
@@ -192,6 +193,7 @@ func TestNetworksThatCannotBeSeen(t *testing.T) {
 		{pod.id, encode(&cri.PodSandboxStatusResponse{Status: saysHost, Info: info(pod.pid, "")}), "host's network"},
 		{pod.id, sandboxStatus(pod.pid, `, "runtimeType": "io.containerd.kata.v2"`), "Kata"},
 		{pod.id, sandboxStatus(pod.pid, `, "runtimeType": "io.containerd.runsc.v1"`), "gVisor"},
+		{pod.id, encode(&cri.PodSandboxStatusResponse{Status: saysAddress, Info: info(pod.pid, "")}), "not in the node's kernel"},
 		{pod.id, sandboxStatus(onHost.pid, ""), "cgroup"},
 	} {
 		if _, err := OpenNetwork(c.id, c.status); err == nil || !strings.Contains(err.Error(), c.reason) {
