@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -45,6 +46,10 @@ func openSocketTable() (*socketTable, error) {
 
 func (t *socketTable) close() { _, _ = unix.Close(t.netlink), t.snmp.Close() }
 
+// listing lets one pod be listed at a time. A listing takes a millisecond or
+// two, and however many pods end, the kubelet's calls must not queue behind them all.
+var listing sync.Mutex
+
 // read lists the sockets, unless no segment has come or gone since the last
 // read. That spares a quiet pod the listing, for which the kernel walks the
 // connections of the whole node.
@@ -59,6 +64,8 @@ func (t *socketTable) read() (sockets []socket, changed bool, err error) {
 		return nil, false, nil
 	}
 	t.totals = totals
+	listing.Lock()
+	defer listing.Unlock()
 	for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
 		if sockets, err = t.list(family, sockets); err != nil {
 			return nil, false, fmt.Errorf("list the pod's sockets: %w", err)
