@@ -103,6 +103,21 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			0 forwarded app sent: 30, deadline: 30` + killedInTheEnd + `
 			50 cause - code: pod-delete, asked: 30`,
 			"deleted probably killed", words{"only after the pod had been stopped"}, nil},
+		"a hook that crishim ran, and a late kubelet asked for again": {`
+			0 cause - code: pod-delete, asked: 30
+			0 profile app handler: exec
+			23 originated app method: PreStop, rule: late-kubelet
+			24 hook-ended app code: hook-failed, exitCode: 7
+			24 originated app method: StopContainer, rule: late-kubelet, sent: 6, deadline: 30
+			29 hook-began app
+			29 hook-ended app code: hook-outlived
+			25 exited app exitCode: 0` + tornDown,
+			"deleted known troubled", words{"hook failed with exit code 7"}, words{"still running", "80%"}},
+		"a crash just before the stop": {`
+			-9 exited app#1 exitCode: 3
+			-9 profile app#1 code: exited-unasked` + deleteBegins + `
+			0.1 exited app exitCode: 3` + tornDown,
+			"deleted known troubled", words{"app crashed, with exit code 3 (2 times)"}, words{"probably"}},
 		"a failed probe where nothing restarts": {`
 			0 profile app role: regular, restartPolicy: Never
 			0 cause app code: liveness-failed, handler: exec, count: 3

@@ -38,12 +38,14 @@ const sidecarFirst = "sidecar-first"
 
 func (s *telling) tellFindings() {
 	e := &s.e
-	e.Findings = append(append([]Finding{}, s.podFindings()...), s.past.findings...)
 	for _, r := range s.runs {
 		if inCast := slices.Contains(s.cast, r); (inCast && e.Ended) || !r.exited() { // the others are in the past
-			e.Findings = append(e.Findings, r.deathFindings(false)...)
+			for _, f := range r.deathFindings(false) {
+				s.past.count(f)
+			}
 		}
 	}
+	e.Findings = append(append([]Finding{}, s.podFindings()...), s.past.findings...)
 	for _, r := range s.cast {
 		for _, f := range slices.Concat(s.hookFindings(r), s.exitFindings(r), s.orderFindings(r)) {
 			f.Container, f.Count, f.At = r.Container, 1, e.End
@@ -51,7 +53,10 @@ func (s *telling) tellFindings() {
 		}
 	}
 	e.Problems = []string{}
-	for _, f := range e.Findings {
+	for i, f := range e.Findings {
+		if f.Kind == string(Crashed) && slices.Contains(s.asks, "keep-logs") {
+			e.Findings[i].Advice = "Read its last log, with explain --logs"
+		}
 		if !f.Hint {
 			e.Problems = append(e.Problems, f.Sentence())
 		}
@@ -200,7 +205,7 @@ func (s *telling) exitFindings(r *run) (findings []Finding) {
 	case failed && (r.Term.IsZero() || !r.exitedWith(terminatedCode)):
 		add("exit-code", fmt.Sprintf("%s exited with code %d", r.Container, *r.ExitCode), "")
 	}
-	if took, given := r.Exit.Sub(s.e.Start), s.e.Grace(); r.app() && r.stopped() && !r.Killed && !s.cutShort && !s.e.TimesUnsure && given > 0 && took > given/5*4 {
+	if took, given := r.Exit.Sub(r.asked()), s.e.Grace(); r.app() && r.stopped() && !r.Killed && !s.cutShort && !s.e.TimesUnsure && given > 0 && took > given/5*4 {
 		findings = append(findings, Finding{Kind: "near-deadline", Hint: true, Text: r.Container + " used over 80% of the grace", Advice: "Set " + s.moreGrace()})
 	}
 	if r.stopFailure != "" && !r.overdue {

@@ -97,7 +97,9 @@ func (r *run) add(record *journal.Record, witnessed bool) {
 	case journal.HookBegan:
 		r.beginHook(record.Time)
 	case journal.HookEnded:
-		r.HookEnded, r.HookResult, r.HookExitCode = record.Time, record.Code, record.ExitCode
+		if r.HookEnded.IsZero() {
+			r.HookEnded, r.HookResult, r.HookExitCode = record.Time, record.Code, record.ExitCode
+		}
 	case journal.Exited:
 		r.addExit(record, witnessed)
 	case journal.Failed:
@@ -129,9 +131,11 @@ func (r *run) addProfile(record *journal.Record) {
 	r.unasked, r.inPostStart = r.unasked || record.Code == journal.ExitedUnasked, record.Code == journal.InPostStart
 }
 
-// beginHook also takes the second run of a hook that was cut off.
+// beginHook takes a second run in place of the first only if that was cut off.
 func (r *run) beginHook(at time.Time) {
-	r.HookBegan, r.HookEnded, r.HookResult = grace.Earliest(r.HookBegan, at), time.Time{}, ""
+	if r.HookBegan = grace.Earliest(r.HookBegan, at); r.HookResult == journal.HookCutOff && r.Term.IsZero() {
+		r.HookEnded, r.HookResult = time.Time{}, ""
+	}
 }
 
 func (r *run) addExit(record *journal.Record, witnessed bool) {
@@ -190,6 +194,7 @@ func (r *run) settle(sandboxStop time.Time) {
 		r.Exit = r.Deadline
 	}
 	// What was sent to a container that had exited did nothing.
+	r.unasked = r.unasked || (r.profiled && r.asked().After(r.Exit))
 	for _, at := range []*time.Time{&r.HookBegan, &r.Held, &r.Term, &r.killSent} {
 		if at.After(r.Exit) {
 			*at = time.Time{}

@@ -58,6 +58,19 @@ func (w *Witness) Methods() proxy.Methods {
 	}
 }
 
+// OwnHooks returns runtime with the witness before its execs, so that a hook
+// which crishim runs in the kubelet's place is seen too.
+func (w *Witness) OwnHooks(breaker *proxy.Breaker, runtime proxy.Caller) proxy.Caller {
+	const method = cri.RuntimeService_ExecSync_FullMethodName
+	exec := proxy.Chain(method, runtime, []proxy.Layer{{Breaker: breaker, Methods: proxy.Methods{method: w.exec}}})
+	return func(ctx context.Context, called string, request []byte) proxy.Reply {
+		if called == method {
+			return exec(ctx, request)
+		}
+		return runtime(ctx, called, request)
+	}
+}
+
 // after shows a call to see once it has succeeded.
 func after(see func(request, reply []byte)) proxy.Interceptor {
 	return func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {

@@ -111,7 +111,7 @@ func (s subject) hookKind(command []string) string {
 }
 
 func (s subject) noteHook(what string, result execResult) {
-	if result.failed {
+	if _, earlier := s.outputs[what]; result.failed && !earlier {
 		if s.troubled = true; s.outputs == nil {
 			s.outputs = map[string]string{}
 		}

@@ -357,6 +357,26 @@ func TestLogsAreKeptOnlyIfAskedForAndOfABadEnd(t *testing.T) {
 	}
 }
 
+func TestTheOutputOfAHookThatCrishimRanIsKept(t *testing.T) {
+	play(t, map[string]string{pods.KeepLogs: "true"}, func(s *scene) {
+		hook := mem.ExecHook(time.Second)
+		if err := s.kubelet.Start(s.Context(), s.pod, mem.Container{Name: "hooked", PreStop: hook}); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(time.Minute)
+		s.app = s.pod.IDs["hooked"]
+		runtime := s.OwnHooks(proxy.NewBreaker("test", nil), func(context.Context, string, []byte) proxy.Reply {
+			return proxy.Answer(wire.Encode(&cri.ExecSyncResponse{Stdout: []byte(secret), ExitCode: 1}))
+		})
+		runtime(s.Context(), cri.RuntimeService_ExecSync_FullMethodName, wire.Encode(&cri.ExecSyncRequest{ContainerId: s.app, Cmd: hook.Exec.Command}))
+		s.stop()
+		s.poll()
+		if entries, _ := s.kept.Of(s.pod.UID); len(entries) != 1 || entries[0].Outputs["preStop hook"] != secret {
+			t.Errorf("kept %+v", entries)
+		}
+	})
+}
+
 func TestAnIdlePodWritesNothingAndOneThatIsGoneIsForgotten(t *testing.T) {
 	play(t, nil, func(s *scene) {
 		for range 100 {
