@@ -73,6 +73,10 @@ func (p *pair) collect() {
 		return
 	}
 	records, err := p.with.Records()
+	for _, other := range p.with.others { // a held start is on the successor's record
+		more, otherErr := other.Records()
+		records, err = append(records, more...), errors.Join(err, otherErr)
+	}
 	p.onRecord = p.rule != "" && slices.ContainsFunc(records, func(r journal.Record) bool { return !r.Observed && journal.Filter{Rule: p.rule}.Match(r) })
 	const indent = "          "
 	p.evidence = fmt.Sprintf("%swithout: %v\n%[1]swith:    %[3]v\n", indent, &p.without.Life, &p.with.Life)

@@ -3,6 +3,7 @@
 package twin
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -198,16 +199,26 @@ func deletedBehindALateBalancer(lag time.Duration) step {
 // countsRemovalErrors looks at the runtime's log, since a container cannot report its own removal.
 func countsRemovalErrors(t *trial) error {
 	status, err := t.AwaitStatus(patience, "the pod to run", func(s corev1.PodStatus) bool { return s.Phase == corev1.PodRunning })
-	t.afterwards = append(t.afterwards, func(t *trial) error {
-		time.Sleep(3 * second) // for the repeats
+	logged := func(texts ...string) bool {
 		for line := range strings.Lines(t.node.Read("containerd.log")) {
-			ofPod := func(c corev1.ContainerStatus) bool {
-				return c.ContainerID != "" && strings.Contains(line, strings.TrimPrefix(c.ContainerID, "containerd://"))
+			lacks := func(text string) bool { return !strings.Contains(line, text) }
+			ofPod := func(c corev1.ContainerStatus) bool { return !lacks(strings.TrimPrefix(c.ContainerID, "containerd://")) }
+			if !slices.ContainsFunc(texts, lacks) && slices.ContainsFunc(status.ContainerStatuses, ofPod) {
+				return true
 			}
-			t.fate.Note("its removal logs errors",
-				strings.Contains(line, "level=error") && strings.Contains(line, "not found") && slices.ContainsFunc(status.ContainerStatuses, ofPod))
 		}
-		return nil
+		return false
+	}
+	t.afterwards = append(t.afterwards, func(t *trial) error {
+		err := node.Await(2*patience, "the removal", func() error {
+			if time.Sleep(second); !logged("RemoveContainer for") {
+				return errors.New("it has not begun")
+			}
+			return nil
+		})
+		time.Sleep(3 * second) // for the repeats
+		t.fate.Note("its removal logs errors", logged("level=error", "ContainerStatus for", "not found"))
+		return err
 	})
 	return err
 }

@@ -5,6 +5,7 @@ package twin
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"testing"
@@ -60,6 +61,8 @@ func (w wave) run(t *testing.T, without, with *node.Node, podsBefore int) (pairs
 // roll keeps the load even. Starting or ending many pods at once takes the whole
 // machine, and the times then tell of its scheduler and not of crishim.
 func roll(pairs []*pair) {
+	pairs = slices.Clone(pairs) // mixed, always alike, so that the costly restarts do not come in a row
+	rand.New(rand.NewPCG(1, 1)).Shuffle(len(pairs), func(i, j int) { pairs[i], pairs[j] = pairs[j], pairs[i] })
 	var living errgroup.Group
 	living.SetLimit(*atOnce)
 	for _, p := range pairs {
