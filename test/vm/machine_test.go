@@ -152,7 +152,7 @@ func (m machine) until(script string) (out string) {
 	return out
 }
 
-// awaitBoot waits for the next boot, and for its kubelet to be Ready without having failed once.
+// awaitBoot waits for the next boot, and for its kubelet to be Ready.
 func (m machine) awaitBoot() {
 	m.Helper()
 	_, boot := m.readUntil("@booted")
@@ -163,6 +163,11 @@ func (m machine) awaitBoot() {
 		}
 		return m.control.Ready()
 	})
+}
+
+// kubeletNeverFailed checks that the kubelet found its runtime at its first try in this boot.
+func (m machine) kubeletNeverFailed() {
+	m.Helper()
 	if restarts := m.sh("systemctl show --value -p NRestarts kubelet"); restarts != "0" {
 		m.Errorf("the kubelet failed %s times:\n%s", restarts, m.sh("journalctl -b -u kubelet -u crishim | grep -i -e fail | tail"))
 	}

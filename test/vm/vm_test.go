@@ -55,6 +55,7 @@ func (m machine) endsAs(pod string, events []string) {
 // firstBoot is of an image that make-disk has prepared with install --no-restart.
 func firstBoot(m machine) {
 	m.awaitBoot()
+	m.kubeletNeverFailed()
 	m.healthy()
 	m.start("resident", 5, "", server("app", ":"))
 	if cgroups := m.sh("stat -fc %T /sys/fs/cgroup; ls -d /sys/fs/cgroup/kubepods.slice/*/*/cri-containerd-*.scope"); !strings.HasPrefix(cgroups, "cgroup2fs") {
@@ -133,13 +134,15 @@ func drain(m machine) {
 func shutdownAndBoot(m machine) {
 	m.start("shutdown", 60, "", meshed("sleep 8")...)
 	m.reboot()
+	m.kubeletNeverFailed()
 	m.inOrder("shutdown", ordered...)
 	m.healthy()
 	m.Log(m.sh("crishim explain default/shutdown"))
 	m.endsAs("after-boot", ordered)
 }
 
-// bootBroken gives crishim a flag that it cannot start with.
+// bootBroken gives crishim a flag that it cannot start with. The kubelet may
+// give up and start again before the relay is there.
 func bootBroken(m machine) {
 	m.sh("sed -i 's/^CRISHIM_ARGS=/&--no-such-flag /' /etc/crishim/crishim.env")
 	m.reboot()
@@ -155,6 +158,7 @@ func uninstallAndBoot(m machine) {
 	m.Log(m.sh("crishim uninstall --timeout 4m"))
 	m.start("stock-shutdown", 60, "", meshed("sleep 8")...)
 	m.reboot()
+	m.kubeletNeverFailed()
 	m.inOrder("stock-shutdown", unordered...)
 	if states := m.sh("systemctl is-active crishim.socket crishim.service || true"); states != "inactive\ninactive" || m.usesCrishim() {
 		m.Errorf("crishim is back: %s", states)
