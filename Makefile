@@ -40,7 +40,7 @@ bench: build ## the cost of a call beside other proxies, and scale
 	go test -run '^$$' -bench . -benchtime 1x ./test/scale
 
 bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
-	go test -tags e2e -timeout 20m -run '^$$' -bench . -benchtime 1x ./test/e2e
+	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkNode -benchtime 1x ./test/e2e $(ARGS)
 
 bench-rollout: ## requests lost in real rollouts, with preStop sleeps and with drain; needs root
 	go run ./test/rollout/bench $(ARGS)

@@ -28,7 +28,9 @@ func (s *step) advance(id string) {
 		return
 	}
 	if first {
-		s.change(id).addDelay(c.hold, c.askedAt, s.Now)
+		s.noteDrainCutShort(c)
+		s.noteRelease(c, c.hold, c.askedAt)
+		s.noteInheritedDelay(c)
 		s.change(id).becomeSignalled(s.Now)
 		if !s.Plan.Sidecar(c.Name) {
 			s.machine.pod.appSignalledAt = grace.Earliest(s.machine.pod.appSignalledAt, s.Now)
@@ -41,7 +43,7 @@ func (s *step) advance(id string) {
 		}
 	}
 	s.keepDeadline(c, first)
-	s.followSignal(c)
+	s.followSignal(c, first)
 }
 
 func (s *step) mayRetry(c container) bool { return c.retryAt.IsZero() || s.due(c.retryAt) }

@@ -58,7 +58,7 @@ func (v view) expectedDeadline(c container) time.Time {
 	}
 	var expected time.Time
 	if deletion := v.Pod.API.Deletion; v.Pod.Deleted() { // the kubelet may have heard of it first
-		expected = grace.Earliest(deletion.Seen, c.preStop.askedAt).Add(grace.Duration(deletion.Grace))
+		expected = grace.Earliest(deletion.Seen, c.preStop.askedAt).Add(grace.Duration(min(deletion.Grace, deletion.FirstGrace)))
 	}
 	for other := range v.containers {
 		if v.stopInFlight(other.ID) || other.alive() {

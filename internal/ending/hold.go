@@ -128,6 +128,10 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	case h.kind != forTraffic && (h.kind != forExit || !awaited.alive()):
 	case !v.Rules.On(h.rule) || (!overruledAt.IsZero() && !v.before(overruledAt)):
 		r.Code, r.Reason = journal.Overruled, r.Reason+", until that was overruled"
+	case h.kind == forTraffic && !v.Pod.API.Deletion.Forced.IsZero():
+		r.Code, r.Reason = journal.Overruled, r.Reason+", until the pod was force-deleted"
+	case h.kind == forTraffic && v.Traffic.Unseen != "":
+		r.Code, r.Reason = journal.DrainFloor, "waited to see its requests, which cannot be seen"
 	case h.kind == forTraffic:
 		if v.requestsArrive() {
 			r.Code, r.Reason = journal.DrainLimit, r.Reason+", until its time was up"
@@ -135,7 +139,7 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	case v.expectedDeadline(c).IsZero():
 		r.Code, r.Reason = journal.SiblingCheck, r.Reason+", but no call showed how much time there was"
 	case !v.before(v.holdLimit(c, h)):
-		r.Code, r.Reason = journal.ReserveReached, fmt.Sprintf("%s, until only its own reserve of %v was left", r.Reason, v.reserve(c, h).Round(time.Second))
+		r.Code, r.Reason = journal.ReserveReached, fmt.Sprintf("%s, until no more than its own reserve of %v was left", r.Reason, v.reserve(c, h).Round(time.Second))
 	case v.willNotHear(awaited):
 		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to hear its signal"
 	default:

@@ -65,7 +65,7 @@ func (s *step) advanceHook(c container) {
 	if len(waiting) == 0 && !s.mayRetry(c) {
 		return
 	}
-	p.addDelay(p.preStop.hold, p.preStop.askedAt, s.Now)
+	s.noteRelease(c, p.preStop.hold, p.preStop.askedAt)
 	for _, exec := range waiting {
 		s.releaseHook(exec)
 	}

@@ -45,8 +45,10 @@ type progress struct {
 	// leftAt is when the last caller's stop ended.
 	leftAt time.Time
 	// goneAt is when the container was first found to have exited, after its SIGTERM.
-	goneAt   time.Time
-	reviewed bool
+	goneAt time.Time
+	// endedWithPod says that this was no restart.
+	endedWithPod bool
+	reviewed     bool
 
 	// callerDeadline is the earliest that a caller gave, and shortestTimeout the
 	// least time that one allowed.
@@ -67,7 +69,12 @@ type progress struct {
 	delay time.Duration
 	// delayedBy is the last rule that added to that.
 	delayedBy string
-	delivery  delivery
+	// inheritsDelay says that it was not held itself: the kubelet waited for containers that were.
+	inheritsDelay bool
+	// outlastedBy names the container that still ran when its last hold for an exit ran out, and followed says that none did.
+	outlastedBy string
+	followed    bool
+	delivery    delivery
 	// awaited says that a sibling has waited for this container's stop, which so
 	// counts as under way whatever becomes of its call.
 	awaited bool
@@ -116,13 +123,6 @@ func (p *progress) callersChanged(inFlight bool) {
 func (p *progress) handBack(callInFlight bool) {
 	p.driver, p.takenBy = nobody, ""
 	p.callersChanged(callInFlight)
-}
-
-// addDelay notes the end of a hold that began at a time.
-func (p *progress) addDelay(h hold, began, now time.Time) {
-	if h.kind != noHold && h.kind != forOwnHook {
-		p.delay, p.delayedBy = p.delay+now.Sub(began), h.rule
-	}
 }
 
 // startAfresh forgets a stop that no longer counts.

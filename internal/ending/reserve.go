@@ -38,7 +38,7 @@ func (v view) reserve(c container, h hold) time.Duration {
 	if c.preStop.outcome == owed && c.ExecHook.Acts {
 		reserve = add(reserve, c.ExecHook.Sleeps)
 		if h.kind == forExit || h.kind == forSibling { // nobody has said how long the hook may take
-			reserve, asked = max(reserve, v.Plan.Learned(c.Name), order.DefaultReserve), false
+			reserve, asked = max(reserve, v.Plan.Need(c.Name), order.DefaultReserve), false
 		}
 	}
 	if asked {

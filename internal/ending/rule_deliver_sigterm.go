@@ -29,7 +29,7 @@ func (v view) willNotHear(c container) bool { return c.delivery == dropped && !v
 // followSignal records a stop signal that PID 1 could not hear, and with
 // deliver-sigterm gets it to where it was meant to go. Only a look from before
 // the signal counts: a program that has heard it may well ignore the next.
-func (s *step) followSignal(c container) {
+func (s *step) followSignal(c container, first bool) {
 	p, hearing := s.change(c.ID), s.Hearing[c.ID]
 	if killedAtOnce := !c.callerDeadline.IsZero() && c.shortestTimeout == 0; killedAtOnce {
 		return
@@ -45,6 +45,8 @@ func (s *step) followSignal(c container) {
 		p.delivery, record.Event, record.Code = unseen, journal.Warning, journal.ProcessUnseen
 		record.Reason = "whether PID 1 hears its stop signal cannot be seen: " + hearing.Unseen
 		s.record(c, record)
+	case p.delivery != presumedHeard && hearing.Handles && first: // an earlier stop failed, and this one brings the signal
+		p.delivery = repeated
 	case p.delivery != presumedHeard && hearing.Handles:
 		p.delivery, record.Code, record.Reason = repeated, journal.RepeatedSignal, "sent the stop signal again, now that PID 1 has a handler"
 		s.act(Repeat{c.ID})

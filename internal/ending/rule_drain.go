@@ -5,6 +5,7 @@ import (
 
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
 )
 
 // drain holds a deleted pod's SIGTERMs while requests still arrive. Only a
@@ -35,25 +36,51 @@ func (v view) requestsArrive() bool {
 	return v.Traffic.Unseen == "" && (v.Traffic.QuietSince.IsZero() || v.before(v.Traffic.QuietSince.Add(quietTime)))
 }
 
-// drainLimit is when a drain ends, whatever arrives. It counts from the delete,
-// so the pod's own hook is part of it. It also leaves the container its
-// reserve before any sidecar that waits for it has to go.
-func (v view) drainLimit(c container) time.Time {
-	began, deadline := v.Pod.API.Deletion.Seen, v.expectedDeadline(c)
-	limit := began.Add(deadline.Sub(began) / 2)
+// drainAllowance is when a drain ends, whatever arrives. It counts from the
+// delete, so the pod's own hook is part of it.
+func (v view) drainAllowance(c container) time.Time {
+	began := v.Pod.API.Deletion.Seen
 	if v.Drain.Max > 0 {
-		limit = began.Add(v.Drain.Max)
+		return began.Add(v.Drain.Max)
 	}
+	return began.Add(v.expectedDeadline(c).Sub(began) / 2)
+}
+
+// drainLimit is drainAllowance, or sooner so that the container has its reserve
+// before any sidecar that waits for it needs its own.
+func (v view) drainLimit(c container) time.Time {
+	limit, latest := v.drainAllowance(c), v.expectedDeadline(c).Add(-v.reserve(c, hold{kind: forTraffic}))
+	if c.preStop.outcome == owed {
+		limit = limit.Add(-c.ExecHook.Lead)
+	}
+	var natives time.Duration // the kubelet stops them one after another
 	for sidecar := range v.containers {
-		if !sidecar.alive() || v.Plan.Native(sidecar.Name) || !v.Plan.Before(c.Name, sidecar.Name) || !v.keepsOrder(sidecar) {
+		reserve := v.reserve(sidecar, hold{kind: forExit})
+		switch native := v.Plan.Native(sidecar.Name); {
+		case !sidecar.alive() || !v.Plan.Before(c.Name, sidecar.Name) || (!native && !v.keepsOrder(sidecar)):
 			continue
+		case native:
+			natives = add(natives, v.Plan.Reserve(sidecar.Name))
+			reserve = natives
 		}
 		// One that has no time to wait at all goes ahead, and must not cost the app its drain.
-		if makesWay := deadline.Add(-add(v.reserve(sidecar, hold{kind: forExit}), v.reserve(c, hold{kind: forTraffic}))); makesWay.After(began.Add(quietTime)) {
+		if makesWay := latest.Add(-reserve); makesWay.After(v.Pod.API.Deletion.Seen.Add(quietTime)) {
 			limit = grace.Earliest(limit, makesWay)
 		}
 	}
 	return limit
+}
+
+// noteDrainCutShort warns when a container gets SIGTERM before the drain that its pod asked for is over.
+func (s *step) noteDrainCutShort(c container) {
+	if !s.Rules.On(Drain) || !s.Pod.Deleted() || drain(s.view, c).kind != forTraffic || c.preStop.known() ||
+		!s.before(s.drainAllowance(c)) || !s.overruledAt(c).IsZero() {
+		return
+	}
+	s.record(c, journal.Record{
+		Event: journal.Warning, Rule: Drain, Code: journal.DrainCutShort,
+		Reason: "it got SIGTERM before the drain was over, to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve,
+	})
 }
 
 // noteUnseenTraffic says once why a pod that asks for a drain gets only its floor.

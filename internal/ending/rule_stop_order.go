@@ -21,7 +21,8 @@ func repeatForSidecar(v view, c container) takeover { return v.repeatFor(c, fals
 
 func (v view) repeatFor(c container, native bool) takeover {
 	waits := func(later container) bool {
-		return later.alive() && v.Plan.Native(later.Name) == native && v.Plan.Before(c.Name, later.Name) && v.seenStopping(c, later)
+		sameEnding := v.machine.pod.sign.Certain() || c.awaited || grace.Near(c.askedAt, v.firstSign(later), siblingWindow)
+		return sameEnding && later.alive() && v.Plan.Native(later.Name) == native && v.Plan.Before(c.Name, later.Name) && v.seenStopping(c, later)
 	}
 	for _, call := range v.machine.calls {
 		if c.stopFailed && call.method != stopSandbox && !call.released && waits(v.container(call.container)) {

@@ -1,6 +1,7 @@
 package ending
 
 import (
+	"cmp"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -23,14 +24,16 @@ type SavedPod struct {
 	Native      []string          `json:"native,omitempty"`
 	Traits      order.Traits      `json:"traits,omitzero"`
 
-	Sign      pods.Sign `json:"sign,omitempty"`
-	SignSince uptime    `json:"signSince,omitempty"`
+	Sign         pods.Sign `json:"sign,omitempty"`
+	SignSince    uptime    `json:"signSince,omitempty"`
+	AppSignalled uptime    `json:"appSignalled,omitempty"`
 
-	Deleted      uptime `json:"deleted,omitempty"`
-	GraceSeconds int64  `json:"graceSeconds,omitempty"`
-	Shortened    bool   `json:"shortened,omitempty"`
-	Forced       uptime `json:"forced,omitempty"`
-	Lenient      bool   `json:"lenient,omitempty"`
+	Deleted           uptime `json:"deleted,omitempty"`
+	GraceSeconds      int64  `json:"graceSeconds,omitempty"`
+	Shortened         bool   `json:"shortened,omitempty"`
+	Forced            uptime `json:"forced,omitempty"`
+	Lenient           bool   `json:"lenient,omitempty"`
+	FirstGraceSeconds int64  `json:"firstGraceSeconds,omitempty"`
 
 	Containers []savedContainer `json:"containers"`
 }
@@ -83,8 +86,8 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 		Sandbox: pod.Sandbox, Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Workload: pod.Workload,
 		Annotations: pod.Annotations, Regular: pod.API.Regular, Native: pod.API.Native,
 		Deleted: sinceBoot(deletion.Seen, boot), GraceSeconds: deletion.Grace,
-		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot), Lenient: deletion.Lenient,
-		Traits: pod.Traits, Sign: m.pod.sign, SignSince: sinceBoot(m.pod.since, boot),
+		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot), Lenient: deletion.Lenient, FirstGraceSeconds: deletion.FirstGrace,
+		Traits: pod.Traits, Sign: m.pod.sign, SignSince: sinceBoot(m.pod.since, boot), AppSignalled: sinceBoot(m.pod.appSignalledAt, boot),
 	}
 	awaited := map[string]bool{}
 	for _, p := range m.progress {
@@ -117,11 +120,14 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 
 // Restore returns the machine and the pod that were saved.
 func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
-	m := &Machine{progress: map[string]*progress{}, pod: podProgress{sign: p.Sign, since: p.SignSince.time(boot), activeAt: now}}
+	m := &Machine{progress: map[string]*progress{}, pod: podProgress{
+		sign: p.Sign, since: p.SignSince.time(boot), appSignalledAt: p.AppSignalled.time(boot), activeAt: now,
+	}}
 	pod := pods.Pod{
 		Sandbox: p.Sandbox, Namespace: p.Namespace, Name: p.Name, UID: p.UID, Workload: p.Workload, Annotations: p.Annotations, Traits: p.Traits,
 		API: pods.Object{Regular: p.Regular, Native: p.Native, Deletion: pods.Deletion{
-			Seen: p.Deleted.time(boot), Grace: grace.Clamp(p.GraceSeconds), Shortened: p.Shortened, Forced: p.Forced.time(boot), Lenient: p.Lenient,
+			Seen: p.Deleted.time(boot), Grace: grace.Clamp(p.GraceSeconds), Shortened: p.Shortened, Forced: p.Forced.time(boot),
+			Lenient: p.Lenient, FirstGrace: grace.Clamp(cmp.Or(p.FirstGraceSeconds, p.GraceSeconds)),
 		}},
 	}
 	for _, c := range p.Containers {

@@ -52,12 +52,15 @@ const (
 
 // What a Warning is about.
 const (
-	KilledAfterHold Code = "killed-after-hold" // crishim held this container back, and it was then killed at its deadline
-	StopOverdue     Code = "stop-overdue"
-	InDoubt         Code = "in-doubt"
-	BadAnnotation   Code = "bad-annotation"
-	TrafficUnseen   Code = "traffic-unseen" // drain was asked for, and the pod's requests cannot be seen
-	ProcessUnseen   Code = "process-unseen" // deliver-sigterm was asked for, and the process cannot be reached
+	KilledAfterHold  Code = "killed-after-hold"   // crishim held this container back, and it was then killed at its deadline
+	HookCutAfterHold Code = "hook-cut-after-hold" // the same, and its preStop hook was then cut short by the deadline
+	OutlastedHolds   Code = "outlasted-holds"     // WaitedFor may wait for this sidecar, which is no longer held
+	DrainCutShort    Code = "drain-cut-short"     // a reserve ended the drain that was asked for
+	StopOverdue      Code = "stop-overdue"
+	InDoubt          Code = "in-doubt"
+	BadAnnotation    Code = "bad-annotation"
+	TrafficUnseen    Code = "traffic-unseen" // drain was asked for, and the pod's requests cannot be seen
+	ProcessUnseen    Code = "process-unseen" // deliver-sigterm was asked for, and the process cannot be reached
 )
 
 // Why a stop failed, in a Failed record, is CallerLeft or this.

@@ -15,8 +15,8 @@ type Hook struct {
 	// Acts says that it may end or disarm its container. That is assumed of
 	// all but a hook that only waits, or begins a mesh's drain.
 	Acts bool
-	// Sleeps is the sum of its sleeps.
-	Sleeps time.Duration
+	// Sleeps is the sum of its sleeps, and Lead that of those before it acts.
+	Sleeps, Lead time.Duration
 }
 
 var (
@@ -49,6 +49,9 @@ func (h *Hook) read(words []string) {
 			sleep, _ = time.ParseDuration(words[1] + "s")
 		}
 		h.Sleeps = min(h.Sleeps+min(sleep.Abs(), Forever), Forever)
+		if !h.Acts {
+			h.Lead = h.Sleeps
+		}
 	case !slices.Contains(bystanders, program) && !meshDrain.MatchString(program+" "+strings.Join(words[1:], " ")):
 		h.Acts = true
 	}

@@ -12,11 +12,12 @@ func TestReadHook(t *testing.T) {
 		command []string
 		want    Hook
 	}{
-		{[]string{"/bin/sleep", "20"}, Hook{Sleeps: 20 * time.Second}},
-		{sh("sleep 1m; echo done >/proc/1/fd/1 2>&1; sleep '0.5'"), Hook{Sleeps: 60500 * time.Millisecond}},
+		{[]string{"/bin/sleep", "20"}, Hook{Sleeps: 20 * time.Second, Lead: 20 * time.Second}},
+		{sh("sleep 1m; echo done >/proc/1/fd/1 2>&1; sleep '0.5'"), Hook{Sleeps: 60500 * time.Millisecond, Lead: 60500 * time.Millisecond}},
 		{[]string{"pilot-agent", "request", "--debug-port=15020", "POST", "drain"}, Hook{}},
-		{sh("curl -X POST localhost:15000/drain_listeners?inboundonly; while [ $(netstat -plnt | grep -v envoy | wc -l) -ne 0 ]; do sleep 1; done"), Hook{Sleeps: time.Second}},
-		{[]string{"/bin/sh", "-ec", "/bin/sleep 5 && /bin/vault token revoke -self"}, Hook{Acts: true, Sleeps: 5 * time.Second}},
+		{sh("curl -X POST localhost:15000/drain_listeners?inboundonly; while [ $(netstat -plnt | grep -v envoy | wc -l) -ne 0 ]; do sleep 1; done"), Hook{Sleeps: time.Second, Lead: time.Second}},
+		{[]string{"/bin/sh", "-ec", "/bin/sleep 5 && /bin/vault token revoke -self"}, Hook{Acts: true, Sleeps: 5 * time.Second, Lead: 5 * time.Second}},
+		{sh("nginx -s quit; sleep 9"), Hook{Acts: true, Sleeps: 9 * time.Second}},
 		{[]string{"pilot-agent", "request", "POST", "quitquitquit"}, Hook{Acts: true}},
 		{sh("wget -qO- localhost:9091/quitquitquit"), Hook{Acts: true}},
 		{sh("echo >/tmp/quit"), Hook{Acts: true}},

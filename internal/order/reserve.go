@@ -19,20 +19,31 @@ const (
 type Experience struct {
 	// Needed is the longest that it has taken to stop.
 	Needed time.Duration
-	// Denied is the most that it was given after a hold, and was killed all the same.
+	// Denied is the most that it was given after a hold, and was cut short all the same.
 	Denied time.Duration
+	// Outlasted counts the latest holds in a row that ran out with the app still
+	// running. An app that waits for its sidecar to go looks like that.
+	Outlasted int
+	// Followed is set in one ending's lesson if the hold ended with the app's exit.
+	Followed bool
 }
+
+// MostOutlasted is how many such holds there are before a sidecar is no longer held.
+const MostOutlasted = 2
 
 // With adds one more ending.
-func (e Experience) With(other Experience) Experience {
-	return Experience{max(e.Needed, other.Needed), max(e.Denied, other.Denied)}
+func (e Experience) With(latest Experience) Experience {
+	if e.Outlasted += latest.Outlasted; latest.Followed {
+		e.Outlasted = 0
+	}
+	return Experience{Needed: max(e.Needed, latest.Needed), Denied: max(e.Denied, latest.Denied), Outlasted: e.Outlasted}
 }
 
-// reserve is Forever for a container that a hold has got killed, until it has
+// reserve is Forever for a container that a hold has cut short, until it has
 // been seen to take longer than it had then.
 func (e Experience) reserve() time.Duration {
 	switch {
-	case e.Denied > e.Needed:
+	case e.Denied > e.Needed, e.Outlasted >= MostOutlasted:
 		return Forever
 	case e.Needed == 0:
 		return 0
@@ -71,8 +82,13 @@ func (p Plan) Need(name string) time.Duration {
 // Learned is the reserve that experience calls for, and 0 where there is none
 // or the pod has set its own.
 func (p Plan) Learned(name string) time.Duration {
+	return p.Experience(name).reserve()
+}
+
+// Experience is zero for a container whose pod has set its reserve.
+func (p Plan) Experience(name string) Experience {
 	if _, set := p.pod.OwnReserves[name]; set || p.pod.Experience == nil {
-		return 0
+		return Experience{}
 	}
-	return p.pod.Experience(name).reserve()
+	return p.pod.Experience(name)
 }

@@ -43,11 +43,11 @@ func (r *Registry) Sight(s Sighting) {
 			before = known.Deletion
 		}
 		if entry.Deletion = before; s.Grace != nil {
-			seconds := *s.Grace
-			if before.Lenient = before.Lenient || r.disrupted; before.Lenient && seconds != 0 {
-				seconds = max(seconds, s.SpecGrace) // the first delete may have been missed
+			before.Lenient = before.Lenient || r.disrupted
+			entry.Deletion = before.With(time.Now(), grace.Clamp(*s.Grace))
+			if d := &entry.Deletion; d.Lenient && before.Seen.IsZero() && d.Grace != 0 {
+				d.Grace = max(d.Grace, grace.Clamp(s.SpecGrace)) // this may be a second delete, and the first one missed
 			}
-			entry.Deletion = before.With(time.Now(), grace.Clamp(seconds))
 		}
 		if s.Gone {
 			entry.gone = time.Now()

@@ -65,12 +65,14 @@ type Deletion struct {
 	// left from now, which the API server counts from the first delete, and relies
 	// on the kubelet ignoring that.
 	Lenient bool
+	// FirstGrace is the first that was seen. It is less than Grace only if that is lenient.
+	FirstGrace int64
 }
 
 // With returns the deletion after seeing it with a grace of seconds.
 func (d Deletion) With(now time.Time, seconds int64) Deletion {
 	if d.Seen.IsZero() {
-		d.Seen, d.Grace = now, seconds
+		d.Seen, d.Grace, d.FirstGrace = now, seconds, seconds
 	}
 	switch {
 	case seconds == 0 && d.Forced.IsZero():

@@ -24,7 +24,7 @@ func TestADeletionCountsFromTheFirstAndOnlyShortens(t *testing.T) {
 	first := time.Now()
 	later := first.Add(time.Second)
 	got := Deletion{}.With(first, 30).With(later, 10).With(later, 20).With(later, 0).With(later.Add(time.Second), 0)
-	if want := (Deletion{Seen: first, Grace: 10, Shortened: true, Forced: later}); got != want {
+	if want := (Deletion{Seen: first, Grace: 10, FirstGrace: 30, Shortened: true, Forced: later}); got != want {
 		t.Errorf("%+v, want %+v", got, want)
 	}
 }

@@ -3,6 +3,8 @@ package terminate
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"sync"
 	"time"
 
@@ -30,10 +32,23 @@ type lessonKey struct {
 	Container string `json:"container"`
 }
 
+// generated is the end of a name that a controller made up, with or without its template's hash.
+var generated = regexp.MustCompile(`(-[bcdfghjklmnpqrstvwxz2456789]{6,10})?-[bcdfghjklmnpqrstvwxz2456789]{5}$`)
+
+// keyOf also groups the pods of controllers that crishim does not know, such as Argo Rollouts.
+func keyOf(pod pods.Pod, container string) lessonKey {
+	workload := pod.Workload
+	if strings.HasPrefix(workload, "pod/") {
+		workload = generated.ReplaceAllString(workload, "-*")
+	}
+	return lessonKey{pod.Namespace, workload, container}
+}
+
 type lesson struct {
 	lessonKey
 	NeededMilliseconds int64     `json:"neededMilliseconds,omitempty"`
 	DeniedMilliseconds int64     `json:"deniedMilliseconds,omitempty"`
+	Outlasted          int       `json:"outlasted,omitempty"`
 	Learned            time.Time `json:"learned"`
 }
 
@@ -63,11 +78,13 @@ func newExperience(dir string, warn func(string)) *experience {
 }
 
 func (e *experience) of(pod pods.Pod, container string) order.Experience {
-	l, known := e.lessons.Get(lessonKey{pod.Namespace, pod.Workload, container})
+	l, known := e.lessons.Get(keyOf(pod, container))
 	if !known || time.Since(l.Learned) > lessonLasts {
 		return order.Experience{}
 	}
-	return order.Experience{Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond}
+	return order.Experience{
+		Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond, Outlasted: l.Outlasted,
+	}
 }
 
 func (e *experience) learn(pod pods.Pod, container string, shown order.Experience) {
@@ -76,11 +93,12 @@ func (e *experience) learn(pod pods.Pod, container string, shown order.Experienc
 	e.learning.Lock()
 	defer e.learning.Unlock()
 	known := e.of(pod, container)
-	bearsOut := shown.Denied > 0 || shown.Needed > max(negligible, known.Needed*4/5)
-	if !bearsOut {
+	key, all := keyOf(pod, container), known.With(shown)
+	// Only a hold can show that the app no longer waits for its sidecar, so that lesson is left to run out.
+	bearsOut := shown.Needed > max(negligible, known.Needed*4/5) && known.Outlasted < order.MostOutlasted
+	if !bearsOut && shown.Denied == 0 && all.Outlasted == known.Outlasted {
 		return
 	}
-	key, all := lessonKey{pod.Namespace, pod.Workload, container}, known.With(shown)
-	e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), time.Now().UTC()})
+	e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Outlasted, time.Now().UTC()})
 	e.changed()
 }

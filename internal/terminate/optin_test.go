@@ -142,3 +142,49 @@ func TestDeliverSigterm(t *testing.T) {
 		})
 	}
 }
+
+func TestADrainAndTheReservesAroundIt(t *testing.T) {
+	for name, test := range map[string]struct {
+		app, sidecar mem.Container
+		native       bool
+		reserve      string
+		term         time.Duration
+		warned       string
+	}{
+		"a hook's sleep counts towards the limit": {app: mem.Container{PreStop: script("sleep 10; nginx -s quit", 10*s)}, sidecar: mem.Container{Name: "helper"}, term: 15 * s},
+		"a native sidecar keeps its reserve":      {sidecar: mem.Container{Name: "ship"}, native: true, reserve: "ship=20s", term: 8 * s, warned: "app"},
+		"a proxy that cannot wait is warned of":   {sidecar: mem.Container{Name: "kuma-sidecar"}, term: 15 * s, warned: "kuma-sidecar"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "drain: true", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{RequestsUntil: time.Hour})
+				test.app.Name = "app"
+				pod, spec := r.Pod(annotated(mem.Pod{Name: "web", Containers: containers{test.app, test.sidecar}}, "reserve", test.reserve)), pods.Object{}
+				if test.native {
+					spec.Native = []string{test.sidecar.Name}
+				}
+				r.Sight(pod, spec, 30)
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				warned := ""
+				for _, warning := range withCode(r, journal.Warning, journal.DrainCutShort) {
+					warned += warning.Container
+				}
+				if r.Expect(times{"app term": test.term}); warned != test.warned {
+					r.Errorf("warned of %q", warned)
+				}
+			})
+		})
+	}
+}
+
+func TestAnAppThatHungOnceStillDrains(t *testing.T) {
+	rig.Run(t, "drain: {enabled: true, floor: 5s}", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{})
+		for _, app := range []mem.Container{{Name: "app", Drain: mem.Ignores}, {Name: "app"}} {
+			pod := r.Pod(mem.Pod{Name: "web-0", UID: app.Drain.String(), Containers: containers{app}})
+			r.Sight(pod, pods.Object{}, 30)
+			r.Must(r.Kubelet.Kill(r.Context(), pod))
+		}
+		r.Expect(times{"app drained": 5 * s})
+	})
+}

@@ -243,3 +243,56 @@ func TestASidecarsHook(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAppThatWaitsForItsSidecarIsNotKeptAThirdTime(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		for n, want := range []time.Duration{23 * s, 23 * s, 0} {
+			if held := replica(r, n, 0); held != want {
+				r.Errorf("pod %d: held for %v, want %v", n, held, want)
+			}
+		}
+		if warnings := withCode(r, journal.Warning, journal.OutlastedHolds); len(warnings) != 1 || warnings[0].WaitedFor != "app" {
+			r.Errorf("%+v", warnings)
+		}
+	})
+}
+
+func TestAHookThatAHoldCutShortIsNotHeldAgain(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		// The names are those of a controller that crishim does not know.
+		for _, name := range []string{"web-6d4f7c9b8-x7k2p", "web-59bd77c4f-q8w5z"} {
+			r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Name: name, Containers: containers{
+				{Name: "app", Drain: 20 * s}, {Name: "fluentd", PreStop: script("flush", 27*s)},
+			}})))
+		}
+		if r.Expect(times{"fluentd hook-end": 27 * s}); len(withCode(r, journal.Warning, journal.HookCutAfterHold)) != 1 {
+			r.Errorf("warnings: %+v", r.Records(journal.Warning))
+		}
+	})
+}
+
+func TestANativeSidecarThatAHoldMadeLateIsOwnedUpTo(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "fluent-bit", Drain: 5 * s}, {Name: "ship", Drain: 22 * s}}})
+		r.Sight(pod, pods.Object{Regular: []string{"app", "fluent-bit"}, Native: []string{"ship"}}, 30)
+		stop(r.Context(), r, pod.IDs["app"], 30)
+		r.Must(r.StopContainer(r.Context(), pod.IDs["fluent-bit"], 30))
+		r.Must(r.StopContainer(r.Context(), pod.IDs["ship"], 20))
+		r.Must(r.Kubelet.Remove(r.Context(), pod.IDs["ship"]))
+		if blamed := withCode(r, journal.Warning, journal.KilledAfterHold); len(blamed) != 1 || blamed[0].Container != "ship" || blamed[0].HeldSeconds != 5 {
+			r.Errorf("%+v", blamed)
+		}
+	})
+}
+
+func TestAShortFirstDeleteCountsForHoldsOnADisruptedNode(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.Daemon().Pods().NodeDisrupted(true)
+		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: sleepHook(25)}, {Name: "vault-agent", PreStop: script("revoke", 6*s)}}})
+		r.Daemon().Pods().Sight(pods.Sighting{
+			Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Object: pods.Object{Regular: []string{"app", "vault-agent"}}, Grace: new(int64(30)), SpecGrace: 120,
+		})
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"vault-agent hook-end": 21 * s})
+	})
+}

@@ -36,7 +36,7 @@ const (
 func compare(with, without *world) (excuses []Excuse, err error) {
 	for _, stock := range without.runs {
 		c := with.withID(stock.id)
-		if c == nil {
+		if c == nil || (c.startedAt-stock.startedAt).Abs() > 2*s { // a run that only one world has
 			continue
 		}
 		p := pair{with, without, c, stock}
@@ -105,11 +105,21 @@ func (p pair) restartDelay() time.Duration {
 
 // excuse goes by what happened to this container. An outage at another time excuses nothing.
 func (p pair) excuse(harm string) Excuse {
+	excuse, w, c := p.excuseWithoutCrash(harm), p.with, p.c
+	// A crash can put off a hook or a SIGTERM, its own or that of a container before it, and do nothing after that.
+	if excuse == "" && w.crashes.touch(min(c.askedAt, w.deletedAt, w.killAt), min(c.termAt, c.diedAt)) {
+		return CrishimKilled
+	}
+	return excuse
+}
+
+// ownedUp reports whether crishim has recorded the harm as its doing, if it held the container long enough to matter.
+func (p pair) ownedUp() bool { return p.c.blamed || p.delay() <= s+exact || p.c.termAt == never }
+
+func (p pair) excuseWithoutCrash(harm string) Excuse {
 	w, c := p.with, p.c
 	began := min(c.askedAt, w.deletedAt, w.killAt)
 	switch {
-	case w.crashes.touch(began, c.diedAt):
-		return CrishimKilled
 	case stages[c.Name] > 0 && w.completedAt() <= min(c.termAt, c.diedAt):
 		return AskedCompletion
 	case w.clampedAKill(began, c.diedAt):
@@ -128,7 +138,9 @@ func (p pair) excuse(harm string) Excuse {
 	case cutBy != "" && (stockEnd >= end || !delayed):
 		return cutBy
 	case !delayed:
-		return p.excuseKnockOn()
+		return ""
+	case cutBy == AskedCeiling && c.askedAt != p.stock.askedAt: // an earlier restart has taken another time
+		return cutBy
 	case p.cutAt() > began && (cutBy == AskedLessGrace || p.cutAt() == c.termAt):
 		return CutWhileHeld
 	}
@@ -196,7 +208,9 @@ func (p pair) excuseDelay(harm string) Excuse {
 		released = min(released, c.hookAt)
 	}
 	switch {
-	case w.Drain && w.Watch && isApp(c.Name), w.Drain && w.heardDeleteAt <= released:
+	case w.Drain && w.Watch && isApp(c.Name) && p.delay() <= (w.deadline(c)-min(w.deletedAt, c.askedAt))/2+s:
+		return AskedDrain // which leaves it half its grace
+	case w.Drain && !isApp(c.Name) && w.heardDeleteAt <= released:
 		return AskedDrain
 	case w.outages.touch(min(c.askedAt, w.killAt), released) || w.kubeletRestarts.touch(min(c.askedAt, w.killAt), released):
 		return OutageInHold
@@ -207,12 +221,12 @@ func (p pair) excuseDelay(harm string) Excuse {
 	case isNative(c.Name):
 		return p.excuseNative()
 	case !isRegularSidecar(c.Name):
-		return p.excuseKnockOn()
+		return ""
 	}
-	if had := c.diedAt - released; had >= need(c)-exact && (c.blamed || harm != killed || p.delay() <= s) {
+	if had := c.diedAt - released; had >= need(c)-exact && p.ownedUp() {
 		return PastReserve
 	}
-	return p.excuseKnockOn()
+	return ""
 }
 
 // isAloneAt reports whether the container was stopped for itself, and not with its pod.
@@ -237,12 +251,12 @@ func (p pair) excuseNative() Excuse {
 		return stages[other.Name] > 0 && stages[other.Name] <= stages[p.c.Name] && other.diedAt-min(other.termAt, other.hookAt) > need(other)-2*s
 	}
 	switch {
-	case slices.ContainsFunc(w.runs, overran):
+	case slices.ContainsFunc(w.runs, overran) && (p.ownedUp() || !w.Watch):
 		return PastReserve
 	case (!w.Watch || w.forceMissed) && slices.ContainsFunc(w.runs, func(other *container) bool { return isNative(other.Name) && other.Hook != "" }):
 		return UnseenNative
 	}
-	return p.excuseKnockOn()
+	return ""
 }
 
 // excuseKnockOn is for a container that the kubelet itself turned to at another

@@ -25,7 +25,7 @@ func (w *world) checkOutcome(outcome ending.Outcome) {
 		if !w.isTrue(record, outcome.Actions) {
 			w.fail("never a lie", "this is not so: %s", describeRecord(record))
 		}
-		if record.Code == journal.KilledAfterHold {
+		if record.Code == journal.KilledAfterHold || record.Code == journal.HookCutAfterHold {
 			w.withID(record.ContainerID).blamed = true
 		}
 	}
@@ -79,6 +79,8 @@ func (w *world) isTrue(r journal.Record, actions []ending.Action) bool {
 		return !c.running()
 	case journal.KilledAfterHold:
 		return c.death == bySigkill
+	case journal.HookCutAfterHold:
+		return c.hookDoneAt == never || c.hookDoneAt >= c.termAt
 	case journal.SignDeleted:
 		return w.deletedAt != never
 	case journal.SignStoppedTogether:
