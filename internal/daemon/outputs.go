@@ -74,6 +74,14 @@ func (d *Daemon) panicked(p proxy.Panic) {
 	}
 }
 
+// warningEvents has the Event's reason for each warning that is posted.
+var warningEvents = map[journal.Code]string{
+	journal.KilledAfterHold:  "KilledAfterHold",
+	journal.HookCutAfterHold: "KilledAfterHold",
+	journal.OutlastedHolds:   "SidecarNoLongerHeld",
+	journal.DrainCutShort:    "DrainCutShort",
+}
+
 // noticeOf picks the records that a pod's owners should see in kubectl describe.
 func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
 	n := apiwatch.Notice{Namespace: r.Namespace, Pod: r.Pod, UID: r.UID}
@@ -83,8 +91,11 @@ func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
 	case r.Rule == terminate.BadAnnotation:
 		n.Reason, n.Message, n.Key = "BadAnnotation", r.Reason, r.Reason
 		return n, true
-	case r.Code == journal.KilledAfterHold:
-		n.Reason, n.Message, n.Key = "KilledAfterHold", "Container "+r.Container+": "+r.Reason, string(r.Code)+r.Container
+	case r.Event == journal.Warning && warningEvents[r.Code] != "":
+		n.Reason, n.Message, n.Key = warningEvents[r.Code], r.Reason, string(r.Code)+r.Container
+		if r.Container != "" {
+			n.Message = "Container " + r.Container + ": " + r.Reason
+		}
 		return n, true
 	case !r.Intervened():
 		return n, false
