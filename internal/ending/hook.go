@@ -147,7 +147,7 @@ func (e HookReturned) apply(s *step) {
 // recordSleep puts on record a sleep hook, which makes no call, if the timeout
 // of the stop that follows it is the grace less the sleep.
 func (s *step) recordSleep(c container, timeout int64) {
-	if !c.hasSleepHook() || timeout != cmp.Or(s.Pod.API.Deletion.Grace, c.Grace)-c.PreStop.Sleep.Seconds {
+	if !c.hasSleepHook() || !c.alive() || c.phase == signalled || timeout != cmp.Or(s.Pod.API.Deletion.Grace, c.Grace)-c.PreStop.Sleep.Seconds {
 		return
 	}
 	began := s.Now.Add(-grace.Duration(c.PreStop.Sleep.Seconds))

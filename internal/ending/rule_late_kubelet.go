@@ -9,5 +9,9 @@ func lateKubelet(v view, c container) takeover {
 	if c.hasSleepHook() && !v.Rules.On(HungPreStop) { // it may be the hook that is late
 		return takeover{}
 	}
-	return v.begin(c, v.stopExpectedBy(c))
+	t := v.begin(c, v.stopExpectedBy(c))
+	if !t.at.IsZero() { // the wait for the kubelet must not come out of the grace
+		t.deadline = t.deadline.Add(kubeletLagLimit)
+	}
+	return t
 }

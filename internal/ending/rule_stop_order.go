@@ -21,7 +21,7 @@ func repeatForSidecar(v view, c container) takeover { return v.repeatFor(c, fals
 
 func (v view) repeatFor(c container, native bool) takeover {
 	waits := func(later container) bool {
-		sameEnding := v.machine.pod.sign.Certain() || c.awaited || grace.Near(c.askedAt, v.firstSign(later), siblingWindow)
+		sameEnding := v.machine.pod.sign.Certain() || c.awaited || grace.Near(c.askedAt, grace.Earliest(later.askedAt, later.preStop.askedAt), siblingWindow)
 		return sameEnding && later.alive() && v.Plan.Native(later.Name) == native && v.Plan.Before(c.Name, later.Name) && v.seenStopping(c, later)
 	}
 	for _, call := range v.machine.calls {

@@ -63,5 +63,5 @@ const (
 	ProcessUnseen    Code = "process-unseen" // deliver-sigterm was asked for, and the process cannot be reached
 )
 
-// Why a stop failed, in a Failed record, is CallerLeft or this.
+// RuntimeFailed is why a stop failed, in a Failed record, if it is not CallerLeft.
 const RuntimeFailed Code = "runtime-failed"

@@ -181,7 +181,7 @@ func TestAKubeletThatIsLateSharesTheHook(t *testing.T) {
 		r.Sight(pod, pods.Object{}, 30)
 		r.Until(4 * s)
 		r.Must(r.Kubelet.Kill(r.Context(), pod))
-		r.Expect(times{"app hook": 3 * s, "app term": 8 * s, "app died": 30 * s})
+		r.Expect(times{"app hook": 3 * s, "app term": 8 * s, "app died": 33 * s})
 	})
 }
 

@@ -197,7 +197,7 @@ func TestADeletedPodEndsOnTimeIfTheRuntimeWillNotList(t *testing.T) {
 		r.Tamper("ListPodSandbox", rig.Unavailable)
 		r.Start()
 		r.Until(time.Minute)
-		r.Expect(times{"app term": 28 * s, "app died": 30 * s})
+		r.Expect(times{"app term": 28 * s, "app died": 33 * s})
 	})
 }
 

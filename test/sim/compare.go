@@ -208,8 +208,8 @@ func (p pair) excuseDelay(harm string) Excuse {
 		released = min(released, c.hookAt)
 	}
 	switch {
-	case w.Drain && w.Watch && isApp(c.Name) && p.delay() <= (w.deadline(c)-min(w.deletedAt, c.askedAt))/2+s:
-		return AskedDrain // which leaves it half its grace
+	case w.Drain && w.Watch && isApp(c.Name) && p.delay() <= grace.Duration(max(w.Grace, 10))/2+s:
+		return AskedDrain // which takes half the grace, and no delete here gives more than 10 s or the pod's own
 	case w.Drain && !isApp(c.Name) && w.heardDeleteAt <= released:
 		return AskedDrain
 	case w.outages.touch(min(c.askedAt, w.killAt), released) || w.kubeletRestarts.touch(min(c.askedAt, w.killAt), released):
