@@ -66,7 +66,9 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 		d.layers = append(d.layers, proxy.Layer{Breaker: breaker, Methods: r.New(env(breaker))})
 	}
 	breaker := proxy.NewBreaker("terminate", d.panicked)
-	d.terminator = terminate.New(env(breaker), breaker, d.options.StateDir, d.options.Boot)
+	terminatorEnv := env(breaker)
+	terminatorEnv.Runtime = w.OwnHooks(witnessBreaker, runtime)
+	d.terminator = terminate.New(terminatorEnv, breaker, d.options.StateDir, d.options.Boot)
 	d.layers = append(d.layers, d.terminator.Layer(), d.pods.Layer())
 	d.background(podsBreaker, d.pods.Run)
 	d.background(podsBreaker, d.pods.RunPoll)
