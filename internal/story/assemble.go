@@ -31,6 +31,11 @@ func (t *trail) ending() Ending {
 	}}
 	e := &s.e
 	e.Start = grace.Earliest(grace.Earliest(t.deletion.at, t.cause.at), grace.Earliest(t.signed, t.sandboxStop()))
+	for _, r := range t.runs {
+		if r.stoppedBy == ending.StopOnCompletion {
+			e.Start = grace.Earliest(e.Start, r.asked())
+		}
+	}
 	e.Ended = !e.Start.IsZero() || len(t.finalizers) > 0
 	s.settleRuns()
 	if e.Ended {

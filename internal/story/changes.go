@@ -32,11 +32,13 @@ func changeOf(r *journal.Record) change {
 	}
 }
 
-// allChanges returns those to the pod and to the cast, in order.
+// allChanges returns those to the pod, the cast and the containers that run on, in order.
 func (s *telling) allChanges() []change {
 	changes := slices.Clone(s.changes)
-	for _, r := range s.cast {
-		changes = append(changes, r.changes...)
+	for _, r := range s.runs {
+		if !r.exited() || slices.Contains(s.cast, r) {
+			changes = append(changes, r.changes...)
+		}
 	}
 	slices.SortStableFunc(changes, func(a, b change) int { return a.at.Compare(b.at) })
 	return changes
@@ -55,7 +57,7 @@ func (s *telling) tellChanges() {
 	}
 	for _, r := range s.cast {
 		if r.wouldBeKilled() {
-			e.Changes = append(e.Changes, did(true, fmt.Sprintf("killed %s %s before it had finished", r.Container, display.Span(r.Exit.Sub(r.wouldKill))), r.wouldKillBy))
+			e.Changes = append(e.Changes, did(true, fmt.Sprintf("killed %s %s before it had finished", r.Container, display.Span(r.overrun())), r.wouldKillBy))
 		}
 	}
 	for i, n := range []int{s.absorbed, s.wouldAbsorb} {

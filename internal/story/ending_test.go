@@ -118,6 +118,13 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			-9 profile app#1 code: exited-unasked` + deleteBegins + `
 			0.1 exited app exitCode: 3` + tornDown,
 			"deleted known troubled", words{"app crashed, with exit code 3 (2 times)"}, words{"probably"}},
+		"stop-on-completion, only observed": {`
+			0 exited app exitCode: 0
+			0 profile app code: exited-unasked, role: regular, restartPolicy: Never, mode: observe
+			0 profile proxy role: regular, sidecar: true, mode: observe
+			1 ending - code: completed
+			1 originated proxy observed: true, method: StopContainer, rule: stop-on-completion, sent: 30`,
+			"finished known stuck", words{"keeps the pod alive", "would gain"}, nil},
 		"a failed probe where nothing restarts": {`
 			0 profile app role: regular, restartPolicy: Never
 			0 cause app code: liveness-failed, handler: exec, count: 3

@@ -1,6 +1,7 @@
 package story
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -227,7 +228,7 @@ func (s *telling) moreGrace() string {
 
 // killFinding says why a container was still there for its SIGKILL.
 func (s *telling) killFinding(r *run) Finding {
-	name, had, held := r.Container, r.Exit.Sub(r.Term), r.Term.Sub(r.Held)
+	name, had, held := r.Container, r.Exit.Sub(r.Term), max(r.Term.Sub(cmp.Or(r.Held, r.Term)), r.delay)
 	switch {
 	case r.overdue: // so its own slowness is not known
 		return Finding{Kind: "killed", Text: name + " was killed"}
@@ -242,7 +243,7 @@ func (s *telling) killFinding(r *run) Finding {
 			f.Advice = "Give PID 1 a handler for the signal, or start it under an init such as tini"
 		}
 		return f
-	case !r.Held.IsZero() && held > time.Second && !s.e.TimesUnsure:
+	case held > time.Second && !s.e.TimesUnsure:
 		f := Finding{Kind: "killed-after-hold", Text: fmt.Sprintf("%s was killed %s after its SIGTERM, which crishim had held for %s", name, display.Span(had), display.Span(held))}
 		switch {
 		case s.e.Cut != nil:

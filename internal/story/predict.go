@@ -74,7 +74,26 @@ func reserveFor(need time.Duration) int64 { return int64(math.Ceil(need.Seconds(
 
 // wouldBeKilled reports whether a container outlived a deadline that was only observed, and then exited by itself.
 func (r *run) wouldBeKilled() bool {
-	return !r.wouldKill.IsZero() && r.Exit.After(r.wouldKill) && !r.Killed
+	return !r.wouldKill.IsZero() && r.overrun() > 0 && !r.Killed
+}
+
+// overrun is by how much. A SIGTERM that would have come sooner brings the exit forward as well.
+func (r *run) overrun() time.Duration {
+	if !r.wouldTerm.IsZero() && r.wouldTerm.Before(r.Term) {
+		return r.wouldTerm.Add(r.Exit.Sub(r.Term)).Sub(r.wouldKill)
+	}
+	return r.Exit.Sub(r.wouldKill)
+}
+
+// lastAwaited returns the last to exit of the app and of those that a container waits for, or nil.
+func (s *telling) lastAwaited(r *run) *run {
+	last := s.lastApp()
+	for _, other := range s.cast {
+		if slices.Contains(r.awaits, other.Container) && (last == nil || other.Exit.After(last.Exit)) {
+			last = other
+		}
+	}
+	return last
 }
 
 // predict is nil for a pod that has not been stopped, unless an observed rule would have stopped it.
@@ -93,13 +112,15 @@ func (s *telling) predict() *Prediction {
 	fates := map[*run]fate{}
 	for _, r := range s.cast {
 		f := s.replay(r, fates)
-		switch app := s.lastApp(); {
+		switch app := s.lastAwaited(r); {
 		case r.Role == journal.Ephemeral:
 		case r.wouldBeKilled():
 			p.CutShort = true
-			harms = append(harms, fmt.Sprintf("%s would have killed %s %s before it had finished", r.wouldKillBy, r.Container, display.Span(r.Exit.Sub(r.wouldKill))))
+			harms = append(harms, fmt.Sprintf("%s would have killed %s %s before it had finished", r.wouldKillBy, r.Container, display.Span(r.overrun())))
 		case r.Killed && !r.wouldKill.IsZero() && r.Exit.Sub(r.wouldKill) > time.Second:
 			gains = append(gains, fmt.Sprintf("%s would have ended %s %s sooner", r.wouldKillBy, r.Container, display.Span(r.Exit.Sub(r.wouldKill))))
+		case r.Killed && r.Term.IsZero() && !r.wouldTerm.IsZero():
+			gains = append(gains, r.Container+" would have had a SIGTERM before it was killed")
 		case r.Killed && r.Unheard && s.wouldDeliver():
 			gains = append(gains, "deliver-sigterm would have got the stop signal past "+r.Container+"'s PID 1")
 		case r.Killed || f.exit.Sub(r.Exit) <= blur:

@@ -69,6 +69,11 @@ func TestVerdicts(t *testing.T) {
 		"a drain that would cost the app its time": {
 			words{observed("a", 20, 0.1, 0.1, 2) + "\n1 held app observed: true, rule: drain\n1 traffic - count: 3"}, "would-be-worse map[crishim.io/reserve:app=25s]",
 		},
+		"a late kubelet, whose SIGTERM crishim would have sent sooner": {words{`
+			0 cause - code: pod-delete, asked: 5
+			3 originated app observed: true, method: StopContainer, rule: late-kubelet, limitedBy: late-kubelet, sent: 2, deadline: 5
+			7 forwarded app sent: 5, deadline: 12
+			8 exited app exitCode: 0` + tornDown}, "no-change map[]"},
 		"an exit that is missing": {words{strings.Replace(harmful, "5 exited ship exitCode: 0", "5 profile app mode: observe", 1)}, "unknown map[]"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -41,13 +41,17 @@ type run struct {
 	// wouldKill is the deadline that the rule wouldKillBy only observed.
 	wouldKill   time.Time
 	wouldKillBy string
+	// wouldTerm is the first SIGTERM that was only observed.
+	wouldTerm time.Time
+	// delay is how long crishim says that its holds, of this container or of those before it, put its SIGTERM off.
+	delay time.Duration
 
 	changes  []change
 	warnings []string
 }
 
 func (r *run) times() []*time.Time {
-	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain)
+	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain, &r.wouldTerm)
 	for i := range r.changes {
 		times = append(times, &r.changes[i].at)
 	}
@@ -119,8 +123,12 @@ func (r *run) addObserved(record *journal.Record) {
 	default:
 		r.wouldHold = true
 	}
-	if earlier := grace.Earliest(r.wouldKill, record.Deadline); record.LimitedBy != "" && !earlier.Equal(r.wouldKill) {
-		r.wouldKill, r.wouldKillBy = earlier, record.LimitedBy
+	if record.Sent != nil && *record.Sent > 0 {
+		r.wouldTerm = grace.Earliest(r.wouldTerm, record.Time)
+	}
+	limits := record.LimitedBy != "" || record.Code == journal.SentSigkill
+	if earlier := grace.Earliest(r.wouldKill, record.Deadline); limits && !earlier.Equal(r.wouldKill) {
+		r.wouldKill, r.wouldKillBy = earlier, cmp.Or(record.LimitedBy, record.Rule)
 	}
 }
 
@@ -154,7 +162,9 @@ func (r *run) addWarning(record *journal.Record) {
 	switch {
 	case record.Code == journal.StopOverdue, record.Code == "" && !record.Deadline.IsZero():
 		r.overdue = true
-	case record.Code != journal.KilledAfterHold: // which the timeline shows
+	case record.Code == journal.KilledAfterHold:
+		r.delay = seconds(record.HeldSeconds)
+	default:
 		r.warnings = note(r.warnings, record.Reason)
 	}
 }

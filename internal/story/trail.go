@@ -154,7 +154,9 @@ func (t *trail) add(r *journal.Record) {
 	case journal.Cause, journal.Teardown, journal.Finalizers:
 		t.witnessed = true
 	case journal.Ending:
-		t.signed, t.sign = grace.Earliest(t.signed, r.Time), cmp.Or(t.sign, r.Code)
+		if t.sign = cmp.Or(t.sign, r.Code); r.Code != journal.SignCompleted { // which ends nothing where it is only observed
+			t.signed = grace.Earliest(t.signed, r.Time)
+		}
 		return
 	case journal.Traffic:
 		t.lateRequests, t.lastRequest = r.Count, r.LastRequest

@@ -34,7 +34,8 @@ type run struct {
 	profiled time.Time
 	// explained says that a cause of its own is on record, and troubled that the cause is a failure.
 	explained, troubled bool
-	stopping, exited    bool
+	// stopping says that a caller has begun to stop it, and ownStop that crishim has.
+	stopping, ownStop, exited bool
 }
 
 // Methods returns the interceptors through which the witness sees calls.
@@ -58,16 +59,22 @@ func (w *Witness) Methods() proxy.Methods {
 	}
 }
 
-// OwnHooks returns runtime with the witness before its execs, so that a hook
-// which crishim runs in the kubelet's place is seen too.
+// OwnHooks returns runtime with the witness before it, so that the hooks and
+// stops which crishim makes in the kubelet's place are seen too.
 func (w *Witness) OwnHooks(breaker *proxy.Breaker, runtime proxy.Caller) proxy.Caller {
-	const method = cri.RuntimeService_ExecSync_FullMethodName
-	exec := proxy.Chain(method, runtime, []proxy.Layer{{Breaker: breaker, Methods: proxy.Methods{method: w.exec}}})
-	return func(ctx context.Context, called string, request []byte) proxy.Reply {
-		if called == method {
-			return exec(ctx, request)
-		}
-		return runtime(ctx, called, request)
+	layer := proxy.Layer{Breaker: breaker, Methods: proxy.Methods{
+		cri.RuntimeService_ExecSync_FullMethodName: w.exec,
+		cri.RuntimeService_StopContainer_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			id, _ := wire.ID(request)
+			w.with(id, func(s subject) {
+				s.ownStop = true
+				w.profile(s, "")
+			})
+			return next(ctx, request)
+		},
+	}}
+	return func(ctx context.Context, method string, request []byte) proxy.Reply {
+		return proxy.Chain(method, runtime, []proxy.Layer{layer})(ctx, request)
 	}
 }
 
@@ -194,7 +201,7 @@ func (w *Witness) explain(s subject, cause journal.Record) {
 // sawExit needs mu.
 func (w *Witness) sawExit(s subject, status wire.Container) {
 	s.exited = true
-	if !s.stopping {
+	if !s.stopping && !s.ownStop {
 		if status.FinishedAt >= w.began.UnixNano() { // or else a stop may have gone unseen
 			w.profile(s, journal.ExitedUnasked)
 		}
