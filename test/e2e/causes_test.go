@@ -295,7 +295,8 @@ func nodeCauses(bus *logind) [][]causeScenario {
 		want: told{cause: story.NodeShutdown, outcome: story.Troubled, findings: []string{"node-shutdown"}},
 		then: func(r *run) { must(r, bus.announce(false)) },
 	}}, {{
-		name: "NodeLowOnMemory",
+		// Without a request, the restarted kubelet may reject the pod before it can evict it.
+		name: "NodeLowOnMemory", pod: one(node.Container{Edit: limited(corev1.ResourceMemory, "32Mi")}),
 		do: func(r *run) {
 			restartKubelet(r.T, r.node, func(config string) string {
 				return strings.Replace(config, "memory.available: 100Mi", "memory.available: 99.9%", 1)
