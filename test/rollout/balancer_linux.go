@@ -149,7 +149,9 @@ func (h *haproxy) update(addresses []string) error {
 			commands = append(commands, "disable server pods/"+address)
 		}
 	}
-	h.serving = addresses
+	if h.serving = addresses; len(commands) == 0 {
+		return nil
+	}
 	return h.tell(strings.Join(commands, "; "))
 }
 

@@ -83,7 +83,7 @@ func (d *deployment) object() *appsv1.Deployment {
 			{Name: "LIFE", Value: "/life/$(POD)"},
 		},
 		VolumeMounts:   []corev1.VolumeMount{{Name: "life", MountPath: "/life"}},
-		ReadinessProbe: &corev1.Probe{PeriodSeconds: 1, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(port)}}},
+		ReadinessProbe: &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(port)}}},
 	}
 	if d.Sleep > 0 {
 		server.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: d.Sleep}}}
