@@ -87,7 +87,7 @@ func runWaves(t *testing.T, n *node.Node, neighbour *node.Neighbour, waves [][]k
 				running.Go(func() {
 					t.Run(s.name, func(t *testing.T) { s.check(&kernelRun{newRun(t, n, pod, !n.Systemd), neighbour}) })
 				})
-				time.Sleep(300 * time.Millisecond) // so that the pods do not all exit together
+				time.Sleep(600 * time.Millisecond) // tearing a pod down takes the node much of that
 			}
 		}
 		running.Wait()
