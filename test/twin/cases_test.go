@@ -202,10 +202,6 @@ var oneForEachRule = []podCase{
 		end:    steps(deleted, reported("app", node.Term), forced, succeeded),
 	},
 	{name: "a delete during a pull", rule: "cancel-pull", pod: beforeItsPull, end: steps(pullsSlowly, deleted)},
-	{
-		name: "the removal of three containers", rule: "remove-once", copies: 8, // on a busy node the kubelet often repeats nothing
-		pod: pod(30, needing(0, "a"), needing(second, "b"), needing(2*second, "c")), prepare: countsRemovalErrors, end: deleted,
-	},
 	{name: "an eviction for storage", rule: "exit-status", copies: 2, pod: withScratch(pod(6, node.Container{Name: "app", Code: 42})), end: outOfStorage},
 	{name: "the same with sidecars", pod: withScratch(pod(30, needing(0, "app"), cloudSQL, linkerd)), end: outOfStorage},
 	{

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -74,6 +75,7 @@ func checkVerdicts(t *testing.T, pairs []*pair) {
 
 // unshown has the rules that no pod here can show, and why.
 var unshown = map[string]string{
+	"remove-once":     "a container cannot report its removal; see the count of removal errors above",
 	"stale-status":    "its race cannot be provoked on a real node",
 	"poststart-guard": "it undoes what a crash of crishim does, which a node without crishim is spared",
 }
@@ -104,6 +106,19 @@ func checkRules(t *testing.T, pairs []*pair, whole bool) {
 		case whole:
 			t.Errorf("%s made no pod better on %v", rule, node.Pairs())
 		}
+	}
+}
+
+var removalError = regexp.MustCompile(`level=error msg="ContainerStatus for .*not found`)
+
+// checkRemovals shows remove-once for a whole node, since the kubelet repeats
+// the removals of only some pods, and nobody can say of which.
+func checkRemovals(t *testing.T, without, with *node.Node) {
+	count := func(n *node.Node) int { return len(removalError.FindAllString(n.Read("containerd.log"), -1)) }
+	before, after := count(without), count(with)
+	fmt.Printf("\nRemoval errors in containerd's log: %d without crishim, %d with it\n", before, after)
+	if after >= before {
+		t.Error("remove-once does not lower the errors")
 	}
 }
 

@@ -3,10 +3,8 @@
 package twin
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -194,31 +192,4 @@ func deletedBehindALateBalancer(lag time.Duration) step {
 		})
 		return os.Remove(client.File("target"))
 	}
-}
-
-// countsRemovalErrors looks at the runtime's log, since a container cannot report its own removal.
-func countsRemovalErrors(t *trial) error {
-	status, err := t.AwaitStatus(patience, "the pod to run", func(s corev1.PodStatus) bool { return s.Phase == corev1.PodRunning })
-	logged := func(texts ...string) bool {
-		for line := range strings.Lines(t.node.Read("containerd.log")) {
-			lacks := func(text string) bool { return !strings.Contains(line, text) }
-			ofPod := func(c corev1.ContainerStatus) bool { return !lacks(strings.TrimPrefix(c.ContainerID, "containerd://")) }
-			if !slices.ContainsFunc(texts, lacks) && slices.ContainsFunc(status.ContainerStatuses, ofPod) {
-				return true
-			}
-		}
-		return false
-	}
-	t.afterwards = append(t.afterwards, func(t *trial) error {
-		err := node.Await(2*patience, "the removal", func() error {
-			if time.Sleep(second); !logged("RemoveContainer for") {
-				return errors.New("it has not begun")
-			}
-			return nil
-		})
-		time.Sleep(3 * second) // for the repeats
-		t.fate.Note("its removal logs errors", logged("level=error", "ContainerStatus for", "not found"))
-		return err
-	})
-	return err
 }

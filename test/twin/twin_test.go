@@ -36,6 +36,7 @@ func TestTwin(t *testing.T) {
 		t.Fatal("-at-once must be 1 or more")
 	}
 
+	whole := !*quick && *only == ""
 	var pairs []*pair
 	for i, versions := range node.Pairs() {
 		chosen := choose(func(w wave, c podCase) bool {
@@ -48,6 +49,9 @@ func TestTwin(t *testing.T) {
 				for _, w := range chosen {
 					pairs = append(pairs, w.run(t, without, with, len(pairs))...)
 				}
+				if whole && i == 0 {
+					checkRemovals(t, without, with)
+				}
 			})
 		}
 	}
@@ -55,7 +59,7 @@ func TestTwin(t *testing.T) {
 		t.Fatal("no pod ran")
 	}
 	checkVerdicts(t, pairs)
-	checkRules(t, pairs, !*quick && *only == "")
+	checkRules(t, pairs, whole)
 	if *observe {
 		checkPredictions(t, pairs)
 	}
