@@ -32,6 +32,7 @@ func must(t *testing.T, err error) {
 func process(t *testing.T, runtime proxy.Caller, dir string, mode config.Mode) mem.Kubelet {
 	breaker := proxy.NewBreaker(Name, func(p proxy.Panic) { t.Error(p) })
 	env := rule.Env{Config: func() *config.Config { return &config.Config{Mode: mode} }, Record: func(journal.Record) {}, Runtime: runtime}
+	env.Go = func(work func(context.Context)) { go work(t.Context()) }
 	env.Pods = pods.NewRegistry(runtime, breaker, env.Record)
 	layers := []proxy.Layer{{Breaker: breaker, Methods: Rule(dir).New(env)}, env.Pods.Layer()}
 	return mem.NewKubelet(mem.Conn(func(ctx context.Context, method string, request []byte) proxy.Reply {

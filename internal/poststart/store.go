@@ -33,6 +33,8 @@ type store struct {
 type leftHook struct {
 	request   []byte
 	lastAlive time.Time
+	// preStop is the kubelet's request for that hook, if it has been failed.
+	preStop []byte
 }
 
 // openStore takes in the files of the last process, and removes them.
@@ -43,7 +45,7 @@ func openStore(dir string) *store {
 		request, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
 		info, err := entry.Info()
 		if id, ok := wire.ID(request); ok && err == nil && strings.HasSuffix(entry.Name(), suffix) {
-			s.left[id] = leftHook{request, info.ModTime()}
+			s.left[id] = leftHook{request: request, lastAlive: info.ModTime()}
 		}
 	}
 	_ = os.RemoveAll(dir)
@@ -78,6 +80,15 @@ func (s *store) cutOff(id string) (leftHook, bool) {
 	defer s.mu.Unlock()
 	hook, ok := s.left[id]
 	return hook, ok
+}
+
+func (s *store) owePreStop(id string, request []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if hook, ok := s.left[id]; ok {
+		hook.preStop = request
+		s.left[id] = hook
+	}
 }
 
 func (s *store) forgetCutOff(id string) {
