@@ -47,6 +47,9 @@ func awaited(pending daemon.Pending) string {
 	if pending.Calls == 0 && pending.RulesBusy {
 		return "the ending pods are done"
 	}
+	if pending.Calls == 0 { // the first release does not count them
+		return "no start, hook or stop is in flight"
+	}
 	return fmt.Sprintf("no start, hook or stop is in flight (now %d)", pending.Calls)
 }
 

@@ -27,14 +27,17 @@ const (
 // kubelet would queue behind that job.
 func AskRestart(ctx context.Context, socket, program string) error {
 	status, err := FetchStatus(ctx, socket)
-	switch {
-	case !active(ctx, serviceUnit):
+	if !active(ctx, serviceUnit) {
 		return nil
+	}
+	if err == nil && status.Format == 0 {
+		_ = os.WriteFile(waiterMark(socket), []byte(strconv.Itoa(status.PID)), 0o600) // it is only for status to show
+	}
+	switch {
 	case err != nil || !status.cutsStopsOff():
 		return signalService(ctx)
-	}
-	if err := os.WriteFile(waiterMark(socket), []byte(strconv.Itoa(status.PID)), 0o600); err != nil || active(ctx, waiterUnit) {
-		return err
+	case active(ctx, waiterUnit):
+		return nil
 	}
 	return runProgram(ctx, "systemd-run", "--quiet", "--collect", "--unit", waiterUnit, program, "restart", "--wait", "--listen", socket)
 }
@@ -71,17 +74,17 @@ func Restart(ctx context.Context, socket string) error {
 // status has no format waits only for starts and hooks.
 func (s Status) cutsStopsOff() bool { return s.Format == 0 && len(s.Ending) > 0 }
 
-// waiterMark is a file with the PID of the crishim that waiterUnit waits for.
+// waiterMark is a file with the PID of a crishim that is to make way, and whose status cannot say so.
 func waiterMark(socket string) string { return socket + ".restart" }
 
-// pendingByWaiter is the Pending of a crishim that does not know that it is being waited for.
-func pendingByWaiter(socket string, pid int) *Pending {
+// pendingByWaiter is the Pending of a crishim that has no such field.
+func pendingByWaiter(socket string, s Status) *Pending {
 	mark, _ := os.ReadFile(waiterMark(socket))
 	info, err := os.Stat(waiterMark(socket))
-	if err != nil || string(mark) != strconv.Itoa(pid) {
+	if err != nil || string(mark) != strconv.Itoa(s.PID) {
 		return nil
 	}
-	return &Pending{Since: info.ModTime(), RulesBusy: true}
+	return &Pending{Since: info.ModTime(), RulesBusy: s.cutsStopsOff()}
 }
 
 // active is also true between one process and the next.

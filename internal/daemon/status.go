@@ -184,7 +184,7 @@ func FetchStatus(ctx context.Context, listen string) (s Status, err error) {
 	}
 	defer response.Body.Close()
 	if err = json.NewDecoder(response.Body).Decode(&s); err == nil && s.Format == 0 {
-		s.Pending = pendingByWaiter(listen, s.PID)
+		s.Pending = pendingByWaiter(listen, s)
 	}
 	return s, err
 }
