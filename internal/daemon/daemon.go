@@ -98,9 +98,11 @@ func newBare(options Options, cfg *config.Config, runtime proxy.Caller, relayCau
 }
 
 // hooksDir is for what must outlive a crash but never reach a disk: beside the
-// socket, which is in /run. It is "" for a daemon that has no socket.
+// socket, which is in /run. It is "" unless systemd holds the socket. Any other
+// may be on a disk, and closes with the process, which fails the kubelet's next
+// call as a crash of containerd does.
 func (d *Daemon) hooksDir() string {
-	if d.options.Listen == "" {
+	if d.options.socket == nil {
 		return ""
 	}
 	return d.options.Listen + ".hooks"

@@ -120,6 +120,7 @@ func serveRelay(ctx context.Context, options Options, cause string, reload <-cha
 	d := newBare(options, &config.Config{Mode: config.Off}, runtime.Call, cause)
 	defer d.closeBare()
 	d.log.Error(d.relayProblem())
+	_ = os.RemoveAll(d.hooksDir()) // a crash may have left commands there, which may hold secrets
 
 	ctx, tryAgain := context.WithCancel(ctx)
 	defer tryAgain()

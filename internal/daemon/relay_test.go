@@ -125,3 +125,43 @@ func TestWhichDeathsCountAsFailedStarts(t *testing.T) {
 		})
 	}
 }
+
+func TestARelayLeavesNoHookBehind(t *testing.T) {
+	launch := activated(t)
+	launch.Refused = errors.New("unknown flag")
+	for range MaxFailedStarts {
+		_ = runCounted(t.Context(), launch, nil)
+	}
+	hooks := launch.Options.Listen + ".hooks"
+	must(t, os.Mkdir(hooks, 0o700))
+	must(t, os.WriteFile(hooks+"/id.v1", []byte("a secret"), 0o600))
+	statusOfOneRun(t, launch)
+	if _, err := os.Stat(hooks); err == nil {
+		t.Error("a hook's command is left behind")
+	}
+}
+
+func TestARelayPassesOverARuntimeThatWasNeverThere(t *testing.T) {
+	launch := activated(t)
+	mistyped := launch.Options
+	mistyped.Runtime += ".typo"
+	starts := readStarts(launch.Options.Listen)
+	starts.serving(mistyped)
+	starts.end(nil)
+	launch.Refused = errors.New("unknown flag")
+	for range MaxFailedStarts {
+		_ = runCounted(t.Context(), launch, nil)
+	}
+	if s := statusOfOneRun(t, launch); s.Relay == "" || s.RuntimeEndpoint != launch.Options.Runtime {
+		t.Errorf("%+v", s)
+	}
+}
+
+func TestHooksAreKeptOnlyBehindASocketThatOutlivesACrash(t *testing.T) {
+	if dir := (&Daemon{options: testOptions(t)}).hooksDir(); dir != "" {
+		t.Errorf("on a socket of its own, they go to %s", dir)
+	}
+	if (&Daemon{options: activated(t).Options}).hooksDir() == "" {
+		t.Error("under systemd, they are not kept")
+	}
+}

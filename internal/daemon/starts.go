@@ -30,7 +30,7 @@ type history struct {
 	Error string `json:"error,omitempty"`
 	// Served says that the last process served for killedAfter.
 	Served bool `json:"served,omitempty"`
-	// Worked is from the last process that served.
+	// Worked is from the last process that served with its runtime's socket in place.
 	Worked endpoints `json:"worked"`
 }
 
@@ -90,12 +90,20 @@ func (s *starts) begin() error {
 // worst, it lets a good start count as a failed one.
 func (s *starts) serving(options Options) {
 	_ = s.update(func(h *history) {
-		h.Worked = endpoints{options.Runtime, options.Image, options.MetricsAddress}
+		h.noteWorked(options)
 		s.timers = []*time.Timer{
 			time.AfterFunc(killedAfter, func() { _ = s.update(func(h *history) { h.Served = true }) }),
-			time.AfterFunc(steadyAfter, func() { _ = s.update(func(h *history) { h.Failed = 0 }) }),
+			time.AfterFunc(steadyAfter, func() { _ = s.update(func(h *history) { h.Failed = 0; h.noteWorked(options) }) }),
 		}
 	})
+}
+
+// noteWorked passes over a runtime that is not there: its path may be mistyped.
+func (h *history) noteWorked(options Options) {
+	h.Worked.MetricsAddress = options.MetricsAddress
+	if _, err := os.Stat(options.Runtime); err == nil {
+		h.Worked.Runtime, h.Worked.Image = options.Runtime, options.Image
+	}
 }
 
 // end notes how the process ends. An exit that was asked for wipes the slate.
