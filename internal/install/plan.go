@@ -79,8 +79,8 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 		return p, err
 	}
 	calling := h.answered(ctx, p.kubelet.pid) > 0
-	if calling && p.before.prepared() {
-		p.before.Complete = true
+	if p.before.prepared() {
+		p.before.Endpoint, p.before.Complete = h.runtimeEndpoint(ctx, p.before), calling
 	}
 	p.after = p.before
 	p.after.Endpoint, p.after.Pending = h.runtimeOf(ctx, p.kubelet, p.before), true
@@ -122,15 +122,19 @@ func (h Host) runtimeOf(ctx context.Context, k *kubelet, r record) string {
 
 // runtimeEndpoint returns the runtime's that is behind crishim.
 func (h Host) runtimeEndpoint(ctx context.Context, r record) string {
+	env, _ := h.read(envFile)
+	socket, envErr := proxy.SocketPath(serveArgs(string(env)).flag("runtime-endpoint"))
+	// An install that saw no kubelet may have guessed, and its operator may have corrected that.
+	if recorded, _ := proxy.SocketPath(r.Endpoint); r.prepared() && envErr == nil && socket != recorded && !isCrishim(socket) {
+		return "unix://" + socket
+	}
 	if r.Endpoint != "" {
 		return r.Endpoint
 	}
 	if status, err := h.Status(ctx, Socket); err == nil {
 		return "unix://" + status.RuntimeEndpoint
 	}
-	env, _ := h.read(envFile)
-	socket, err := proxy.SocketPath(serveArgs(string(env)).flag("runtime-endpoint"))
-	if err != nil {
+	if envErr != nil {
 		socket = DefaultRuntime
 	}
 	return "unix://" + socket

@@ -59,8 +59,12 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 	if options.Purge {
 		remove = os.RemoveAll
 	}
-	for _, dir := range []string{configDir, StateDir, "/run/crishim"} {
+	for _, dir := range []string{configDir, StateDir} {
 		_ = remove(h.Root + dir)
+	}
+	// A chroot may see the folder of the machine around it, and a crishim that was started by hand runs on.
+	if _, err := h.Status(ctx, Socket); err != nil && !h.offline {
+		_ = os.RemoveAll(h.Root + filepath.Dir(Socket))
 	}
 	h.Say("the kubelet does not use crishim")
 	return nil
@@ -109,6 +113,8 @@ func (h Host) pointBack(ctx context.Context, changes []change, r record) ([]chan
 // releaseKubelet restores the kubelet's files, and restarts it if it uses
 // crishim or is failing. It makes sure that nobody is left calling.
 func (h Host) releaseKubelet(ctx context.Context, changes []change, r record, options Options) error {
+	before, err := h.findKubelet(ctx)
+	neverChanged := err == nil && !isCrishim(before.endpoint) && r.prepared() && len(changes) > 0 && h.answered(ctx, before.pid) == 0
 	if err := h.apply(changes); err != nil {
 		return err
 	}
@@ -118,8 +124,8 @@ func (h Host) releaseKubelet(ctx context.Context, changes []change, r record, op
 	}
 	// An earlier run may have restored the files and got no further.
 	pointed := len(changes) > 0 || h.answered(ctx, u.pid()) > 0 || (r.Endpoint != "" && (r.Complete || u.pid() == 0))
-	if k, err := h.findKubelet(ctx); err == nil && k.byFlag && !isCrishim(k.endpoint) {
-		pointed = false // its command line shows that it never took the change
+	if k, err := h.findKubelet(ctx); neverChanged || (err == nil && k.byFlag && !isCrishim(k.endpoint)) {
+		pointed = false // its command line or its files show that it never took the change
 	}
 	if u.loaded() && u["ActiveState"] != "inactive" && pointed {
 		var checks int64
