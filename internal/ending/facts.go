@@ -40,8 +40,9 @@ type Hearing struct {
 
 // Traffic is what is seen of the requests that reach a deleted pod.
 type Traffic struct {
-	// QuietSince is when the last one arrived, or when looking began. It is zero until then.
-	QuietSince time.Time
+	// QuietFor is for how long none has been seen to arrive, up to the last look.
+	// It does not grow with the clock: a look that is late must not end a drain.
+	QuietFor time.Duration
 	// Unseen says why they cannot be seen, if that is so.
 	Unseen string
 }

@@ -25,15 +25,12 @@ func drain(v view, c container) hold {
 	if !v.requestsArrive() {
 		return hold{kind: forFloor, until: grace.Earliest(floor, limit)}
 	}
-	if quietSince := v.Traffic.QuietSince; !quietSince.IsZero() {
-		limit = grace.Earliest(limit, quietSince.Add(quietTime))
-	}
 	return hold{kind: forTraffic, until: limit}
 }
 
 // requestsArrive is true too while crishim has not begun to look.
 func (v view) requestsArrive() bool {
-	return v.Traffic.Unseen == "" && (v.Traffic.QuietSince.IsZero() || v.before(v.Traffic.QuietSince.Add(quietTime)))
+	return v.Traffic.Unseen == "" && v.Traffic.QuietFor < quietTime
 }
 
 // drainAllowance is when a drain ends, whatever arrives. It counts from the

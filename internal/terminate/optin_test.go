@@ -38,6 +38,7 @@ func TestDrain(t *testing.T) {
 	}{
 		"ends 2 s after the last request": {pod: drains, kernel: rig.Kernel{RequestsUntil: 4 * s}, want: times{"app term": 6 * s, "istio-proxy term": 7 * s}, code: journal.TrafficCeased},
 		"or at half the grace":            {pod: drains, kernel: endless, want: times{"app term": 15 * s, "istio-proxy term": 16 * s}, code: journal.DrainLimit},
+		"and not for a look that is late": {pod: drains, kernel: rig.Kernel{RequestsUntil: time.Hour, LookTakes: 3 * s}, want: times{"app term": 15 * s}},
 		"or at the pod's limit":           {pod: asking(app, "drain", "true", "drain-max", "4s"), kernel: endless, want: times{"app term": 4 * s}},
 		"and leaves the sidecar its turn": {pod: asking(app, "drain", "true", "drain-max", "1h"), kernel: endless, want: times{"app term": 21 * s, "istio-proxy term": 22 * s}},
 		"and the app its reserve":         {pod: asking(app, "drain", "true", "reserve", "app=20s"), kernel: endless, want: times{"app term": 3 * s}},

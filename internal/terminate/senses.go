@@ -29,6 +29,8 @@ type senses struct {
 	stopLooking context.CancelFunc
 
 	watchesTraffic bool
+	// drains says that the machine may be waiting for the traffic to cease.
+	drains         bool
 	appSignalledAt time.Time
 	// lookNow has the traffic read ahead of its time.
 	lookNow chan struct{}
@@ -77,6 +79,7 @@ func (o *owner) attend(facts ending.Facts, outcome ending.Outcome, wantsTraffic 
 		}
 		start(func(ctx context.Context) { o.watchTraffic(ctx, every, lookNow) })
 	}
+	s.drains = facts.Drain.Enabled
 	if !s.appSignalledAt.Equal(outcome.AppSignalledAt) {
 		s.appSignalledAt = outcome.AppSignalledAt
 		select {

@@ -24,7 +24,7 @@ func (o *owner) watchTraffic(ctx context.Context, every time.Duration, lookNow <
 	defer network.Close()
 	pod, _ := o.env.Pods.Pod(o.sandbox)
 	record, lookedAt, signalledAt := pod.Stamp(journal.Record{Event: journal.Traffic}), time.Now(), time.Time{}
-	o.sense(ctx, func(s *senses) bool { s.traffic.QuietSince = lookedAt; return true })
+	quietSince := lookedAt
 
 	for ctx.Err() == nil {
 		select {
@@ -35,21 +35,19 @@ func (o *owner) watchTraffic(ctx context.Context, every time.Duration, lookNow <
 		if current, known := o.env.Pods.Pod(o.sandbox); known {
 			pod = current
 		}
-		since := lookedAt
+		since, seenUpTo := lookedAt, time.Now()
 		requests, err := network.Requests(probesOf(pod))
 		if lookedAt = time.Now(); err != nil {
 			o.sense(ctx, func(s *senses) bool { s.traffic.Unseen = err.Error(); return true })
 			break
 		}
-		o.sense(ctx, func(s *senses) bool {
-			if signalledAt = s.appSignalledAt; requests > 0 {
-				s.traffic.QuietSince = lookedAt
-			}
-			return requests > 0
-		})
 		if requests > 0 {
-			record.LastRequest = lookedAt
+			record.LastRequest, quietSince = lookedAt, lookedAt
 		}
+		o.sense(ctx, func(s *senses) bool {
+			signalledAt, s.traffic.QuietFor = s.appSignalledAt, max(seenUpTo.Sub(quietSince), 0)
+			return s.drains
+		})
 		if !signalledAt.IsZero() && !since.Before(signalledAt) { // so that none is counted that came before
 			record.Count += requests
 		}

@@ -20,6 +20,8 @@ type Kernel struct {
 	Delivered, Repeated func(id string)
 	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
 	RequestsUntil time.Duration
+	// LookTakes is how long it takes to count them.
+	LookTakes time.Duration
 	// HostNetwork hides them.
 	HostNetwork bool
 
@@ -91,6 +93,7 @@ type network struct {
 }
 
 func (n *network) Requests([]host.Probe) (int64, error) {
+	time.Sleep(n.kernel.LookTakes)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	arrivedBy := func(t time.Duration) int64 { return int64(min(t, n.kernel.RequestsUntil) / (100 * time.Millisecond)) }

@@ -35,10 +35,10 @@ type shim struct {
 	traffic ending.Traffic
 	calls   []*call
 	// early has the execs that came before their container was listed.
-	early   []*call
-	lastID  ending.CallID
-	wake    time.Time
-	polling bool
+	early                   []*call
+	lastID                  ending.CallID
+	wake                    time.Time
+	polling, watchesTraffic bool
 	// hookResults has how crishim's own hooks ended.
 	hookResults map[string]codes.Code
 	// cancels ends crishim's own calls, and queued waits in the socket while it is down.
@@ -168,17 +168,20 @@ func (w *world) sight() {
 	w.tick()
 }
 
-// watchTraffic begins to look, and goes on for as long as requests arrive.
+// watchTraffic looks until all containers have had SIGTERM, or requests have long ceased.
 func (w *world) watchTraffic() {
-	if !w.Kernel {
+	if w.watchesTraffic = true; !w.Kernel {
 		w.traffic.Unseen = "no kernel"
 		return
 	}
-	w.traffic.QuietSince = epoch.Add(w.now)
 	w.after(lookEvery, w.inThisProcess(func() {
-		if w.now-lookEvery < w.trafficUntil() && slices.ContainsFunc(w.containers, func(c *container) bool { return c.running() && c.termAt == never }) {
-			w.watchTraffic()
+		if w.traffic.QuietFor += lookEvery; w.now-lookEvery < w.trafficUntil() {
+			w.traffic.QuietFor = 0
+		} else {
 			w.tick()
+		}
+		if w.traffic.QuietFor < 3*s && slices.ContainsFunc(w.containers, func(c *container) bool { return c.running() && c.termAt == never }) {
+			w.watchTraffic()
 		}
 	}))
 }
@@ -211,7 +214,7 @@ func (w *world) step(event ending.Event) {
 	if _, isTick := event.(ending.Tick); !isTick {
 		w.log("< %s", described{event})
 	}
-	if w.Drain && w.view.Deleted() && w.traffic == (ending.Traffic{}) {
+	if w.Drain && w.view.Deleted() && !w.watchesTraffic {
 		w.watchTraffic()
 	}
 	outcome := w.machine.Step(w.facts(), event)
@@ -317,7 +320,8 @@ func (w *world) crash(pause time.Duration) {
 	w.noteCrash(pause)
 	saved, worth := w.machine.Save(w.view, boot)
 	file, _ := json.Marshal(saved)
-	w.machine, w.wake, w.polling, w.traffic = nil, time.Time{}, false, ending.Traffic{}
+	w.machine, w.wake, w.polling = nil, time.Time{}, false
+	w.traffic, w.watchesTraffic = ending.Traffic{}, false
 	w.process, w.early = w.process+1, nil
 	for _, c := range slices.Clone(w.calls) {
 		w.end(c, codes.Unavailable)
