@@ -15,8 +15,11 @@ import (
 const unitSocket = "/run/crishim/crishim.sock"
 
 // The unit can see into neither home folders nor /tmp, where the node's files may be.
+// The node's other programs are in no slice, so under cgroup v1 each of their
+// threads weighs as much as all of system.slice, unless that is given more.
 const unitScript = `
-mkdir -p /etc/crishim /etc/systemd/system/crishim.service.d
+mkdir -p /etc/crishim /etc/systemd/system/crishim.service.d /etc/systemd/system/system.slice.d
+printf '[Slice]\nCPUWeight=2000\n' >/etc/systemd/system/system.slice.d/test.conf
 cp "$1" /usr/bin/crishim
 cp "$2"/deploy/systemd/crishim.service "$2"/deploy/systemd/crishim.socket /etc/systemd/system/
 cp "$NODE/crishim.yaml" /etc/crishim/config.yaml
