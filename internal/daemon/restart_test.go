@@ -14,7 +14,7 @@ import (
 // The first release may wait for a hook for minutes, and its status does not say so.
 func TestARestartOfTheFirstReleaseShowsAsPending(t *testing.T) {
 	options, programs := testOptions(t), t.TempDir()
-	must(t, os.WriteFile(filepath.Join(programs, "systemctl"), []byte("#!/bin/sh\necho active\n"), 0o700)) //nolint:gosec // a program
+	must(t, os.WriteFile(filepath.Join(programs, "systemctl"), []byte("#!/bin/sh\necho active\n"), 0o700))
 	t.Setenv("PATH", programs)
 	listener, err := proxy.Listen(statusSocket(options.Listen))
 	must(t, err)
