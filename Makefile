@@ -37,7 +37,8 @@ soak: ## 300 pod lifecycles under 100 kills and restarts; needs root
 bench: build ## the cost of a call beside other proxies, and scale
 	@test/tools/fetch bench >/dev/null
 	go run ./test/bench $(ARGS)
-	go test -run '^$$' -bench . -benchtime 1x ./test/scale
+	go test -run '^$$' -bench . -benchtime 1x ./test/scale ./internal/config ./cmd/crishim
+	go run ./test/bench burst
 
 bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
 	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkNode -benchtime 1x ./test/e2e $(ARGS)

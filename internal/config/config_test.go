@@ -195,26 +195,43 @@ func TestOnlyAReloadRefusesABlankFile(t *testing.T) {
 	}
 }
 
-func TestWhatIsPastALimitIsRefusedInLittleMemory(t *testing.T) {
+// pastALimit returns files, each with what its refusal says.
+func pastALimit() map[string]string {
 	numbered := func(format string, count int) (text string) {
 		for i := range count {
 			text += fmt.Sprintf(format, i)
 		}
 		return text
 	}
-	for text, want := range map[string]string{
+	return map[string]string{
 		"sidecars: [&a [&b " + strings.Repeat("x", 5000) + strings.Repeat(",*b", 200) + "]" + strings.Repeat(",*a", 200) + "]": "with its aliases written out",
 		"sidecars: [&a [" + strings.Repeat("'',", 3000) + "]" + strings.Repeat(",*a", 3000) + "]":                              "with its aliases written out",
 		"namespaces:\n" + numbered("  n%d: observe\n", maxEntries+1):                                                           "more than 1000",
 		"reserves:\n" + numbered("  c%d: 5\n", maxReserves+1):                                                                  "more than 256",
 		strings.Repeat("#", maxFileBytes+1):                                                                                    "larger than 256 KiB",
-	} {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		_, err := Parse([]byte(text), rules)
-		runtime.ReadMemStats(&after)
-		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), want) || used > 16 {
-			t.Errorf("%.40q: %v, after %d MiB", text, err, used)
+	}
+}
+
+// BenchmarkRefusal fails if a file that is past a limit costs more than 16 MiB.
+func BenchmarkRefusal(b *testing.B) {
+	files := pastALimit()
+	for b.Loop() {
+		for text := range files {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			_, _ = Parse([]byte(text), rules)
+			runtime.ReadMemStats(&after)
+			if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > 16 {
+				b.Errorf("%.40q took %d MiB", text, used)
+			}
+		}
+	}
+}
+
+func TestWhatIsPastALimitIsRefused(t *testing.T) {
+	for text, want := range pastALimit() {
+		if _, err := Parse([]byte(text), rules); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.40q: %v", text, err)
 		}
 	}
 	if _, err := Load("/dev/zero", rules); err == nil || !strings.Contains(err.Error(), "larger than") {
