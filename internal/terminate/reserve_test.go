@@ -119,18 +119,18 @@ func TestWhatIsObservedIsLearned(t *testing.T) {
 }
 
 func TestVersion1OfTheLearnedReservesOpens(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
-		r.Stop()
-		r.Must(os.WriteFile(filepath.Join(r.Options.StateDir, "reserves.json"), []byte(`{"version":1,"containers":[
-			{"namespace":"default","workload":"deployment/web","container":"istio-proxy","neededMilliseconds":16000,"learned":"2000-01-01T00:00:00Z"}]}`), 0o600))
-		r.Start()
-		if held := replica(r, 0, 0); held != 8*s {
-			r.Errorf("held for %v", held)
-		}
-		if r.Until(31 * 24 * time.Hour); replica(r, 1, 0) != 23*s {
-			r.Error("the lesson never expires")
-		}
-	})
+	// The fake clock begins with the year 2000, so the second lesson has expired.
+	for learned, want := range map[string]time.Duration{"1999-12-03": 8 * s, "1999-12-01": 23 * s} {
+		rig.Run(t, "", func(r *rig.Rig) {
+			r.Stop()
+			r.Must(os.WriteFile(filepath.Join(r.Options.StateDir, "reserves.json"), []byte(`{"version":1,"containers":[{"namespace":"default",
+				"workload":"deployment/web","container":"istio-proxy","neededMilliseconds":16000,"learned":"`+learned+`T00:00:00Z"}]}`), 0o600))
+			r.Start()
+			if held := replica(r, 0, 0); held != want {
+				r.Errorf("learned on %s: held for %v", learned, held)
+			}
+		})
+	}
 }
 
 func TestWhoIsNotWaitedFor(t *testing.T) {
