@@ -26,14 +26,17 @@ type run struct {
 
 	// hooked says that it has had an exec with no timeout, so that no later one is its postStart hook.
 	hooked, inPostStart bool
-	streaks             map[commandHash]streak
+	// passedStartup says that its exec startup probe has succeeded.
+	passedStartup bool
+	streaks       map[commandHash]streak
 	// outputs is of the hooks that failed, if its logs are to be kept.
 	outputs  map[string]string
 	oomKills int64
 
 	profiled time.Time
-	// explained says that a cause of its own is on record, and troubled that the cause is a failure.
-	explained, troubled bool
+	// explained says that a cause of its own is on record, and changed that this is a change of
+	// its spec, which the kubelet may never act on. troubled says that something in it failed.
+	explained, changed, troubled bool
 	// stopping says that a caller has begun to stop it, and ownStop that crishim has.
 	stopping, ownStop, exited bool
 }
@@ -185,7 +188,7 @@ func (w *Witness) beginStop(s subject) {
 	}
 	s.stopping = true
 	w.profile(s, "")
-	if cause, found := s.failure(); found && !s.explained && !s.pod.Deleted() {
+	if cause, found := s.failure(); found && (!s.explained || (s.changed && !cause.Inferred)) && !s.pod.Deleted() {
 		s.troubled = true
 		w.explain(s, cause)
 	}
@@ -195,6 +198,7 @@ func (w *Witness) beginStop(s subject) {
 // explain records why one container is to be stopped. It needs mu.
 func (w *Witness) explain(s subject, cause journal.Record) {
 	s.explained, cause.Event, cause.ContainerID = true, journal.Cause, s.ID
+	s.changed = cause.Code == journal.CauseImageChange || cause.Code == journal.CauseResize
 	w.record(s.pod, cause)
 }
 

@@ -133,6 +133,9 @@ func (w *Witness) postStartEnded(s subject, _ []byte, result execResult) {
 }
 
 func (w *Witness) probeEnded(s subject, request []byte, result execResult) {
+	if !result.failed && !s.passedStartup && s.spec != nil && s.spec.startup.handler == "exec" {
+		s.passedStartup = hashOf(wire.ExecCommand(request)) == s.spec.startup.command
+	}
 	if s.stopping || (!result.failed && len(s.streaks) == 0) {
 		return
 	}
@@ -176,7 +179,7 @@ func (s subject) failure() (cause journal.Record, found bool) {
 		return journal.Record{Code: journal.CausePostStart, Handler: s.spec.postStart, Inferred: true}, true
 	}
 	p, code := s.spec.liveness, journal.CauseLiveness
-	if s.spec.startup.handler != "" && !shown.startedUp {
+	if s.spec.startup.handler != "" && !shown.startedUp && !s.passedStartup { // the watch may be behind
 		p, code = s.spec.startup, journal.CauseStartup
 	}
 	switch failing := s.streaks[p.command]; {

@@ -3,8 +3,11 @@ package witness
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/crishim/crishim/internal/journal"
@@ -26,7 +29,7 @@ func (w *Witness) holdLog(s subject) {
 		return
 	}
 	w.env.Go(func(context.Context) {
-		log, err := os.Open(path)
+		log, err := openLog(path)
 		if err != nil {
 			return // keepLogs tries again, and tells
 		}
@@ -43,7 +46,7 @@ func (w *Witness) holdLog(s subject) {
 // keepLogs stores the last output of a container that has ended badly, and closes its log. It needs mu.
 func (w *Witness) keepLogs(s subject, status wire.Container) {
 	const terminated = 143 // by SIGTERM
-	clean := status.ExitCode == 0 || (s.stopping && status.ExitCode == terminated)
+	clean := status.ExitCode == 0 || ((s.stopping || s.ownStop) && status.ExitCode == terminated)
 	keep := (!clean || s.troubled || status.Reason == "OOMKilled") && w.keepsLogs(s.pod)
 	held := s.log
 	if !keep && held == nil {
@@ -71,9 +74,30 @@ func (w *Witness) keepLogs(s subject, status wire.Container) {
 	})
 }
 
+// openLog opens POD/CONTAINER/N.log only if it is a plain file inside the folder of all pods' logs.
+// A pod that mounts that folder can put a link or a pipe there.
+func openLog(path string) (*os.File, error) {
+	top := filepath.Dir(filepath.Dir(filepath.Dir(path)))
+	name, err := filepath.Rel(top, path)
+	if err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(top)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	if info, err := root.Lstat(name); err != nil {
+		return nil, err
+	} else if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a plain file", path)
+	}
+	return root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
 // tail prefers the path to the file that is held, which may have been rotated.
 func tail(path string, held *os.File) ([]string, error) {
-	log, err := os.Open(path)
+	log, err := openLog(path)
 	if errors.Is(err, fs.ErrNotExist) && held != nil {
 		return keptlogs.Tail(held)
 	} else if err != nil {

@@ -3,6 +3,7 @@ package witness
 import (
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/ending"
@@ -29,6 +30,9 @@ func (w *Witness) profile(s subject, code journal.Code) {
 		Event: journal.Profile, ContainerID: s.ID, Code: code, Node: w.node,
 		Mode: string(w.env.Mode(ending.StopOrder, s.pod)), Asks: w.asks(s.pod), Sidecar: w.plan(s.pod).Follower(s.Name),
 		Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
+	}
+	if slices.Contains(r.Asks, ending.Drain) { // which holds the app too, up to its reserve
+		r.ReserveSeconds = journal.Seconds(w.plan(s.pod).Reserve(s.Name))
 	}
 	var limits []int64
 	if s.spec != nil {

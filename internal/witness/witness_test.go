@@ -3,6 +3,7 @@ package witness
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -187,6 +189,25 @@ func TestWhyAContainerIsStoppedAlone(t *testing.T) {
 		"a probe, with no watch": {func(s *scene) { s.exec("any", 1, 1, 3) }, []string{"probe-failed exec exit=1 3 inferred"}},
 		"a postStart hook":       {func(s *scene) { s.exec("hook", 0, 5, 1) }, []string{"post-start-failed exec exit=5"}},
 		"a person's exec":        {func(s *scene) { time.Sleep(time.Minute); s.exec("ls", 0, 5, 1) }, nil},
+		"a failed probe, after a resize that the kubelet put off": {
+			func(s *scene) {
+				app := &s.object.Spec.Containers[0]
+				app.ResizePolicy = []corev1.ContainerResizePolicy{{ResourceName: corev1.ResourceMemory, RestartPolicy: corev1.RestartContainer}}
+				probes(s, nil, execProbe("live"))
+				s.see(func(*corev1.Pod) {
+					app.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Ti")}
+				})
+				s.exec("live", 1, 2, 3)
+			}, []string{"resized", "liveness-failed exec exit=2 3"},
+		},
+		"one command for two probes, and a watch that is behind": {
+			func(s *scene) {
+				s.object.Status.ContainerStatuses[0].ContainerID = "containerd://earlier"
+				probes(s, execProbe("ok"), execProbe("ok"))
+				s.exec("ok", 1, 0, 1)
+				s.exec("ok", 1, 2, 3)
+			}, []string{"liveness-failed exec exit=2 3"},
+		},
 		"a new image": {
 			func(s *scene) {
 				probes(s, nil, tcp)
@@ -259,6 +280,14 @@ func TestAnExitIsUnaskedOnlyIfAStopWouldHaveBeenSeen(t *testing.T) {
 			s.expect(journal.Profile, want...)
 		})
 	}
+}
+
+func TestAPodThatDrainsHasItsAppsReserveOnRecord(t *testing.T) {
+	play(t, map[string]string{"crishim.io/drain": "true", pods.Reserve: "app=25s"}, func(s *scene) {
+		if s.stop(); s.records[0].ReserveSeconds != 25 {
+			t.Errorf("the profile is %+v", s.records[0])
+		}
+	})
 }
 
 func TestAnOldFailureIsNoNews(t *testing.T) {
@@ -344,15 +373,62 @@ func TestLogsAreKeptOnlyIfAskedForAndOfABadEnd(t *testing.T) {
 				s.stop()
 				synctest.Wait()
 				_ = os.Remove(log) // as a quick kubelet does
-				s.replies["ContainerStatus"] = proxy.Answer(wire.Encode(&cri.ContainerStatusResponse{Status: &cri.ContainerStatus{
-					Id: s.app, State: cri.ContainerState_CONTAINER_EXITED, ExitCode: test.exitCode, LogPath: log,
-				}}))
-				s.poll()
-				entries, _ := s.kept.Of(s.pod.UID)
+				entries := s.exitsWith(test.exitCode, log)
 				if kept := slices.ContainsFunc(entries, func(e keptlogs.Entry) bool { return slices.Contains(e.Lines, secret) }); kept != test.kept || len(entries) > 0 != kept {
 					t.Errorf("kept %+v", entries)
 				}
 			})
+		})
+	}
+}
+
+// exitsWith shows the app as exited, and returns what is then kept.
+func (s *scene) exitsWith(exitCode int32, log string) []keptlogs.Entry {
+	s.replies["ContainerStatus"] = proxy.Answer(wire.Encode(&cri.ContainerStatusResponse{Status: &cri.ContainerStatus{
+		Id: s.app, State: cri.ContainerState_CONTAINER_EXITED, ExitCode: exitCode, LogPath: log,
+	}}))
+	s.poll()
+	entries, _ := s.kept.Of(s.pod.UID)
+	return entries
+}
+
+// A pod that mounts the node's logs can put a link in its own log's place.
+func TestALinkInALogsPlaceIsNotFollowed(t *testing.T) {
+	for link, target := range map[string]string{"pod/app/0.log": "0.log", "pod/app": "."} {
+		play(t, map[string]string{pods.KeepLogs: "true"}, func(s *scene) {
+			logs, elsewhere := s.TempDir(), s.TempDir()
+			link := filepath.Join(logs, link)
+			if err := errors.Join(
+				os.WriteFile(filepath.Join(elsewhere, "0.log"), []byte(secret+"\n"), 0o600),
+				os.MkdirAll(filepath.Dir(link), 0o700), os.Symlink(filepath.Join(elsewhere, target), link),
+			); err != nil {
+				t.Fatal(err)
+			}
+			log := filepath.Join(logs, "pod/app/0.log")
+			s.runs[s.app].logPath = log
+			s.stop()
+			synctest.Wait()
+			if entries := s.exitsWith(137, log); len(entries) != 1 || entries[0].Lines != nil || entries[0].LogError == "" {
+				t.Errorf("kept %+v", entries)
+			}
+		})
+	}
+}
+
+func TestCrishimsOwnStopKeepsLogsAsTheKubeletsDoes(t *testing.T) {
+	for exitCode, want := range map[int32]int{137: 1, 143: 0} {
+		play(t, map[string]string{pods.KeepLogs: "true"}, func(s *scene) {
+			log := filepath.Join(s.TempDir(), "0.log")
+			if err := os.WriteFile(log, []byte(secret+"\n"), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			s.runs[s.app].logPath = log
+			s.see(func(pod *corev1.Pod) { pod.DeletionTimestamp = new(metav1.Now()) })
+			s.OwnHooks(proxy.NewBreaker("test", nil), s.runtime.Call)(s.Context(), cri.RuntimeService_StopContainer_FullMethodName,
+				wire.Encode(&cri.StopContainerRequest{ContainerId: s.app, Timeout: 30}))
+			if entries := s.exitsWith(exitCode, log); len(entries) != want {
+				t.Errorf("after exit code %d it kept %+v", exitCode, entries)
+			}
 		})
 	}
 }
