@@ -52,6 +52,7 @@ func (t *trail) ending() Ending {
 	for _, r := range s.cast {
 		e.Bars = append(e.Bars, r.Bar)
 	}
+	s.shareTakeover()
 	s.tellChanges()
 	e.Stuck, e.Prediction, e.Gaps = s.stuck(), s.predict(), s.gaps()
 	s.tellFindings()
@@ -108,6 +109,7 @@ func (s *telling) castEnding() {
 			s.cast = append(s.cast, r)
 		default:
 			s.past.add(r, false, s.options)
+			s.past.addStop(r, s.options)
 		}
 	}
 	slices.Reverse(s.cast)
@@ -220,12 +222,17 @@ func (s *telling) gaps() []string {
 	lacks(s.e.Ended && s.e.Cause.Certainty != Known, "It does not show for certain why the pod ended")
 	lacks(s.e.Ended && !s.e.Over && s.e.Stuck == nil, "It does not have the pod's end")
 	lacks(int64(len(s.runs)) < s.cause.count, "It lacks a container that was running when the pod was deleted")
+	unrecorded := -s.retired
+	for _, r := range s.runs {
+		unrecorded += r.Attempt
+	}
+	lacks(unrecorded > 0 && !s.resumed, "It lacks "+count(unrecorded, "earlier death")+" of the pod's containers, which their restart counts show")
 	for _, r := range s.cast {
 		lacks(s.witnessed && !r.profiled, "It lacks the first lines on "+r.Container+", which may have been rotated away")
 		lacks(r.profiled && r.exited() && !r.stopped() && !r.unasked, "It does not show what stopped "+r.Container)
 		lacks(!r.exited() && s.e.Over, "It has no exit of "+r.Container)
 		lacks(r.stopped() && r.hookKind == "httpGet" && r.HookResult == "", "It does not show whether "+r.Container+"'s HTTP preStop hook succeeded; the pod's Events would")
-		lacks(r.stopped() && r.hookKind == "exec" && r.HookResult == "" && !r.HookEnded.IsZero(), "It does not show whether "+r.Container+"'s preStop hook succeeded")
+		lacks(r.stopped() && r.exited() && r.hookKind == "exec" && (r.HookBegan.IsZero() || r.HookResult == ""), "It does not show whether "+r.Container+"'s preStop hook succeeded")
 	}
 	return gaps
 }

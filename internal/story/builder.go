@@ -79,6 +79,7 @@ func (b *Builder) Add(r journal.Record) {
 			return
 		}
 		t = newTrail(&r, &b.Options, b.closeRun)
+		t.resumed = b.closed.Contains(maphash.Comparable(b.seed, key))
 		b.open.Add(key, t)
 	}
 	if t.add(&r); t.settled() && !t.lingering {

@@ -279,6 +279,9 @@ func (r *run) exitCause() Cause {
 		cause.Code, cause.Certainty, cause.LimitBytes, cause.WouldTell = OutOfMemory, Probably, r.MemoryLimit, askKernel
 		cause.Text = name + " probably ran out of memory" + r.againstLimit()
 		cause.Evidence = "It exited with " + exitWords(code) + ", and nothing had asked it to stop. The runtime did not report OOMKilled"
+	case code == killedCode || code == terminatedCode: // a signal from outside is no crash
+		cause.Code, cause.Certainty, cause.Text = Unknown, NotKnown, fmt.Sprintf("%s ended with %s, and why is unknown", name, exitWords(code))
+		cause.Evidence, cause.WouldTell = "Nothing had asked the runtime to stop it", "Its own log, or the kernel's log, would tell"
 	default:
 		cause.Code, cause.Text = Crashed, fmt.Sprintf("%s %scrashed, with %s", name, word, exitWords(code))
 	}
@@ -297,7 +300,11 @@ func exitWords(code int32) string {
 
 // stopCause is for a container that was stopped while its pod was not.
 func (r *run) stopCause() Cause {
-	why := r.cause
+	// soon is within the time that the restarts of its siblings, which come one after another, may take.
+	const soon = 5 * time.Minute
+	why, since := r.cause, r.asked().Sub(r.cause.at)
+	stale := why.changesSpec() && since > soon
+	why.inferred = why.inferred || stale
 	word, certainty := probably(why.inferred)
 	cause := Cause{Certainty: certainty, Detail: why.handler, ExitCode: why.exitCode}
 	var because string
@@ -327,6 +334,9 @@ func (r *run) stopCause() Cause {
 	}
 	cause.Text = fmt.Sprintf("%s was %sstopped because %s", r.Container, word, because)
 	cause.Evidence = cmp.Or(cause.Evidence, why.ofProbeOrHook())
+	if stale {
+		cause.Evidence += ", but that was " + display.Span(since) + " before the stop"
+	}
 	if why.inferred {
 		cause.WouldTell = askEvents
 	}

@@ -65,7 +65,13 @@ func (s *telling) tellChanges() {
 			e.Changes = append(e.Changes, did(observed, "answered "+count(n, "call")+" of the kubelet's repeated removals", "remove-once"))
 		}
 	}
-	e.Changes, e.Mode = slices.Compact(e.Changes), cmp.Or(s.mode, mode)
+	said := map[string]bool{}
+	e.Changes = slices.DeleteFunc(e.Changes, func(change string) bool {
+		again := said[change]
+		said[change] = true
+		return again
+	})
+	e.Mode = cmp.Or(s.mode, mode)
 }
 
 func did(observed bool, what, rule string) string {

@@ -45,7 +45,7 @@ func (e Ending) Chart() Chart {
 	const farOff = 4
 	span := max(e.Took(), time.Second)
 	if e.Grace() <= farOff*span {
-		span = max(span, e.Grace())
+		span = max(span, e.Grace()+e.lag())
 	}
 	return e.ChartOver(span)
 }
@@ -55,7 +55,7 @@ func (e Ending) ChartOver(span time.Duration) Chart {
 	place := func(t time.Time) float64 { return max(t.Sub(e.Start).Seconds()/span.Seconds(), 0) }
 	chart := Chart{Span: span, Deadline: 2}
 	if e.Grace() > 0 {
-		chart.Deadline = place(e.Start.Add(e.Grace()))
+		chart.Deadline = place(e.Start.Add(e.Grace()).Add(e.lag()))
 	}
 	for _, b := range e.Bars {
 		end := cmp.Or(b.Exit, e.End)

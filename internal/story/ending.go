@@ -149,6 +149,20 @@ func (e Ending) Took() time.Duration { return e.End.Sub(e.Start) }
 // Grace is the time that the ending was given, and 0 if that is not known.
 func (e Ending) Grace() time.Duration { return grace.Duration(e.GraceSeconds) }
 
+// lag is how much later than the first sign of the ending its grace began to count, as when the kubelet was late.
+func (e Ending) lag() time.Duration {
+	var first time.Time
+	for _, b := range e.Bars {
+		if b.Term.Add(grace.Minimum + blur).Before(b.Deadline) { // or else the deadline is only the least that any SIGTERM gets
+			first = grace.Earliest(first, b.Deadline)
+		}
+	}
+	if lag := first.Sub(e.Start.Add(e.Grace())); !first.IsZero() && e.Cut == nil && e.GraceSeconds > 0 && lag > time.Second {
+		return lag
+	}
+	return 0
+}
+
 // Distance is how far a time is from the ending, or from one of the earlier deaths.
 func (e Ending) Distance(at time.Time) time.Duration {
 	distance := max(e.Start.Sub(at), at.Sub(e.End), 0)

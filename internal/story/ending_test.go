@@ -22,6 +22,10 @@ const (
 		31.1 teardown - code: teardown-done`
 	killedInTheEnd = `
 		30.4 exited app exitCode: 137` + tornDown
+	hooked = `
+		0 cause - code: pod-delete, asked: 30, count: 1
+		0 profile app role: regular, restartPolicy: Always, grace: 30, handler: exec
+		0 hook-began app`
 	cleanDelete = deleteBegins + `
 		2 exited app exitCode: 0` + tornDown
 )
@@ -145,6 +149,80 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			91 forwarded -
 			90.1 exited app#2 exitCode: 137`,
 			"unknown unknown unknown, unknown unknown killed", nil, words{"Restarts"}},
+		"SIGKILL from elsewhere, with no limit": {"0 exited app exitCode: 137\n1 profile app code: exited-unasked", "unknown unknown running", words{"kernel's log"}, words{"crashed"}},
+		"SIGTERM from elsewhere":                {"0 exited app exitCode: 143\n1 profile app code: exited-unasked", "unknown unknown running", words{"SIGTERM"}, words{"crashed"}},
+		"a hook that ends only with its container": {hooked + `
+			28 forwarded app sent: 2, deadline: 30
+			28.1 hook-ended app code: hook-outlived
+			28.2 exited app exitCode: 0` + tornDown,
+			"deleted known troubled", words{"still running after 28 s"}, nil},
+		"a hook that a hold got cut short": {deleteBegins + `
+			0 profile ship sidecar: true, handler: exec
+			20 held ship method: ExecSync, heldSeconds: 20, rule: stop-order, code: reserve-reached
+			20 hook-began ship
+			25 exited app exitCode: 0
+			30 forwarded ship sent: 2, deadline: 32
+			30.5 exited ship exitCode: 0
+			30.5 warning ship code: hook-cut-after-hold, heldSeconds: 20, deadline: 32, reason: "crishim held it back"` + tornDown,
+			"deleted known troubled", words{"crishim had held it for 20 s", `crishim.io/reserve: "ship=`}, words{"a timeout of its own"}},
+		"a late kubelet's sleep, after crishim has waited it out": {`
+			0 cause - code: pod-delete, asked: 30
+			0 profile app handler: sleep, grace: 30
+			6 originated app method: StopContainer, rule: late-kubelet, sent: 27, deadline: 33
+			7.8 hook-began app code: sleep-hook
+			10.8 hook-ended app code: sleep-hook
+			10.8 forwarded app sent: 27
+			7.9 exited app exitCode: 0` + tornDown,
+			"deleted known clean", nil, words{"still running"}},
+		"a late kubelet, and a grace that began late": {`
+			0 cause - code: pod-delete, asked: 30
+			0 profile app grace: 30
+			10 forwarded app sent: 30, deadline: 40
+			33 exited app exitCode: 0
+			41 teardown - code: teardown-done`,
+			"deleted known clean", words{"took 33 s of a grace of 30 s, which began to count 10 s late", "=o      |"}, nil},
+		"a restart that ended with SIGKILL": {`
+			-90 cause app#0 code: image-changed
+			-90 profile app#0 role: regular
+			-90 forwarded app#0 sent: 30, deadline: -60
+			-59.9 exited app#0 exitCode: 137` + cleanDelete,
+			"deleted known troubled", words{"app was killed when it was restarted"}, nil},
+		"a restart whose hook failed": {`
+			-90 cause app#0 code: image-changed
+			-90 hook-began app#0
+			-90 hook-ended app#0 code: hook-failed, exitCode: 7
+			-90 forwarded app#0 sent: 30, deadline: -60
+			-89 exited app#0 exitCode: 0` + cleanDelete,
+			"deleted known troubled", words{"hook failed with exit code 7"}, nil},
+		"restarts that have been rotated away": {strings.Replace(cleanDelete, "exitCode: 0", "exitCode: 0, attempt: 8", 1), "deleted known unknown", words{"lacks 8 earlier deaths"}, nil},
+		"restarts in an earlier sandbox": {`
+			-90 cause - code: sandbox-lost
+			-90 profile app#0 role: regular
+			-90 forwarded app#0 sent: 30, deadline: -60
+			-89 exited app#0 exitCode: 0
+			-88 teardown - code: teardown-done` + strings.Replace(cleanDelete, "exitCode: 0", "exitCode: 0, attempt: 1", 1),
+			"sandbox-lost known troubled, deleted known clean", nil, nil},
+		"a resize that was put off, and then a failed probe": {`
+			-9000 cause app code: resized
+			0 profile app role: regular
+			0 cause app code: liveness-failed, handler: exec, count: 3
+			0 forwarded app sent: 30, deadline: 30
+			1 exited app exitCode: 0`,
+			"liveness-probe known running", nil, words{"resized"}},
+		"a resize that was put off, and then a stop": {`
+			-9000 cause app code: resized
+			0 profile app role: regular
+			0 forwarded app sent: 30, deadline: 30
+			1 exited app exitCode: 0`,
+			"spec-changed probably running", words{"2h30m0s before"}, nil},
+		"a removal that is put off again and again": {deleteBegins + `
+			0 profile ship role: regular
+			0 forwarded ship sent: 30, deadline: 30
+			1 exited app exitCode: 0
+			1 exited ship exitCode: 0` + strings.Repeat(`
+			2 answered app method: RemoveContainer, rule: exit-status
+			2 answered ship method: RemoveContainer, rule: exit-status`, 2) + tornDown,
+			"deleted known clean", nil, words{"for app [exit-status]\n  - Answered"}},
 		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -164,8 +242,17 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 	}
 }
 
-func TestNoPartOfAKilledPodsRecordReadsAsClean(t *testing.T) {
-	lines := slices.Collect(strings.Lines(script(t, "web", zero, deleteBegins+killedInTheEnd)))
+func TestNoPartOfABadEndsRecordReadsAsClean(t *testing.T) {
+	expectNoCleanPart(t, deleteBegins+killedInTheEnd)
+	expectNoCleanPart(t, hooked+`
+		1 hook-ended app code: hook-failed, exitCode: 7
+		1 forwarded app sent: 29, deadline: 30
+		2 exited app exitCode: 0`+tornDown)
+}
+
+func expectNoCleanPart(t *testing.T, whole string) {
+	t.Helper()
+	lines := slices.Collect(strings.Lines(script(t, "web", zero, whole)))
 	for kept := range 1 << len(lines) {
 		var log string
 		for i, line := range lines {

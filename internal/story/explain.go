@@ -41,6 +41,9 @@ func (e Ending) Summary() string {
 		if e.Cut == nil && e.GraceSeconds > 0 {
 			summary += " of a grace of " + display.Span(e.Grace())
 		}
+		if e.lag() > 0 && e.Took() > e.Grace() {
+			summary += ", which began to count " + display.Span(e.lag()) + " late"
+		}
 	}
 	switch cut := e.Cut; {
 	case cut == nil || (cut.GraceSeconds == 0 && e.GraceSeconds == 0):

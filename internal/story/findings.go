@@ -153,16 +153,38 @@ func (r *run) deathFindings(restarted bool) (findings []Finding) {
 	return findings
 }
 
+// hookFindings lay a hook that ran out of time at crishim's door, where crishim has owned up to it.
 func (s *telling) hookFindings(r *run) []Finding {
+	if !r.hookCut {
+		return r.hookFindings(s.cutShort)
+	}
+	return []Finding{{
+		Kind: string(journal.HookCutAfterHold), Advice: s.holdAdvice(r, r.Exit.Sub(r.HookBegan)),
+		Text: fmt.Sprintf("%s's preStop hook was cut short after %s; crishim had held it for %s", r.Container, display.Span(r.Term.Sub(r.HookBegan)), display.Span(r.delay)),
+	}}
+}
+
+// hookOverran reports whether SIGTERM came before the hook was over. One that died with its container was not.
+func (r *run) hookOverran() bool {
+	died := r.HookResult == journal.HookOutlived || (r.HookExitCode != nil && *r.HookExitCode == killedCode)
+	return !r.Term.IsZero() && (r.HookEnded.IsZero() || r.HookEnded.After(r.Term.Add(blur)) || (died && r.HookEnded.After(r.Term)))
+}
+
+// hookFindings has no advice on time for a pod whose grace was cut short.
+func (r *run) hookFindings(cutShort bool) []Finding {
 	one := func(kind, text, advice string) []Finding {
 		return []Finding{{Kind: kind, Text: r.Container + "'s preStop hook " + text, Advice: advice}}
 	}
 	const fix = "Fix the hook: the kubelet sends SIGTERM as soon as it fails"
 	switch {
 	case r.HookBegan.IsZero():
-	case !r.Term.IsZero() && (r.HookEnded.IsZero() || r.HookEnded.After(r.Term.Add(blur))):
+	case r.HookResult == journal.SleepHook && r.stoppedBy == ending.LateKubelet:
+		// crishim had waited the sleep out. This is the late kubelet's own.
+	case r.hookOverran() && r.HookBegan.After(r.Term):
+		return one("hook-overran", "began only after its SIGTERM", "")
+	case r.hookOverran():
 		advice := "Give the hook a timeout of its own, well inside terminationGracePeriodSeconds"
-		if s.cutShort {
+		if cutShort {
 			advice = ""
 		}
 		return one("hook-overran", "was still running after "+display.Span(r.Term.Sub(r.HookBegan))+", when SIGTERM could wait no longer", advice)
@@ -245,15 +267,7 @@ func (s *telling) killFinding(r *run) Finding {
 		return f
 	case held > time.Second && !s.e.TimesUnsure:
 		f := Finding{Kind: "killed-after-hold", Text: fmt.Sprintf("%s was killed %s after its SIGTERM, which crishim had held for %s", name, display.Span(had), display.Span(held))}
-		switch {
-		case s.e.Cut != nil:
-		case r.heldBy == ending.Drain:
-			f.Advice = "Lower drain.max, or set " + s.moreGrace()
-		case r.Role == journal.Native:
-			f.Advice = "Set " + s.moreGrace()
-		default:
-			f.Advice = fmt.Sprintf(`Annotate the pod with the time that it needs, such as %s: "%s=%ds", or set %s`, reserveAnnotation, name, reserveFor(2*had), s.moreGrace())
-		}
+		f.Advice = s.holdAdvice(r, had)
 		return f
 	}
 	f := Finding{Kind: "killed", Text: fmt.Sprintf("%s had not exited %s after its SIGTERM, and was killed", name, display.Span(had))}
@@ -269,6 +283,19 @@ func (s *telling) killFinding(r *run) Finding {
 		f.Advice = "Make it exit on SIGTERM, or if it needs longer set " + s.moreGrace()
 	}
 	return f
+}
+
+// holdAdvice is for a container that a hold left with too little time.
+func (s *telling) holdAdvice(r *run, had time.Duration) string {
+	switch {
+	case s.e.Cut != nil:
+		return ""
+	case r.heldBy == ending.Drain:
+		return "Lower drain.max, or set " + s.moreGrace()
+	case r.Role == journal.Native:
+		return "Set " + s.moreGrace()
+	}
+	return fmt.Sprintf(`Annotate the pod with the time that it needs, such as %s: "%s=%ds", or set %s`, reserveAnnotation, r.Container, reserveFor(2*had), s.moreGrace())
 }
 
 // lastApp returns the app container that exited last, or nil.

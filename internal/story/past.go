@@ -40,6 +40,24 @@ func (p *past) add(r *run, replaced bool, options *Options) {
 	}
 }
 
+// addStop notes what went wrong in the stop of a run that is no part of the chart.
+func (p *past) addStop(r *run, options *Options) {
+	if !r.exited() || r.Role == journal.Ephemeral || r.Exit.Before(options.Since) {
+		return
+	}
+	findings := r.hookFindings(false)
+	if r.Killed && r.deathFindings(true) == nil { // one that was sick is not expected to answer its signal
+		findings = append(findings, Finding{
+			Kind: "killed", Text: r.Container + " was killed when it was restarted",
+			Advice: "Make it exit on SIGTERM, or if it needs longer raise terminationGracePeriodSeconds",
+		})
+	}
+	for _, f := range findings {
+		f.Container, f.Count, f.At = r.Container, 1, r.Exit
+		p.count(f)
+	}
+}
+
 func (p *past) count(f Finding) {
 	i := slices.IndexFunc(p.findings, func(other Finding) bool { return other.Kind == f.Kind && other.Container == f.Container })
 	switch {

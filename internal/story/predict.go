@@ -3,6 +3,7 @@ package story
 import (
 	"cmp"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"math"
 	"slices"
@@ -42,6 +43,8 @@ type Prediction struct {
 	Reserves map[string]int64 `json:"reserves,omitempty"`
 	// CutShort says that an earlier deadline would kill a container, which no reserve prevents.
 	CutShort bool `json:"cutShort,omitempty"`
+	// Terms is a hash of the mode, the grace, the order and the reserves. It is empty if more than those decided the verdict.
+	Terms string `json:"terms,omitempty"`
 }
 
 var alreadyEnforced = Prediction{Verdict: Enforced, Reason: "crishim enforces its rules for this pod"}
@@ -74,15 +77,52 @@ func reserveFor(need time.Duration) int64 { return int64(math.Ceil(need.Seconds(
 
 // wouldBeKilled reports whether a container outlived a deadline that was only observed, and then exited by itself.
 func (r *run) wouldBeKilled() bool {
-	return !r.wouldKill.IsZero() && r.overrun() > 0 && !r.Killed
+	sameTime := r.headStart() > 0 && grace.Near(r.wouldKill.Add(r.headStart()), r.Deadline, blur)
+	return !r.wouldKill.IsZero() && r.overrun() > 0 && !r.Killed && !sameTime
 }
 
 // overrun is by how much. A SIGTERM that would have come sooner brings the exit forward as well.
 func (r *run) overrun() time.Duration {
+	sooner := r.headStart()
 	if !r.wouldTerm.IsZero() && r.wouldTerm.Before(r.Term) {
-		return r.wouldTerm.Add(r.Exit.Sub(r.Term)).Sub(r.wouldKill)
+		sooner = max(sooner, r.Term.Sub(r.wouldTerm))
 	}
-	return r.Exit.Sub(r.wouldKill)
+	return r.Exit.Add(-sooner).Sub(r.wouldKill)
+}
+
+// headStart is how much sooner than the kubelet an observed late-kubelet would have begun. That moves
+// the hooks and the exits as it moves the deadline, which the observed records cannot show.
+func (r *run) headStart() time.Duration {
+	if r.wouldKillBy != ending.LateKubelet || r.wouldTakeOver.IsZero() {
+		return 0
+	}
+	return max(r.asked().Sub(r.wouldTakeOver), 0)
+}
+
+// shareTakeover gives the pod's takeover to the containers that were still held when the kubelet came.
+func (s *telling) shareTakeover() {
+	var latest time.Time
+	for _, r := range s.cast {
+		latest = grace.Latest(latest, r.wouldTakeOver)
+	}
+	for _, r := range s.cast {
+		r.wouldTakeOver = cmp.Or(r.wouldTakeOver, latest)
+	}
+}
+
+// terms hashes what decides whether a hold does harm.
+func (s *telling) terms() string {
+	terms := []string{s.e.Mode, fmt.Sprint(s.wouldDeliver())}
+	for _, r := range s.cast {
+		if !r.wouldKill.IsZero() || !r.wouldDrain.IsZero() { // the log has neither the ceiling nor drain.max
+			return ""
+		}
+		if r.awaits != nil {
+			terms = append(terms, fmt.Sprint(r.Container, r.specGrace, r.awaits, r.reserve, r.holdsHook))
+		}
+	}
+	slices.Sort(terms)
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, terms)))
 }
 
 // lastAwaited returns the last to exit of the app and of those that a container waits for, or nil.
@@ -107,7 +147,7 @@ func (s *telling) predict() *Prediction {
 	case e.TimesUnsure || (e.Ended && slices.ContainsFunc(s.cast, func(r *run) bool { return !r.exited() })):
 		return &Prediction{Verdict: NoVerdict, Reason: "The log lacks the time of an exit"}
 	}
-	p := &Prediction{Verdict: NoChange, Reason: "No container would have ended otherwise"}
+	p := &Prediction{Verdict: NoChange, Reason: "No container would have ended otherwise", Terms: s.terms()}
 	var gains, harms []string
 	fates := map[*run]fate{}
 	for _, r := range s.cast {
@@ -202,7 +242,7 @@ func (s *telling) replay(r *run, fates map[*run]fate) fate {
 	if f, known := fates[r]; known {
 		return f
 	}
-	f := fate{r.Exit, grace.Earliest(cmp.Or(r.Deadline, s.e.Start.Add(s.e.Grace())), r.wouldKill)}
+	f := fate{r.Exit, grace.Earliest(cmp.Or(r.Deadline, s.e.Start.Add(s.e.Grace())), r.wouldKill.Add(r.headStart()))}
 	fates[r] = f
 	if r.release().IsZero() || (s.e.Mode == "enforce" && !r.wouldHold && r.wouldDrain.IsZero()) {
 		return f

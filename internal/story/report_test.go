@@ -47,15 +47,19 @@ func TestVerdicts(t *testing.T) {
 		pods []string
 		want string
 	}{
-		"sidecars that would outlive the app":            {words{helpful}, "would-gain map[]"},
-		"an app that is the first to exit":               {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
-		"a drain that the reserve cannot hold":           {words{harmful}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
-		"a close call":                                   {words{observed("a", 24.8, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
-		"a wait for a sidecar that waits":                {words{observed("a", 20, 6, 5, 2)}, "would-be-worse map[crishim.io/reserve:proxy=7s]"},
-		"one harm among many gains":                      {append(words{harmful}, slices.Repeat(words{helpful}, 20)...), "would-be-worse map[crishim.io/reserve:ship=7s]"},
-		"the longest drain decides":                      {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
-		"the reserve that was advised":                   {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
-		"enforced since":                                 {words{helpful, cleanDelete}, "enforced map[]"},
+		"sidecars that would outlive the app":                  {words{helpful}, "would-gain map[]"},
+		"an app that is the first to exit":                     {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
+		"a drain that the reserve cannot hold":                 {words{harmful}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a close call":                                         {words{observed("a", 24.8, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a wait for a sidecar that waits":                      {words{observed("a", 20, 6, 5, 2)}, "would-be-worse map[crishim.io/reserve:proxy=7s]"},
+		"one harm among many gains":                            {append(words{harmful}, slices.Repeat(words{helpful}, 20)...), "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"the longest drain decides":                            {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
+		"the reserve that was advised":                         {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
+		"a harm, and then other settings that do not touch it": {words{harmful, observed("b", 10, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a sidecar whose hold is on record as the drain's": {
+			words{strings.ReplaceAll(helpful, "rule: stop-order, code: caller-left", "rule: drain, code: traffic-ceased, after: [app], reserveSeconds: 2")}, "would-gain map[]",
+		},
+		"enforced since": {words{helpful, cleanDelete}, "enforced map[]"},
 		"an app that cannot hear, and is not waited for": {words{harmful + "\n0 unheard app program: sh"}, "would-gain map[]"},
 		"a native sidecar that a hold would starve": {words{`
 			0 cause - code: pod-delete, asked: 30
@@ -69,11 +73,19 @@ func TestVerdicts(t *testing.T) {
 		"a drain that would cost the app its time": {
 			words{observed("a", 20, 0.1, 0.1, 2) + "\n1 held app observed: true, rule: drain\n1 traffic - count: 3"}, "would-be-worse map[crishim.io/reserve:app=25s]",
 		},
+		"the reserve that was advised for that": {
+			words{observed("a", 20, 0.1, 0.1, 2) + "\n0 profile app mode: observe, reserveSeconds: 25\n1 held app observed: true, rule: drain\n1 traffic - count: 3"}, "would-gain map[]",
+		},
 		"a late kubelet, whose SIGTERM crishim would have sent sooner": {words{`
 			0 cause - code: pod-delete, asked: 5
 			3 originated app observed: true, method: StopContainer, rule: late-kubelet, limitedBy: late-kubelet, sent: 2, deadline: 5
 			7 forwarded app sent: 5, deadline: 12
 			8 exited app exitCode: 0` + tornDown}, "no-change map[]"},
+		"a late kubelet, and a runtime that is slow to kill under either": {words{`
+			0 cause - code: pod-delete, asked: 1
+			3 originated app observed: true, method: StopContainer, rule: late-kubelet, limitedBy: late-kubelet, sent: 2, deadline: 5
+			7 forwarded app sent: 2, deadline: 9
+			9.2 exited app exitCode: 0` + tornDown}, "no-change map[]"},
 		"an exit that is missing": {words{strings.Replace(harmful, "5 exited ship exitCode: 0", "5 profile app mode: observe", 1)}, "unknown map[]"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -43,15 +43,19 @@ type run struct {
 	wouldKillBy string
 	// wouldTerm is the first SIGTERM that was only observed.
 	wouldTerm time.Time
+	// wouldTakeOver is when an observed late-kubelet would have turned to it.
+	wouldTakeOver time.Time
 	// delay is how long crishim says that its holds, of this container or of those before it, put its SIGTERM off.
 	delay time.Duration
+	// hookCut says that its preStop hook ran out of time for that.
+	hookCut bool
 
 	changes  []change
 	warnings []string
 }
 
 func (r *run) times() []*time.Time {
-	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain, &r.wouldTerm)
+	times := append(r.Bar.times(), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain, &r.wouldTerm, &r.wouldTakeOver)
 	for i := range r.changes {
 		times = append(times, &r.changes[i].at)
 	}
@@ -91,7 +95,8 @@ func (r *run) add(record *journal.Record, witnessed bool) {
 	case journal.Profile:
 		r.addProfile(record)
 	case journal.Cause:
-		if r.cause.code == "" || (r.cause.inferred && !record.Inferred) {
+		// The kubelet may put a change of spec off for good, so what follows one says more.
+		if r.cause.code == "" || ((r.cause.inferred || r.cause.changesSpec()) && !record.Inferred) {
 			r.cause = evidenceOf(record)
 		}
 	case journal.ChildKilled:
@@ -116,10 +121,15 @@ func (r *run) add(record *journal.Record, witnessed bool) {
 }
 
 func (r *run) addObserved(record *journal.Record) {
+	if record.Event == journal.Originated && record.Rule == ending.LateKubelet {
+		r.wouldTakeOver = grace.Earliest(r.wouldTakeOver, record.Time.Add(-seconds(record.HeldSeconds)))
+	}
 	switch {
+	case record.Event == journal.Originated && (record.Code == journal.AwaitedExit || record.Code == journal.ReserveReached):
+		r.wouldHold = true
 	case record.Event != journal.Held, record.Code == journal.SiblingCheck, record.Code == journal.DeletionCheck:
 	case record.Rule == ending.Drain:
-		r.wouldDrain = record.Time
+		r.wouldDrain, r.wouldHold = record.Time, r.wouldHold || record.After != nil
 	default:
 		r.wouldHold = true
 	}
@@ -135,7 +145,7 @@ func (r *run) addObserved(record *journal.Record) {
 func (r *run) addProfile(record *journal.Record) {
 	r.profiled, r.hookKind, r.specGrace = true, record.Handler, record.Grace
 	r.Role, r.restartPolicy = cmp.Or(record.Role, r.Role), cmp.Or(record.RestartPolicy, r.restartPolicy)
-	r.MemoryLimit = cmp.Or(r.MemoryLimit, record.LimitBytes)
+	r.MemoryLimit, r.reserve = cmp.Or(r.MemoryLimit, record.LimitBytes), cmp.Or(r.reserve, seconds(record.ReserveSeconds))
 	r.unasked, r.inPostStart = r.unasked || record.Code == journal.ExitedUnasked, record.Code == journal.InPostStart
 }
 
@@ -162,8 +172,8 @@ func (r *run) addWarning(record *journal.Record) {
 	switch {
 	case record.Code == journal.StopOverdue, record.Code == "" && !record.Deadline.IsZero():
 		r.overdue = true
-	case record.Code == journal.KilledAfterHold:
-		r.delay = seconds(record.HeldSeconds)
+	case record.Code == journal.KilledAfterHold, record.Code == journal.HookCutAfterHold:
+		r.delay, r.hookCut = seconds(record.HeldSeconds), record.Code == journal.HookCutAfterHold
 	default:
 		r.warnings = note(r.warnings, record.Reason)
 	}

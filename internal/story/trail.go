@@ -34,6 +34,9 @@ type trail struct {
 	// runs has the latest run of each container, and past what is kept of the earlier ones.
 	runs []*run
 	past past
+	// retired counts those earlier ones. resumed says that more belong to an earlier sandbox.
+	retired int64
+	resumed bool
 
 	// signed is when the pod as a whole was known to be ending, and sign how.
 	signed   time.Time
@@ -70,6 +73,10 @@ type evidence struct {
 
 func evidenceOf(r *journal.Record) evidence {
 	return evidence{r.Time, r.Code, r.Inferred, r.Handler, r.ExitCode, r.Count, r.Asked, r.Resource, r.LimitBytes}
+}
+
+func (why evidence) changesSpec() bool {
+	return why.code == journal.CauseImageChange || why.code == journal.CauseResize
 }
 
 type deletion struct {
@@ -266,7 +273,9 @@ func (t *trail) retire(r *run) {
 	t.closeRun(r.ContainerID)
 	r.settle(time.Time{})
 	r.Cause = r.ownCause()
+	t.retired++
 	t.past.add(r, true, t.options)
+	t.past.addStop(r, t.options)
 }
 
 // shift moves all times so far to a clock that was set.

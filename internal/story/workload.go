@@ -81,6 +81,12 @@ type judged struct {
 	mark
 }
 
+// outdatedBy reports whether a later ending's settings leave a verdict no meaning. A harm outlasts
+// those that have nothing to do with it, such as a memory limit.
+func (j judged) outdatedBy(later judged) bool {
+	return j.differs(later.mark) && (j.Verdict != WouldBeWorse || j.Terms == "" || j.Terms != later.Terms)
+}
+
 func (w *Workload) add(e *Ending) {
 	m := mark{e.End, cmp.Or(e.Settings, e.Mode)}
 	if e.End.After(w.last) {
@@ -150,7 +156,7 @@ func (w *Workload) addVerdict(j judged) {
 	if known && j.at.Before(earlier.at) {
 		j, earlier = earlier, j
 	}
-	if known && j.Verdict == WouldBeWorse && !j.differs(earlier.mark) {
+	if known && j.Verdict == WouldBeWorse && !earlier.outdatedBy(j) {
 		reserves := map[string]int64{}
 		maps.Copy(reserves, j.Reserves)
 		for name, seconds := range earlier.Reserves {
@@ -204,7 +210,7 @@ func (w *Workload) verdict() Prediction {
 		}
 	}
 	for _, verdict := range []Verdict{WouldBeWorse, WouldGain, Enforced, NoChange, NoVerdict} {
-		if j, known := w.verdicts[verdict]; known && !j.differs(latest.mark) {
+		if j, known := w.verdicts[verdict]; known && !j.outdatedBy(latest) {
 			return j.Prediction
 		}
 	}

@@ -1,0 +1,73 @@
+package story_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/story"
+	mem "github.com/crishim/crishim/test/memruntime"
+	"github.com/crishim/crishim/test/rig"
+)
+
+// trial is a deleted pod with a grace of 30 s, whose ship follows its app.
+type trial struct {
+	// Lag is how late the kubelet is.
+	Lag, AppHook, App, Ship time.Duration
+	Drains                  bool
+}
+
+func (p trial) end(t *testing.T, mode string, more map[string]string) (e story.Ending) {
+	rig.Run(t, "mode: "+mode, func(r *rig.Rig) {
+		app := mem.Container{Name: "app", Drain: p.App}
+		if p.AppHook > 0 {
+			app.PreStop = mem.ExecHook(p.AppHook)
+		}
+		annotations := map[string]string{"crishim.io/stop-order": "ship", "crishim.io/drain": fmt.Sprint(p.Drains)}
+		maps.Copy(annotations, more)
+		pod := r.Pod(mem.Pod{Name: "web", Annotations: annotations, Containers: containers{app, {Name: "ship", Drain: p.Ship}}})
+		deleted(r, pod)
+		r.Until(p.Lag)
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		e = endings(r)[0]
+	})
+	return e
+}
+
+func harmed(without, with story.Ending) bool {
+	return slices.ContainsFunc(with.Bars, func(b story.Bar) bool {
+		return b.Killed && slices.ContainsFunc(without.Bars, func(stock story.Bar) bool { return stock.Container == b.Container && !stock.Killed })
+	})
+}
+
+func sidecarLead(e story.Ending) time.Duration {
+	exits := map[string]time.Time{}
+	for _, b := range e.Bars {
+		exits[b.Container] = b.Exit
+	}
+	return max(exits["app"].Sub(exits["ship"]), 0)
+}
+
+// TestPredictionsComeTrue ends each pod under observation, and then under enforcement.
+func TestPredictionsComeTrue(t *testing.T) {
+	var trials []trial
+	for _, lag := range []time.Duration{0, 10 * s, 60 * s} {
+		for _, app := range [][2]time.Duration{{0, 4 * s}, {0, 28 * s}, {20 * s, 4 * s}} {
+			trials = append(trials, trial{lag, app[0], app[1], s, true}, trial{lag, app[0], app[1], 20 * s, false})
+		}
+	}
+	for _, p := range trials {
+		observed, enforced := p.end(t, "observe", nil), p.end(t, "enforce", nil)
+		said, worse := observed.Prediction, harmed(observed, enforced)
+		switch {
+		case worse != (said.Verdict == story.WouldBeWorse):
+			t.Errorf("%+v: worse is %v, and it said %+v", p, worse, *said)
+		case worse && harmed(observed, p.end(t, "enforce", said.SafeWith())):
+			t.Errorf("%+v is not safe with %v", p, said.SafeWith())
+		case !worse && sidecarLead(enforced) < sidecarLead(observed)-s && said.Verdict != story.WouldGain:
+			t.Errorf("%+v gains, and it said %+v", p, *said)
+		}
+	}
+}
