@@ -299,7 +299,8 @@ func nodeCauses(bus *logind) [][]causeScenario {
 		name: "NodeLowOnMemory", pod: one(node.Container{Edit: limited(corev1.ResourceMemory, "32Mi")}),
 		do: func(r *run) {
 			restartKubelet(r.T, r.node, func(config string) string {
-				return strings.Replace(config, "memory.available: 100Mi", "memory.available: 99.9%", 1)
+				// A hard threshold would come out of what is allocatable, and have the pod rejected.
+				return config + "evictionSoft: {memory.available: 99.9%}\nevictionSoftGracePeriod: {memory.available: 1s}\nevictionMaxPodGracePeriod: 5\n"
 			})
 		},
 		want: told{cause: story.EvictedByNode, detail: "memory", outcome: story.Troubled, findings: []string{"evicted-by-node"}},

@@ -15,13 +15,10 @@ import (
 const unitSocket = "/run/crishim/crishim.sock"
 
 // The unit can see into neither home folders nor /tmp, where the node's files may be.
-// The node's other programs are in no slice, so under cgroup v1 each of their
-// threads weighs as much as all of system.slice, unless that is given more.
 const unitScript = `
-mkdir -p /etc/crishim /etc/systemd/system/crishim.service.d /etc/systemd/system/system.slice.d
-printf '[Slice]\nCPUWeight=2000\n' >/etc/systemd/system/system.slice.d/test.conf
+mkdir -p /etc/crishim /etc/systemd/system/crishim.service.d
 cp "$1" /usr/bin/crishim
-cp "$2"/deploy/systemd/crishim.service "$2"/deploy/systemd/crishim.socket /etc/systemd/system/
+cp "$NODE"/units/crishim.service "$NODE"/units/crishim.socket /etc/systemd/system/
 cp "$NODE/crishim.yaml" /etc/crishim/config.yaml
 cp "$NODE/crishim.pem" /etc/crishim/
 sed "s|$NODE|/etc/crishim|g" "$NODE/crishim.kubeconfig" >/etc/crishim/kubeconfig
@@ -30,7 +27,11 @@ ln -s lib/crishim "$NODE/state"`
 // StartUnit is for a node with Systemd. It runs crishim under the units that
 // the packages install, with the watch, and starts the kubelet on its socket.
 func (n *Node) StartUnit() error {
-	if _, err := n.Run("sh", "-ec", unitScript, "sh", n.Tools.Bin("crishim"), n.Tools.Checkout); err != nil {
+	// The node has a /tmp of its own, and the checkout may be under the machine's.
+	if err := os.CopyFS(n.File("units"), os.DirFS(n.Tools.Checkout+"/deploy/systemd")); err != nil {
+		return err
+	}
+	if _, err := n.Run("sh", "-ec", unitScript, "sh", n.Tools.Bin("crishim")); err != nil {
 		return err
 	}
 	if err := n.RestartUnit(""); err != nil {
