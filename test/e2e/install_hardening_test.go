@@ -65,7 +65,12 @@ func watchWithCredentialProgram(m machine) {
 	m.sh("chmod 700 " + home + "/bin/get-token")
 	m.write("/etc/kubernetes/kubelet.conf", node.Kubeconfig(`{"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "`+home+`/bin/get-token"}}`))
 	m.restartHealthy()
-	if out := m.sh("crishim doctor"); strings.Contains(out, "cannot tell") {
+	var out string
+	must(m, node.Await(20*second, "the kubelet to call the new process", func() (err error) {
+		out, err = m.node.Run("crishim", "doctor")
+		return err
+	}))
+	if strings.Contains(out, "cannot tell") {
 		m.Errorf("doctor cannot use the program: %s", out)
 	}
 }
