@@ -3,7 +3,6 @@ package journal
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +12,6 @@ import (
 	"slices"
 	"time"
 )
-
-// followEvery is how often Follow looks for new lines.
-const followEvery = 200 * time.Millisecond
 
 // Reader reads the log, oldest first. It needs no running crishim, and its
 // memory does not grow with the log.
@@ -69,20 +65,6 @@ func (r *Reader) Read(visit func(Record) error) error {
 		}
 		r.Close()
 		r.current, newer = &tail{file: newer[0]}, newer[1:]
-	}
-}
-
-// Follow reads on, across rotations, until ctx ends.
-func (r *Reader) Follow(ctx context.Context, visit func(Record) error) error {
-	for {
-		if err := r.Read(visit); err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(followEvery):
-		}
 	}
 }
 
