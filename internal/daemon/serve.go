@@ -59,6 +59,7 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 	defer runtime.Close()
 	defer image.Close()
 
+	journal.Share(options.StateDir)
 	options.CallLog = journal.Files(options.StateDir, cfg.JournalMiB)
 	d := New(options, cfg, runtime.Call)
 	defer d.Close()
@@ -80,6 +81,7 @@ func (d *Daemon) serve(ctx context.Context, listener proxy.Listener, to proxy.Op
 	go func() { served <- server.Serve(leave, listener, exit) }()
 	defer d.serveMetrics()()
 	defer d.serveStatus()()
+	defer d.shareStatus()()
 	d.log.Info("serving", zap.String("version", version.String()), zap.String("listen", d.options.Listen),
 		zap.String("runtime", d.options.Runtime), zap.String("mode", string(d.config.Load().Mode)))
 	if d.notifyReady(); d.options.serving != nil {
@@ -117,9 +119,11 @@ func dial(options Options) (runtime, image *proxy.Runtime, err error) {
 
 func (d *Daemon) serveStatus() (stop func()) {
 	listener, err := proxy.Listen(statusSocket(d.options.Listen))
-	return d.serveHTTP("status", listener, err, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_ = json.NewEncoder(w).Encode(d.Status(r.Context()))
-	}))
+	return d.serveHTTP("status", listener, err, http.HandlerFunc(d.answerStatus))
+}
+
+func (d *Daemon) answerStatus(w http.ResponseWriter, r *http.Request) {
+	_ = json.NewEncoder(w).Encode(d.Status(r.Context()))
 }
 
 func (d *Daemon) serveMetrics() (stop func()) {

@@ -167,11 +167,20 @@ func Probe(ctx context.Context, socket string) (string, error) {
 func statusSocket(listen string) string { return listen + ".status" }
 
 // FetchStatus asks the crishim that serves CRI at listen.
-func FetchStatus(ctx context.Context, listen string) (s Status, err error) {
+func FetchStatus(ctx context.Context, listen string) (Status, error) {
+	s, err := fetchStatus(ctx, statusSocket(listen), listen)
+	if err == nil && s.Format == 0 {
+		s.Pending = pendingByWaiter(listen, s)
+	}
+	return s, err
+}
+
+// fetchStatus names the crishim by what in its errors.
+func fetchStatus(ctx context.Context, socket, what string) (s Status, err error) {
 	client := http.Client{Timeout: 3 * probeTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", statusSocket(listen))
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		},
 	}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://crishim/status", nil)
@@ -180,11 +189,9 @@ func FetchStatus(ctx context.Context, listen string) (s Status, err error) {
 	}
 	response, err := client.Do(request)
 	if err != nil {
-		return s, fmt.Errorf("no crishim answers for %s: %w", listen, errors.Unwrap(err))
+		return s, fmt.Errorf("no crishim answers for %s: %w", what, errors.Unwrap(err))
 	}
 	defer response.Body.Close()
-	if err = json.NewDecoder(response.Body).Decode(&s); err == nil && s.Format == 0 {
-		s.Pending = pendingByWaiter(listen, s)
-	}
+	err = json.NewDecoder(response.Body).Decode(&s)
 	return s, err
 }

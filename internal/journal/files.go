@@ -15,6 +15,8 @@ const (
 	// rotatedLayout is the name of a rotated file, as a layout of its time in UTC.
 	rotatedLayout = "calls-2006-01-02T15-04-05.000.jsonl"
 	fileCount     = 5
+	// groupReads is given to every file of the log. The folder's mode decides whether the group gets that far.
+	groupReads = 0o040
 )
 
 // rotatedFiles returns the names of the rotated files, oldest first.
@@ -27,6 +29,15 @@ func rotatedFiles(dir string) []string {
 func rotatedAt(name string) (time.Time, bool) {
 	at, err := time.Parse(rotatedLayout, name)
 	return at, err == nil
+}
+
+// Share lets the group read the files that an earlier crishim wrote for root alone.
+func Share(dir string) {
+	for _, name := range append(rotatedFiles(dir), currentFile) {
+		if info, err := os.Lstat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			_ = os.Chmod(filepath.Join(dir, name), info.Mode().Perm()|groupReads) // or else the agent says that it cannot read them
+		}
+	}
 }
 
 // Files returns the log's files under dir, which rotate to stay within maxMiB.
@@ -91,7 +102,7 @@ func (f *files) append(data []byte) (int, error) {
 // reopen also ends a line that a crash or a truncation left torn.
 func (f *files) reopen() error {
 	_ = f.Close()
-	if err := os.MkdirAll(f.dir, 0o750); err != nil {
+	if err := os.MkdirAll(f.dir, 0o700); err != nil {
 		return err
 	}
 	file, err := os.OpenFile(f.path(), os.O_RDWR|os.O_APPEND|os.O_CREATE, 0o600)
@@ -103,6 +114,7 @@ func (f *files) reopen() error {
 		_ = file.Close()
 		return err
 	}
+	_ = file.Chmod(info.Mode().Perm() | groupReads)
 	if f.file, f.info, f.size = file, info, info.Size(); f.size == 0 {
 		return nil
 	}

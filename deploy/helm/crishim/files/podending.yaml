@@ -1,0 +1,53 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podendings.crishim.io
+spec:
+  group: crishim.io
+  scope: Namespaced
+  names: {kind: PodEnding, listKind: PodEndingList, plural: podendings, singular: podending}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Pod, type: string, jsonPath: .ending.pod}
+        - {name: Workload, type: string, jsonPath: .ending.workload}
+        - {name: Cause, type: string, jsonPath: .ending.cause.code}
+        - {name: Problem, type: string, jsonPath: .problem}
+        # An object is reused for a later ending, so its own age would mislead.
+        - {name: Age, type: date, jsonPath: .ending.end}
+        - {name: Certainty, type: string, jsonPath: .ending.cause.certainty, priority: 1}
+        - {name: Outcome, type: string, jsonPath: .ending.outcome, priority: 1}
+        - {name: Node, type: string, jsonPath: .ending.node, priority: 1}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: How one pod ended, if that went wrong, or crishim changed it or would have. `kubectl crishim explain POD` tells it in words.
+          required: [ending]
+          properties:
+            problem:
+              type: string
+              description: The kind of the gravest thing that went wrong, or `none`.
+            ending:
+              type: object
+              description: What `crishim explain -o json` prints. It has no secret and no log line.
+              x-kubernetes-preserve-unknown-fields: true
+              required: [v, namespace, pod, end]
+              properties:
+                v: {type: integer, description: The version of this format.}
+                namespace: {type: string, description: The pod's namespace.}
+                pod: {type: string, description: The pod's name.}
+                uid: {type: string, description: The pod's UID.}
+                workload: {type: string, description: "Its controller, such as deployment/web."}
+                node: {type: string, description: The node that it ran on.}
+                end: {type: string, format: date-time, description: When its last container exited.}
+                outcome: {type: string, description: "One word on how it went, such as clean, killed or stuck."}
+                cause:
+                  type: object
+                  description: Why the pod ended. While it runs on, why a container last died.
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    code: {type: string, description: A word that programs may match on.}
+                    certainty: {type: string, description: "known, probably or unknown."}
+                    text: {type: string, description: One sentence.}
