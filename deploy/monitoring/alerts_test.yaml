@@ -34,3 +34,58 @@ tests:
         eval_time: 65m
         exp_samples:
           - {labels: '{instance="sick"}', value: 1}
+  - name: an agent that restarts and catches up is quiet, and each lasting fault fires
+    interval: 1m
+    input_series:
+      - {series: 'up{job="crishim-agent",instance="well"}', values: 1x20 0x19}
+      - {series: 'crishim_agent_log_readable{instance="well"}', values: 1x35 0x4}
+      - {series: 'crishim_agent_backlog{instance="well"}', values: 9x19 0 9x19}
+      - {series: 'crishim_agent_writes_total{instance="well",kind="event",result="ok"}', values: 0+5x40}
+      - {series: 'crishim_agent_writes_total{instance="well",kind="event",result="failed"}', values: 0x34 1x5}
+      - {series: 'crishim_agent_dropped_total{instance="well"}', values: 7x40}
+      - {series: 'up{job="crishim-agent",instance="sick"}', values: 0x40}
+      - {series: 'crishim_agent_log_readable{instance="sick"}', values: 0x40}
+      - {series: 'crishim_agent_backlog{instance="sick"}', values: 9x40}
+      - {series: 'crishim_agent_writes_total{instance="sick",kind="event",result="failed"}', values: 0+1x40}
+      - {series: 'crishim_agent_dropped_total{instance="sick"}', values: 0+1x40}
+    promql_expr_test:
+      - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{instance="sick",alertname="CrishimAgentDown"}', value: 1}
+          - {labels: '{instance="sick",alertname="CrishimAgentCannotReadLog"}', value: 1}
+          - {labels: '{instance="sick",alertname="CrishimAgentBehind"}', value: 1}
+          - {labels: '{instance="sick",alertname="CrishimAgentCannotWrite"}', value: 1}
+          - {labels: '{instance="sick",alertname="CrishimAgentDropping"}', value: 1}
+  - name: a workload that ends badly fires once for all its nodes, and for an hour
+    interval: 1m
+    input_series:
+      - {series: 'crishim_harms_total{instance="a",namespace="shop",workload="good"}', values: 0x80}
+      - {series: 'crishim_kills_total{instance="a",namespace="shop",workload="good"}', values: 4x80}
+      - {series: 'crishim_late_requests_total{instance="a",namespace="shop",workload="good"}', values: 0x80}
+      - {series: 'crishim_grace_used_ratio_sum{instance="a",namespace="shop",workload="good"}', values: 0+0.5x80}
+      - {series: 'crishim_grace_used_ratio_count{instance="a",namespace="shop",workload="good"}', values: 0+1x80}
+      - {series: 'crishim_harms_total{instance="a",namespace="shop",workload="bad"}', values: 0 0 1x78}
+      - {series: 'crishim_kills_total{instance="a",namespace="shop",workload="bad"}', values: 0 0 1x78}
+      - {series: 'crishim_kills_total{instance="b",namespace="shop",workload="bad"}', values: 0 0 1x78}
+      - {series: 'crishim_late_requests_total{instance="a",namespace="shop",workload="bad"}', values: 0 0 12x78}
+      - {series: 'crishim_grace_used_ratio_sum{instance="a",namespace="shop",workload="bad"}', values: 0 0 0.95x78}
+      - {series: 'crishim_grace_used_ratio_count{instance="a",namespace="shop",workload="bad"}', values: 0 0 1x78}
+    promql_expr_test:
+      - expr: count by (workload, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{workload="bad",alertname="CrishimHarmedPods"}', value: 1}
+          - {labels: '{workload="bad",alertname="CrishimPodsKilled"}', value: 1}
+          - {labels: '{workload="bad",alertname="CrishimLateRequests"}', value: 1}
+          - {labels: '{workload="bad",alertname="CrishimGraceNearlyUsed"}', value: 1}
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 75m
+        exp_samples: []
+    alert_rule_test:
+      - alertname: CrishimHarmedPods
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {namespace: shop, workload: bad, severity: warning}
+            exp_annotations:
+              summary: A pod of shop/bad ended worse because of crishim. See kubectl get podendings.

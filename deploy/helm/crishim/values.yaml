@@ -7,18 +7,48 @@ action: install
 
 # observe changes nothing and records what would have been done; enforce acts.
 mode: observe
-# The rest of crishim's configuration file.
+# The rest of crishim's configuration file, such as namespaces: {shop: {mode: enforce}}.
 config: {}
-# HOST:PORT on the node for /metrics, /healthz and /readyz.
+# HOST:PORT on the node for /metrics, /healthz and /readyz. With podMonitor, "" means ":9464".
 metricsAddress: ""
 # A first install restarts the kubelet, which kills the pods that no longer fit the
 # node. Unless this is true, the install fails there instead, and names them.
 allowRejections: false
 
-# Only nodes with these labels are touched.
+# crishim is installed on the nodes with these labels.
 nodeSelector:
   crishim.io/install: "true"
 tolerations:
   - operator: Exists
-# How many nodes change at once. A node that fails keeps its turn.
+# The key of a taint that new nodes register with. It is removed once crishim is installed.
+startupTaint: ""
+# With "", the agent's pods get a class of the chart's own, which is high and preempts no pod.
+priorityClassName: ""
+
+# How many nodes change at once. A new node does not wait for them.
 atOnce: 2
+# How many failed nodes the rollout goes past. Each further one keeps its turn.
+maxFailures: 3
+# How many of the pods an upgrade leaves not Ready, as a number or a percentage. Those of nodes
+# that are down, new or failed count too. "" means atOnce + maxFailures + 10.
+maxUnavailable: ""
+
+# The agent publishes endings as Events, PodEnding objects, log lines and metrics.
+agent:
+  # Without it and without startupTaint, the chart makes nothing outside its namespace.
+  enabled: true
+  # Whether to make the PodEnding CRD, unless another release has.
+  crd: true
+  # A port on the node, at the host of metricsAddress. It is open only if that one is. 0 is none.
+  metricsPort: 9465
+  # By default 10m of CPU and 48Mi are requested, and memory is limited to 256Mi.
+  resources: {}
+
+# These two need the Prometheus operator. Give them the labels that your Prometheus selects.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}

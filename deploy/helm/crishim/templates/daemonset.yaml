@@ -1,3 +1,8 @@
+{{- include "crishim.check" . }}
+{{- $s := include "crishim.settings" . | fromJson }}
+{{- $selector := include "crishim.labels" .Values.nodeSelector | fromJson }}
+{{- $tolerations := .Values.tolerations | default list }}
+{{- with .Values.startupTaint }}{{ $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}{{ end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -6,25 +11,41 @@ metadata:
 spec:
   selector:
     matchLabels:
-      app.kubernetes.io/name: crishim
-      app.kubernetes.io/instance: {{ .Release.Name | quote }}
+      {{- include "crishim.podLabels" . | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      maxUnavailable: {{ .Values.atOnce }}
+      # The turns pace the changes to nodes. This bounds how many agents are away meanwhile.
+      maxUnavailable: {{ toJson $s.maxUnavailable }}
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: crishim
-        app.kubernetes.io/instance: {{ .Release.Name | quote }}
+        {{- include "crishim.podLabels" . | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name }}
+      {{- with $s.priorityClass }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       hostPID: true
       # The installer asks for the node's pods as the kubelet would: by its name, from its network.
       hostNetwork: true
       # Time for an interrupted install to roll back.
       terminationGracePeriodSeconds: 180
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- if and (eq .Values.action "uninstall") $selector }}
+      # The selected nodes, and those that have crishim from this release and are no longer selected.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  {{- range $key, $value := $selector }}
+                  - {key: {{ quote $key }}, operator: In, values: [{{ quote $value }}]}
+                  {{- end }}
+              - matchExpressions:
+                  - {key: crishim.io/release, operator: In, values: [{{ quote $s.releaseLabel }}]}
+      {{- else }}
+      nodeSelector: {{ toJson $selector }}
+      {{- end }}
+      tolerations: {{ toJson $tolerations }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       initContainers:
         - name: {{ .Values.action }}
@@ -37,14 +58,25 @@ spec:
             - {{ .Values.action }}
             {{- if eq .Values.action "install" }}
             - --config=/proc/self/fd/0
-            - {{ print "--metrics-address=" .Values.metricsAddress | quote }}
+            - {{ print "--metrics-address=" $s.metricsAddress | quote }}
             {{- if .Values.allowRejections }}
             - --allow-rejections
             {{- end }}
             {{- end }}
+          # Newer settings are variables, which an older image ignores where it would refuse a flag.
           env:
             - name: CRISHIM_CONFIG
-              value: {{ merge (dict "mode" .Values.mode) .Values.config | toYaml | printf "%s\n" | quote }}
+              value: {{ include "crishim.configFile" . | quote }}
+            - name: CRISHIM_RELEASE
+              value: {{ quote $s.releaseLabel }}
+            - name: CRISHIM_MAX_FAILURES
+              value: {{ quote $s.maxFailures }}
+            - name: CRISHIM_STARTUP_TAINT
+              value: {{ .Values.startupTaint | default "" | quote }}
+            - name: CRISHIM_ATTEMPT_FILE
+              value: /attempt/output
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: POD_NAME
@@ -58,18 +90,64 @@ spec:
             - name: host
               mountPath: /host
               mountPropagation: HostToContainer
+            - name: attempt
+              mountPath: /attempt
       containers:
-        # It only idles, so that a Ready pod means a finished node.
-        - name: done
+        # It starts once the installer is done, so a Ready pod means a finished node.
+        - name: {{ ternary "agent" "done" $s.runsAgent }}
           image: {{ .Values.image | quote }}
+          {{- if $s.runsAgent }}
+          args:
+            - agent
+            - --daemon-set={{ .Release.Name }}
+            {{- with $s.agentPort }}
+            - {{ print "--metrics-address=" $s.metricsHost ":" . | quote }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          resources: {{ toJson $s.agentResources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/crishim
+              readOnly: true
+            - name: agent-state
+              mountPath: /var/lib/crishim/agent
+          {{- else }}
           args: [node-installer]
           resources:
             requests: {cpu: 1m, memory: 16Mi}
+          {{- end }}
+          {{- if $s.monitored }}
+          # The proxy is no pod. It shares the node's address with this one, through which Prometheus finds it.
+          ports:
+            - {name: proxy, containerPort: {{ $s.metricsPort }}}
+            {{- with $s.agentPort }}
+            - {name: agent, containerPort: {{ . }}}
+            {{- end }}
+          {{- end }}
           securityContext:
+            runAsNonRoot: true
             runAsUser: 65534
+            # The group that may read the call log.
+            runAsGroup: 0
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
       volumes:
         - name: host
           hostPath: {path: /}
+        # It keeps a failed installer's output while the container is started again.
+        - name: attempt
+          emptyDir: {}
+        {{- if $s.runsAgent }}
+        # These have no type, since the installer makes them after the kubelet has checked the volumes.
+        - name: state
+          hostPath: {path: /var/lib/crishim}
+        - name: agent-state
+          hostPath: {path: /var/lib/crishim/agent}
+        {{- end }}

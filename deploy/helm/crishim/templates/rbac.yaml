@@ -1,4 +1,4 @@
-# The pods take turns through ConfigMaps, and need nothing else.
+{{- $s := include "crishim.settings" . | fromJson -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,6 +11,7 @@ metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace }}
 rules:
+  # The installers take turns through ConfigMaps.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
@@ -21,6 +22,23 @@ rules:
       {{- range until (int .Values.atOnce) }}
       - {{ $.Release.Name }}-turn-{{ . }}
       {{- end }}
+      {{- range until (atoi $s.maxFailures) }}
+      - {{ $.Release.Name }}-failed-{{ . }}
+      {{- end }}
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
+    resourceNames: [{{ quote .Release.Name }}]
+  {{- if $s.runsAgent }}
+  # The agents share a budget of writes through a Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, update]
+    resourceNames: [{{ .Release.Name }}-writes]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

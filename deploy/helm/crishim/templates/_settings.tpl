@@ -1,0 +1,72 @@
+{{/*
+crishim.settings is, as JSON, what the templates work out from the values. It has the
+defaults of the newer values too, which are absent after helm upgrade --reuse-values.
+*/}}
+{{- define "crishim.settings" -}}
+{{- $agent := .Values.agent | default dict -}}
+{{- $installs := eq .Values.action "install" -}}
+{{- $publishes := dig "enabled" true $agent -}}
+{{- $monitored := and $installs (dig "enabled" false (.Values.podMonitor | default dict)) -}}
+
+{{- $address := .Values.metricsAddress | default (ternary ":9464" "" $monitored) -}}
+{{- $host := regexReplaceAll ":[0-9]*$" $address "" -}}
+{{- $port := regexFind "[0-9]*$" $address | atoi -}}
+{{- $agentPort := dig "metricsPort" 9465 $agent | int -}}
+{{- $agentServes := and $installs $publishes (ne $address "") (ne $agentPort 0) -}}
+
+{{- $maxFailures := ternary 3 .Values.maxFailures (kindIs "invalid" .Values.maxFailures) | int -}}
+{{- /* Names outside the namespace must differ between releases. A namespace has no dot. */ -}}
+{{- $release := print .Release.Namespace "." .Release.Name -}}
+{{- $global := print "crishim." $release -}}
+{{- if gt (len $release) 63 -}}
+  {{- $release = print (trunc 52 $release) "_" (sha256sum $release | trunc 10) -}}
+{{- end -}}
+
+{{- toJson (dict
+  "publishes" $publishes
+  "runsAgent" (and $installs $publishes)
+  "makesCRD" (and $publishes (dig "crd" true $agent))
+  "monitored" $monitored
+  "metricsAddress" $address
+  "metricsHost" $host
+  "metricsPort" (toString $port)
+  "portsClash" (and $agentServes (eq $agentPort $port))
+  "agentPort" (ternary (toString $agentPort) "" (and $agentServes (ne $agentPort $port)))
+  "agentResources" ($agent.resources | default (dict "requests" (dict "cpu" "10m" "memory" "48Mi") "limits" (dict "memory" "256Mi")))
+  "maxFailures" (toString $maxFailures)
+  "maxUnavailable" (.Values.maxUnavailable | default (add .Values.atOnce $maxFailures 10))
+  "priorityClass" (.Values.priorityClassName | default (ternary $global "" $publishes))
+  "globalName" $global
+  "releaseLabel" $release
+) -}}
+{{- end -}}
+
+{{- define "crishim.podLabels" -}}
+app.kubernetes.io/name: crishim
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* crishim.labels is a map as JSON with text for its values, since --set makes "true" a boolean. */}}
+{{- define "crishim.labels" -}}
+{{- $labels := dict -}}
+{{- range $key, $value := . -}}
+  {{- if not (kindIs "invalid" $value) -}}
+    {{- $_ := set $labels $key (include "crishim.text" (dict "value" $value)) -}}
+  {{- end -}}
+{{- end -}}
+{{- toJson $labels -}}
+{{- end -}}
+
+{{/* crishim.text is .value as a file would spell it. */}}
+{{- define "crishim.text" -}}
+{{- if kindIs "string" .value }}{{ .value }}{{ else }}{{ toJson .value }}{{ end -}}
+{{- end -}}
+
+{{/* crishim.configFile is the node's configuration: config, with mode in place of its own. */}}
+{{- define "crishim.configFile" -}}
+{{- $file := dict "mode" .Values.mode -}}
+{{- range $key, $value := .Values.config -}}
+  {{- if ne (include "crishim.fold" $key) "mode" }}{{ $_ := set $file $key $value }}{{ end -}}
+{{- end -}}
+{{- toYaml $file }}
+{{ end -}}

@@ -1,0 +1,41 @@
+{{- $s := include "crishim.settings" . | fromJson }}
+{{- if $s.runsAgent }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $s.globalName }}:agent
+rules:
+  - apiGroups: [crishim.io]
+    resources: [podendings]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $s.globalName }}:agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $s.globalName }}:agent
+subjects:
+  - kind: ServiceAccount
+    name: {{ .Release.Name }}
+    namespace: {{ .Release.Namespace }}
+{{- end }}
+{{- if $s.publishes }}
+---
+# Whoever has view, edit or admin in a namespace may read its PodEndings.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $s.globalName }}:view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [crishim.io]
+    resources: [podendings]
+    verbs: [get, list, watch]
+{{- end }}
