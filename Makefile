@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e twin vm lint soak bench bench-node bench-rollout fuzz package clean
+.PHONY: build demo test e2e twin fleet vm lint soak bench bench-node bench-fleet bench-rollout fuzz package clean
 
 build: ## bin/crishim, one static binary
 	CGO_ENABLED=0 go build -trimpath -o bin/crishim ./cmd/crishim
@@ -22,6 +22,9 @@ e2e: ## scenarios on real nodes; needs root
 
 twin: ## the same pods on two real nodes, with and without crishim; needs root
 	go test -tags e2e -count 1 -timeout 30m -v -run TestTwin ./test/twin $(ARGS)
+
+fleet: ## helm, kubectl and Prometheus on a real cluster of three nodes; needs root
+	go test -tags e2e -count 1 -timeout 15m -v -run TestFleet ./test/fleet $(ARGS)
 
 vm: ## install, upgrade, shutdown and boots on a whole machine under QEMU; needs root
 	go test -tags e2e -count 1 -timeout 60m -v ./test/vm $(ARGS)
@@ -42,6 +45,9 @@ bench: build ## the cost of a call beside other proxies, and scale
 
 bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
 	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkNode -benchtime 1x ./test/e2e $(ARGS)
+
+bench-fleet: ## writes, objects and a report of 1,000 agents, against a real API server; needs root
+	go test -tags e2e -timeout 60m -run '^$$' -bench BenchmarkFleet -benchtime 1x -v ./test/fleet $(ARGS)
 
 bench-rollout: ## requests lost in real rollouts, with preStop sleeps and with drain; needs root
 	go run ./test/rollout/bench $(ARGS)

@@ -27,7 +27,10 @@ var boxScript []byte
 // box is the namespaces that keep a node from changing the machine.
 type box struct {
 	// Dir has the node's files and logs, at the same path inside and out.
-	Dir  string
+	Dir string
+	// Hostname is also the name of its Node, and IP is its address.
+	Hostname, IP string
+
 	path string // the PATH inside
 	init int    // PID 1, as seen from outside
 	run  *exec.Cmd
@@ -39,7 +42,7 @@ func (b *box) open(init string) error {
 		return err
 	}
 	var complaints strings.Builder
-	b.run = exec.Command("bash", b.File("box.sh"), "run", init)
+	b.run = exec.Command("bash", b.File("box.sh"), "run", init, b.Hostname, b.IP)
 	b.run.Env, b.run.Stderr = append(os.Environ(), "NODE="+b.Dir), &complaints
 	b.run.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that it outlives a Ctrl-C, to clean up
 	b.life, _ = b.run.StdinPipe()
@@ -81,6 +84,14 @@ func (b *box) Read(name string) string {
 	return string(data)
 }
 
+// write puts files into Dir, by their names.
+func (b *box) write(files map[string]string) (err error) {
+	for name, content := range files {
+		err = errors.Join(err, os.WriteFile(b.File(name), []byte(content), 0o600))
+	}
+	return err
+}
+
 // Command prepares a command that runs inside the node.
 func (b *box) Command(args ...string) *exec.Cmd {
 	command := exec.Command("bash", append([]string{b.File("box.sh"), "enter"}, args...)...)
@@ -114,6 +125,16 @@ func inNetwork[T any](b *box, open func() (T, error)) (socket T, err error) {
 	}()
 	<-done
 	return socket, err
+}
+
+func (b *box) service(name string, ready func() error, args ...string) *Service {
+	return &Service{box: b, name: name, Args: args, ready: ready}
+}
+
+// Serve starts a further program inside, which logs to NAME.log.
+func (b *box) Serve(name string, args ...string) (*Service, error) {
+	service := b.service(name, nil, args...)
+	return service, service.Start()
 }
 
 // Service is a long-running program of the node, which logs to NAME.log.

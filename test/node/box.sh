@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The namespaces and cgroups of one test node, whose files are under $NODE.
 #
-#   box.sh run INIT          make them, with sleep or systemd as PID 1; clean up when it is killed
-#   box.sh enter COMMAND...  run a command inside
+#   box.sh run INIT HOSTNAME IP  make them, with sleep or systemd as PID 1; clean up when it is killed
+#   box.sh enter COMMAND...      run a command inside
 set -euo pipefail
 controllers=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
 is_v2() { [[ $(stat -fc %T /sys/fs/cgroup) == cgroup2fs ]]; }
@@ -38,7 +38,7 @@ run() {
   mkdir "${NODE:?}/lib"
   (
     join_cgroups .
-    exec unshare --mount --pid --net --uts --ipc --cgroup --fork --kill-child --mount-proc bash "$0" inside "$1"
+    exec unshare --mount --pid --net --uts --ipc --cgroup --fork --kill-child --mount-proc bash "$0" inside "$@"
   ) &
   # Standard input closes when the test ends, however it ends.
   cat >/dev/null
@@ -112,10 +112,10 @@ inside() {
   [[ $1 != systemd ]] || shield_from_systemd
   shield_sysctls
   mount --make-rshared /
-  hostname node
+  hostname "$2"
   ip link set lo up
   ip link add eth0 type veth peer name eth1
-  ip addr add 192.0.2.2/24 dev eth0
+  ip addr add "$3/24" dev eth0
   ip link set eth0 up
   echo ready
   exec >/dev/null

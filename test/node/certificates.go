@@ -10,8 +10,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
-	"os"
-	"slices"
+	"net"
 	"time"
 )
 
@@ -47,15 +46,35 @@ func issue(parent *authority, lifetime time.Duration, template *x509.Certificate
 	}, errors.Join(signErr, parseErr, keyErr)
 }
 
+// client issues a certificate for a user of the API server.
+func (a *authority) client(lifetime time.Duration, user string, groups ...string) (*authority, error) {
+	return issue(a, lifetime, &x509.Certificate{
+		Subject:  pkix.Name{CommonName: user, Organization: groups},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+}
+
+// server issues a certificate for a server at those addresses.
+func (a *authority) server(addresses ...string) (*authority, error) {
+	template := &x509.Certificate{
+		Subject:  pkix.Name{CommonName: addresses[0]},
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	for _, address := range addresses {
+		template.IPAddresses = append(template.IPAddresses, net.ParseIP(address))
+	}
+	return issue(a, 24*time.Hour, template)
+}
+
+// bundle is the certificate and then its key.
+func (a *authority) bundle() string { return string(a.certificatePEM) + string(a.keyPEM) }
+
 // IssueCertificate writes a certificate and key for the kubelet's identity into
 // one file, as the kubelet does when it rotates them.
 func (n *Node) IssueCertificate(file string, lifetime time.Duration) error {
-	issued, err := issue(n.ca, lifetime, &x509.Certificate{
-		Subject:  pkix.Name{CommonName: "system:node:node", Organization: []string{"system:nodes"}},
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
+	issued, err := n.ca.client(lifetime, "system:node:"+n.Hostname, "system:nodes")
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(n.File(file), slices.Concat(issued.certificatePEM, issued.keyPEM), 0o600)
+	return n.write(map[string]string{file: issued.bundle()})
 }

@@ -32,7 +32,7 @@ func (n *Node) StartCluster() (*Cluster, error) {
 	c.Apps, errs[1] = n.client("/apis", appsv1.SchemeGroupVersion, appsv1.AddToScheme)
 	c.Discovery, errs[2] = n.client("/apis", discoveryv1.SchemeGroupVersion, discoveryv1.AddToScheme)
 	// The node has no default route, and a Service's address needs one before kube-proxy's rules see it.
-	_, err := n.Run("ip", "route", "add", "203.0.113.0/24", "dev", "eth0")
+	_, err := n.Run("ip", "route", "add", serviceRange, "dev", "eth0")
 	if err := errors.Join(append(errs[:], err)...); err != nil {
 		return nil, err
 	}
@@ -40,10 +40,7 @@ func (n *Node) StartCluster() (*Cluster, error) {
 	for _, args := range [][]string{
 		{"kube-controller-manager", admin, "--leader-elect=false", "--secure-port=0", "--controllers=deployment,replicaset,endpointslice,nodelifecycle"},
 		{"kube-scheduler", admin, "--leader-elect=false", "--secure-port=0"},
-		// Pods have no route but to their own network, so it masquerades. The zeros keep it from
-		// changing the machine's own settings.
-		{"kube-proxy", admin, "--proxy-mode=iptables", "--masquerade-all", "--oom-score-adj=0", "--conntrack-max-per-core=0",
-			"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0"},
+		kubeProxy(admin),
 	} {
 		if _, err := n.Serve(args[0], args...); err != nil {
 			return nil, err
@@ -51,7 +48,7 @@ func (n *Node) StartCluster() (*Cluster, error) {
 	}
 	return c, Await(time.Minute, "the node to take pods", func() error {
 		var object corev1.Node
-		err := n.API.Get().Resource("nodes").Name("node").Do(context.Background()).Into(&object)
+		err := n.API.Get().Resource("nodes").Name(n.Hostname).Do(context.Background()).Into(&object)
 		if err == nil && len(object.Spec.Taints) > 0 {
 			err = fmt.Errorf("it has the taint %s", object.Spec.Taints[0].Key)
 		}
@@ -59,10 +56,13 @@ func (n *Node) StartCluster() (*Cluster, error) {
 	})
 }
 
-// Serve starts a further program in the node, which logs to NAME.log.
-func (n *Node) Serve(name string, args ...string) (*Service, error) {
-	service := n.service(name, nil, args...)
-	return service, service.Start()
+// kubeProxy is its command line. It masquerades, so that a pod's reply to its neighbour
+// passes the same rules. The zeros keep it from changing the machine's own settings.
+func kubeProxy(kubeconfigFlag string) []string {
+	return []string{
+		"kube-proxy", kubeconfigFlag, "--proxy-mode=iptables", "--masquerade-all", "--oom-score-adj=0", "--conntrack-max-per-core=0",
+		"--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
+	}
 }
 
 func (n *Node) client(path string, group schema.GroupVersion, addTypes func(*runtime.Scheme) error) (*rest.RESTClient, error) {

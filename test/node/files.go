@@ -10,12 +10,14 @@ import (
 )
 
 const (
-	apiURL     = "https://127.0.0.1:6443"
-	nodeIP     = "192.0.2.2"
-	adminToken = "test-token"
+	systemPath   = "/usr/sbin:/usr/bin:/sbin:/bin"
+	serviceRange = "203.0.113.0/24"
+	apiURL       = "https://127.0.0.1:6443"
+	nodeIP       = "192.0.2.2"
+	adminToken   = "test-token"
 )
 
-const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
+const kubeletBaseConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 cgroupDriver: cgroupfs
 failSwapOn: false
@@ -25,7 +27,9 @@ makeIPTablesUtilChains: false
 imageGCHighThresholdPercent: 100
 volumeStatsAggPeriod: 2s
 evictionHard: {memory.available: 100Mi}
-authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+`
+
+const kubeletConfig = kubeletBaseConfig + `authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 `
 
@@ -51,10 +55,7 @@ func Kubeconfig(user string) string {
   "users": [{"name": "t", "user": %s}], "contexts": [{"name": "t", "context": {"cluster": "t", "user": "t"}}]}`, apiURL, user)
 }
 
-func (n *Node) writeFiles() (err error) {
-	if n.ca, err = newAuthority(); err != nil {
-		return err
-	}
+func (n *Node) writeFiles() error {
 	image, err := NewImage(n.Tools, "")
 	if err != nil {
 		return err
@@ -63,7 +64,7 @@ func (n *Node) writeFiles() (err error) {
 		return Kubeconfig(fmt.Sprintf(`{"client-certificate": %[1]q, "client-key": %[1]q}`, n.File(file)))
 	}
 	err = errors.Join(os.Mkdir(n.File("cni"), 0o700), n.IssueCertificate("kubelet.pem", 24*time.Hour), n.IssueCertificate("crishim.pem", 24*time.Hour))
-	for name, content := range map[string]string{
+	return errors.Join(err, n.write(map[string]string{
 		"kubelet.yaml":       kubeletConfig,
 		"containerd.toml":    fmt.Sprintf(containerdConfig, Busybox, n.Tools.Bin(""), n.File("cni")),
 		"cni/pods.conflist":  cniConfig,
@@ -75,8 +76,5 @@ func (n *Node) writeFiles() (err error) {
 		"admin.kubeconfig":   Kubeconfig(fmt.Sprintf(`{"token": %q}`, adminToken)),
 		"kubelet.kubeconfig": certificate("kubelet.pem"),
 		"crishim.kubeconfig": certificate("crishim.pem"),
-	} {
-		err = errors.Join(err, os.WriteFile(n.File(name), []byte(content), 0o600))
-	}
-	return err
+	}))
 }

@@ -11,11 +11,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
 
 	"github.com/crishim/crishim/internal/daemon"
@@ -56,29 +53,40 @@ type Node struct {
 }
 
 // Start boots a node, which takes some ten seconds. Close it afterwards.
-func Start(tools Tools, options Options) (_ *Node, err error) {
-	n := &Node{Options: options, Tools: tools}
-	n.Dir = filepath.Join(tools.Cache, "runs", options.Name)
-	n.path = strings.Join([]string{
-		filepath.Join(tools.Cache, "containerd-"+options.Containerd), filepath.Dir(n.KubeBin("kubelet")),
-		"/usr/sbin:/usr/bin:/sbin:/bin", tools.Bin(""),
-	}, ":")
-	if !options.Systemd { // where the crishim under test is the installed one
-		n.path = tools.Bin("") + ":" + n.path
-	}
-	if err := errors.Join(os.RemoveAll(n.Dir), os.MkdirAll(n.Dir, 0o700), n.writeFiles()); err != nil {
+func Start(tools Tools, options Options) (*Node, error) {
+	ca, err := newAuthority()
+	if err != nil {
 		return nil, err
 	}
-	if err := n.open(map[bool]string{true: "systemd", false: "sleep"}[options.Systemd]); err != nil {
+	n := &Node{box: box{Hostname: "node", IP: nodeIP}, Options: options, Tools: tools, ca: ca}
+	if err := n.boot(n.startRuntime, n.startAPIServer, n.startCrishim, n.startKubelet); err != nil {
 		return nil, err
-	}
-	for _, start := range []func() error{n.startRuntime, n.startAPIServer, n.startCrishim, n.startKubelet} {
-		if err := start(); err != nil {
-			n.Close()
-			return nil, err
-		}
 	}
 	return n, nil
+}
+
+// boot makes the node's files and namespaces, and takes the steps. If one fails, it closes the node.
+func (n *Node) boot(steps ...func() error) error {
+	n.Dir = filepath.Join(n.Tools.Cache, "runs", n.Name)
+	n.path = strings.Join([]string{
+		filepath.Join(n.Tools.Cache, "containerd-"+n.Containerd), n.Tools.kubeDir(n.Versions), systemPath, n.Tools.Bin(""),
+	}, ":")
+	if !n.Systemd { // where the crishim under test is the installed one
+		n.path = n.Tools.Bin("") + ":" + n.path
+	}
+	if err := errors.Join(os.RemoveAll(n.Dir), os.MkdirAll(n.Dir, 0o700), n.writeFiles()); err != nil {
+		return err
+	}
+	if err := n.open(map[bool]string{true: "systemd", false: "sleep"}[n.Systemd]); err != nil {
+		return err
+	}
+	for _, step := range steps {
+		if err := step(); err != nil {
+			n.Close()
+			return err
+		}
+	}
+	return nil
 }
 
 // Close ends every process of the node. Its logs stay.
@@ -91,7 +99,7 @@ func (n *Node) Close() {
 
 // KubeBin returns the path of a Kubernetes program.
 func (n *Node) KubeBin(name string) string {
-	return filepath.Join(n.Tools.Cache, "conda", "kubernetes-"+n.Versions.Kubelet, "bin", name)
+	return filepath.Join(n.Tools.kubeDir(n.Versions), name)
 }
 
 // Socket is the one that the kubelet dials.
@@ -100,10 +108,6 @@ func (n *Node) Socket() string {
 		return n.File("crishim.sock")
 	}
 	return RuntimeSocket
-}
-
-func (n *Node) service(name string, ready func() error, args ...string) *Service {
-	return &Service{box: &n.box, name: name, Args: args, ready: ready}
 }
 
 func (n *Node) startRuntime() error {
@@ -122,33 +126,13 @@ func (n *Node) startAPIServer() (err error) {
 	if n.NoKubelet {
 		return nil
 	}
-	scheme := runtime.NewScheme()
-	_ = corev1.AddToScheme(scheme)
-	n.API, err = rest.RESTClientFor(&rest.Config{
-		Host: apiURL, APIPath: "/api", BearerToken: adminToken, TLSClientConfig: rest.TLSClientConfig{Insecure: true},
-		QPS: -1, Timeout: 20 * time.Second, WarningHandler: rest.NoWarnings{},
-		ContentConfig: rest.ContentConfig{
-			GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
-		},
-		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			return inNetwork(&n.box, func() (net.Conn, error) { return new(net.Dialer).DialContext(ctx, network, address) })
-		},
-	})
+	n.API, err = coreClient(&rest.Config{Host: apiURL, BearerToken: adminToken, TLSClientConfig: rest.TLSClientConfig{Insecure: true}, Dial: n.DialFromNode})
 	if err != nil {
 		return err
 	}
-	const etcdURL = "http://127.0.0.1:2379"
-	etcd := n.service("etcd", nil, "etcd", "--data-dir", "/var/lib/etcd", "--unsafe-no-fsync", "--listen-client-urls", etcdURL,
-		"--advertise-client-urls", etcdURL, "--listen-peer-urls", "http://127.0.0.1:2380")
-	n.APIServer = n.service("apiserver", func() error {
-		return n.API.Get().Resource("namespaces").Name("default").MaxRetries(0).Do(context.Background()).Error()
-	}, "kube-apiserver", "--etcd-servers", etcdURL, "--cert-dir", "/run/apiserver", "--bind-address", "127.0.0.1",
-		"--advertise-address", nodeIP, "--service-cluster-ip-range", "203.0.113.0/24",
-		"--token-auth-file", n.File("tokens.csv"), "--client-ca-file", n.File("ca.crt"),
-		"--service-account-issuer", apiURL, "--service-account-key-file", n.File("ca.key"),
-		"--service-account-signing-key-file", n.File("ca.key"), "--authorization-mode", "Node,RBAC",
-		"--enable-admission-plugins", "NodeRestriction", "--disable-admission-plugins", "ServiceAccount", "--allow-privileged")
-	return errors.Join(etcd.Start(), n.APIServer.Start())
+	n.APIServer, err = n.serveAPI(n.API, "--cert-dir", "/run/apiserver", "--bind-address", "127.0.0.1",
+		"--token-auth-file", n.File("tokens.csv"), "--disable-admission-plugins", "ServiceAccount")
+	return err
 }
 
 func (n *Node) startCrishim() error {
@@ -173,7 +157,7 @@ func (n *Node) startCrishim() error {
 	}, "sh", "-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$@"`, "sh", cmp.Or(n.Binary, "crishim"), "serve",
 		"--config", n.File("crishim.yaml"), "--state-dir", n.File("state"))
 	if n.Watch {
-		n.Proxy.Args = append(n.Proxy.Args, "--kubeconfig", n.File("crishim.kubeconfig"), "--node-name", "node")
+		n.Proxy.Args = append(n.Proxy.Args, "--kubeconfig", n.File("crishim.kubeconfig"), "--node-name", n.Hostname)
 	}
 	n.Proxy.files = []*os.File{socket}
 	return n.Proxy.Start()
@@ -186,7 +170,7 @@ func (n *Node) Status() (daemon.Status, error) {
 
 // KubeletArgs is the kubelet's command line, but for its runtime.
 func (n *Node) KubeletArgs() []string {
-	return []string{n.KubeBin("kubelet"), "--config", n.File("kubelet.yaml"), "--kubeconfig", n.File("kubelet.kubeconfig"), "--node-ip", nodeIP, "-v", "2"}
+	return []string{n.KubeBin("kubelet"), "--config", n.File("kubelet.yaml"), "--kubeconfig", n.File("kubelet.kubeconfig"), "--node-ip", n.IP, "-v", "2"}
 }
 
 func (n *Node) startKubelet() error {
@@ -200,7 +184,7 @@ func (n *Node) startKubelet() error {
 // Ready is nil if the API server has the node as Ready.
 func (n *Node) Ready() error {
 	var object corev1.Node
-	if err := n.API.Get().Resource("nodes").Name("node").Do(context.Background()).Into(&object); err != nil {
+	if err := n.API.Get().Resource("nodes").Name(n.Hostname).Do(context.Background()).Into(&object); err != nil {
 		return err
 	}
 	for _, condition := range object.Status.Conditions {

@@ -39,7 +39,7 @@ func (n *Node) Create(spec PodSpec) (*Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pod{Spec: spec, Object: spec.object(dir), node: n, dir: dir}
+	p := &Pod{Spec: spec, Object: spec.object(n.Hostname, dir), node: n, dir: dir}
 	for _, c := range spec.Containers {
 		if err := syscall.Mkfifo(p.File(c.Name), 0o600); err != nil {
 			return nil, err

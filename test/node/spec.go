@@ -76,11 +76,11 @@ func (c Container) trap() string {
 
 // object makes each container hold a FIFO in dir open and write to it, so that
 // its life is timed from outside Kubernetes: end of file is its death.
-func (s PodSpec) object(dir string) *corev1.Pod {
+func (s PodSpec) object(nodeName, dir string) *corev1.Pod {
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: cmp.Or(s.Namespace, "default"), Name: s.Name, Annotations: s.Annotations},
 		Spec: corev1.PodSpec{
-			NodeName: "node", TerminationGracePeriodSeconds: &s.Grace, DNSPolicy: corev1.DNSDefault,
+			NodeName: nodeName, TerminationGracePeriodSeconds: &s.Grace, DNSPolicy: corev1.DNSDefault,
 			Volumes: []corev1.Volume{{Name: "life", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}}},
 		},
 	}

@@ -1,6 +1,8 @@
 // Package node runs a real one-node Kubernetes (etcd, kube-apiserver, kubelet,
 // containerd, runc) in namespaces of its own, with no Docker, registry or
 // network. It needs root and Linux. There is no scheduler, so pods name their node.
+//
+// For a cluster of several nodes, start a ControlPlane and let nodes Join it.
 package node
 
 import (
@@ -42,6 +44,10 @@ type Tools struct{ Cache, Checkout string }
 // Bin returns the path of a tool.
 func (t Tools) Bin(name string) string { return filepath.Join(t.Cache, "bin", name) }
 
+func (t Tools) kubeDir(versions Versions) string {
+	return filepath.Join(t.Cache, "conda", "kubernetes-"+versions.Kubelet, "bin")
+}
+
 // Possible says why this machine cannot run a node, or is nil.
 func Possible() error {
 	switch {
@@ -67,8 +73,12 @@ func Fetch(progress io.Writer, groups ...string) (Tools, error) {
 		return tools, fmt.Errorf("the tools could not be fetched: %w", err)
 	}
 	tools.Cache = strings.TrimSpace(string(cache))
+	return tools, tools.Build(progress, "crishim")
+}
 
-	build := exec.Command("go", "build", "-trimpath", "-o", tools.Bin("crishim"), "./cmd/crishim")
-	build.Dir, build.Env, build.Stderr = tools.Checkout, append(os.Environ(), "CGO_ENABLED=0"), progress
-	return tools, build.Run()
+// Build builds a program of the checkout's cmd folder, to where Bin finds it.
+func (t Tools) Build(progress io.Writer, name string) error {
+	build := exec.Command("go", "build", "-trimpath", "-o", t.Bin(name), "./cmd/"+name)
+	build.Dir, build.Env, build.Stderr = t.Checkout, append(os.Environ(), "CGO_ENABLED=0"), progress
+	return build.Run()
 }
