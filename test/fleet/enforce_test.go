@@ -1,0 +1,132 @@
+//go:build e2e && linux
+
+package fleet
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/story"
+)
+
+// The orders in which the containers of testdata/web.yaml can exit.
+const (
+	sidecarFirst = "istio-proxy\napp\n"
+	appFirst     = "app\nistio-proxy\n"
+)
+
+// rollWeb restarts the Deployment web in some namespaces, and expects each one's order
+// of exits. The containers themselves tell that. It returns the pods that ended.
+func (p proof) rollWeb(orders map[string]string) (ended []corev1.Pod) {
+	for namespace := range orders {
+		ended = append(ended, p.pods(namespace, "app=web", "")...)
+		p.kubectl("rollout restart deployment/web -n", namespace)
+	}
+	if len(ended) != 2*len(orders) {
+		p.Fatalf("there were %d pods to roll", len(ended))
+	}
+	for _, pod := range ended {
+		p.awaitGone(pod.Namespace, pod.Name)
+		exits, err := os.ReadFile(p.nodeOf(pod).Inside("/run/exits/" + pod.Name))
+		if want := orders[pod.Namespace]; string(exits) != want {
+			p.Errorf("%s/%s exited in the order %q, and not %q (%v)", pod.Namespace, pod.Name, exits, want, err)
+		}
+	}
+	for namespace := range orders {
+		p.awaitRollout(namespace, "deployment/web")
+	}
+	return ended
+}
+
+// awaitWeb waits until the fleet's report has so many shutdowns of a namespace's web, with a verdict.
+func (p proof) awaitWeb(namespace string, shutdowns, sidecarFirst int, verdict story.Verdict) {
+	p.Helper()
+	p.await("the report on "+namespace, func() error {
+		var workloads []story.Workload
+		p.decode(p.kubectl("crishim report -o json"), &workloads)
+		i := slices.IndexFunc(workloads, func(w story.Workload) bool { return w.Namespace == namespace && w.Name == "deployment/web" })
+		if i < 0 {
+			return errors.New("it lacks deployment/web")
+		}
+		if w := workloads[i]; w.Shutdowns != shutdowns || w.SidecarFirst != sidecarFirst || w.Verdict != verdict {
+			return fmt.Errorf("it has %d shutdowns, %d with the sidecar first, and the verdict %s", w.Shutdowns, w.SidecarFirst, w.Verdict)
+		}
+		return nil
+	})
+}
+
+// observe rolls a Deployment that has a pod on each of two nodes, and reads of that with the plugin.
+func (p proof) observe() {
+	p.awaitScrapes()
+	ended := p.rollWeb(map[string]string{"shop": sidecarFirst})
+	p.awaitWeb("shop", 2, 2, story.WouldGain)
+
+	report := p.kubectl("crishim report")
+	p.Log("\n" + report)
+	p.expectText("the report", report, "shop", "deployment/web", "istio-proxy")
+	p.kubectl("crishim report --html", p.plane.File("report.html"))
+	p.expectText("the page", p.plane.Read("report.html"), "<html", "deployment/web", "<svg")
+
+	status := p.kubectl("crishim status")
+	p.Log("\n" + status)
+	for _, n := range p.nodes() {
+		p.expectText("the status of "+n.Hostname, lineWith(status, n.Hostname), imageVersion, "observe")
+	}
+
+	observed, want := map[string]string{}, map[string]string{} // each pod's node
+	for line := range strings.Lines(p.kubectl("crishim logs -n shop --rule stop-order -o json")) {
+		var record journal.Record
+		if p.decode(line, &record); record.Event == journal.Held && record.Observed {
+			observed[record.Pod] = record.Node
+		}
+	}
+	for _, pod := range ended {
+		want[pod.Name] = pod.Spec.NodeName
+	}
+	if !maps.Equal(observed, want) || sets.New(slices.Collect(maps.Values(want))...).Len() != 2 {
+		p.Errorf("the logs have the holds %v, and should have %v, on two nodes", observed, want)
+	}
+	p.expectText("the logs", p.kubectl("crishim logs -n shop"), ended[0].Name, ended[1].Name, "node-1", "node-2")
+}
+
+// enforceShop turns crishim on for one namespace, and rolls the same Deployment there and in another.
+func (p proof) enforceShop() {
+	kubelets := func() (pids []string) {
+		for _, n := range p.nodes() {
+			pids = append(pids, p.kubeletPID(n))
+		}
+		return pids
+	}
+	before := kubelets()
+	p.helm("upgrade", "--reuse-values", "--set", "config.namespaces.shop.mode=enforce")
+	p.awaitRollout(releaseNamespace, "daemonset/crishim")
+	if after := kubelets(); !slices.Equal(before, after) {
+		p.Errorf("a kubelet was restarted: %v became %v", before, after)
+	}
+	for _, pod := range p.rollWeb(map[string]string{"shop": appFirst, "blog": sidecarFirst}) {
+		if pod.Namespace == "shop" {
+			p.orderly = append(p.orderly, pod.Name)
+		}
+	}
+	p.awaitWeb("shop", 4, 2, story.Enforced)
+	p.awaitWeb("blog", 2, 2, story.WouldGain)
+	p.Log("\n" + p.kubectl("crishim status"))
+}
+
+// lineWith returns the first line of a text that has a word, or "".
+func lineWith(text, word string) string {
+	for line := range strings.Lines(text) {
+		if slices.Contains(strings.Fields(line), word) {
+			return line
+		}
+	}
+	return ""
+}

@@ -1,0 +1,152 @@
+//go:build e2e && linux
+
+package fleet
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crishim/crishim/test/node"
+)
+
+// The fault that fails an install, and what its error must say.
+const (
+	breakNode  = "mount -o bind,ro /usr/local/bin /usr/local/bin"
+	mendNode   = "umount /usr/local/bin"
+	brokenSays = "read-only file system"
+)
+
+// install installs the chart while the first two nodes are broken. They are as many as may change at once.
+func (p proof) install() {
+	p.kubectl("create -f", testdata("operator-kinds.yaml"))
+	p.onNode(p.node1, breakNode)
+	p.onNode(p.node2, breakNode)
+	p.helm("install", "--create-namespace", "--values", testdata("values.yaml"))
+	p.awaitFailedInstallers(0)
+}
+
+// awaitFailedInstallers expects the broken nodes' pods to show the real error after so many restarts.
+func (p proof) awaitFailedInstallers(restarts int32) {
+	for _, n := range []*node.Node{p.node1, p.node2} {
+		var failure *corev1.ContainerStateTerminated
+		pod := p.awaitChartPod(n, fmt.Sprintf("to fail after %d restarts", restarts), func(pod corev1.Pod) bool {
+			if len(pod.Status.InitContainerStatuses) == 0 {
+				return false
+			}
+			installer := pod.Status.InitContainerStatuses[0]
+			if failure = installer.State.Terminated; installer.State.Waiting != nil {
+				failure = installer.LastTerminationState.Terminated
+			}
+			return installer.RestartCount >= restarts && failure != nil && failure.ExitCode != 0
+		})
+		p.expectText("the status of "+n.Hostname+"'s installer", failure.Message, brokenSays)
+		if restarts > 0 {
+			p.expectText("the log of "+n.Hostname+"'s installer", p.kubectl("logs -c install -n", releaseNamespace, pod.Name), brokenSays)
+		}
+		p.expectNoCrishim(n)
+	}
+}
+
+// joinLate adds a node with the startup taint, past the two that failed. A pod is waiting for it.
+func (p proof) joinLate() {
+	p.kubectl("create namespace shop")
+	p.kubectl("create -n shop -f", testdata("checkout.yaml"))
+	must(p, p.node3.Join("--node-labels=crishim.io/install=true,pool=spot", "--register-with-taints="+startupTaint+"=true:NoSchedule"))
+	checkout := p.awaitPod("shop", "app=checkout", "", "to run", isRunning)
+	if taints := p.nodeObject(p.node3).Spec.Taints; len(taints) > 0 || !p.usesCrishim(p.node3) {
+		p.Errorf("node-3 has a pod, and no crishim or the taints %v", taints)
+	}
+	// Each run of the kubelet logs the pods that it is given.
+	runs := strings.Split(p.node3.Read("kubelet.log"), `"Kubelet version"`)[1:]
+	if len(runs) != 2 || strings.Contains(runs[0], checkout.Name) || !strings.Contains(runs[1], checkout.Name) {
+		p.Errorf("of the kubelet's %d runs, the second and no other should have had %s", len(runs), checkout.Name)
+	}
+}
+
+// startPods gives the first two nodes pods that are older than their crishim.
+func (p proof) startPods() {
+	p.kubectl("create namespace blog")
+	p.kubectl("create -n blog -f", testdata("web.yaml"))
+	p.kubectl("create -n shop -f", testdata("web.yaml"), "-f", testdata("endings.yaml"), "-f", testdata("witnesses.yaml"))
+	for _, namespace := range []string{"shop", "blog"} {
+		p.awaitRollout(namespace, "deployment/web")
+		p.kubectl("wait pods --all --for condition=Ready -n", namespace, "--timeout", patience.String())
+	}
+}
+
+// keepError looks at the failed installers again, when the kubelet no longer has the log of their first try.
+func (p proof) keepError() { p.awaitFailedInstallers(2) }
+
+// retry mends the broken nodes and deletes their pods, which is how an install is tried again.
+func (p proof) retry() {
+	p.onNode(p.node1, mendNode)
+	p.onNode(p.node2, mendNode)
+	p.kubectl("delete pods --field-selector spec.nodeName!=node-3 -n", releaseNamespace)
+	p.awaitRollout(releaseNamespace, "daemonset/crishim")
+	for _, n := range p.nodes() {
+		p.awaitLabels(n, map[string]string{"crishim.io/version": imageVersion, "crishim.io/mode": "observe"})
+		if !p.usesCrishim(n) {
+			p.Errorf("the kubelet of %s does not use crishim", n.Hostname)
+		}
+	}
+	p.Log("\n" + p.kubectl("get nodes -L crishim.io/version,crishim.io/mode"))
+	for _, pod := range append(p.pods("shop", "", ""), p.pods("blog", "", "")...) {
+		if slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.RestartCount > 0 }) {
+			p.Errorf("the install restarted %s/%s", pod.Namespace, pod.Name)
+		}
+	}
+}
+
+// awaitLabels waits for a Node to have labels. The value "" stands for none.
+func (p proof) awaitLabels(n *node.Node, want map[string]string) {
+	p.Helper()
+	p.await("the labels of "+n.Hostname, func() error {
+		have := p.nodeObject(n).Labels
+		for _, key := range slices.Sorted(maps.Keys(want)) {
+			if have[key] != want[key] {
+				return fmt.Errorf("%s is %q, and not %q", key, have[key], want[key])
+			}
+		}
+		return nil
+	})
+}
+
+func (p proof) kubeletPID(n *node.Node) string {
+	p.Helper()
+	return p.onNode(n, "systemctl show --value -p MainPID kubelet")
+}
+
+func (p proof) usesCrishim(n *node.Node) bool {
+	p.Helper()
+	return strings.Contains(p.onNode(n, "cat /proc/"+p.kubeletPID(n)+"/cmdline"), "crishim.sock")
+}
+
+func (p proof) expectNoCrishim(n *node.Node) {
+	p.Helper()
+	if state := p.onNode(n, "systemctl show --value -p ActiveState crishim.service"); state == "active" || p.usesCrishim(n) {
+		p.Errorf("%s has crishim, whose service is %s", n.Hostname, state)
+	}
+}
+
+// uninstall removes crishim from the two nodes that are left, of which one has lost the label that selected it.
+func (p proof) uninstall() {
+	agent := p.awaitChartPod(p.node2, "to run", isRunning)
+	p.kubectl("label node node-2 crishim.io/install-")
+	p.awaitGone(releaseNamespace, agent.Name)
+	p.awaitLabels(p.node2, map[string]string{"crishim.io/version": imageVersion}) // which shows that it still has crishim
+
+	p.helm("upgrade", "--reuse-values", "--set", "action=uninstall")
+	for _, n := range []*node.Node{p.node1, p.node2} {
+		p.awaitLabels(n, map[string]string{"crishim.io/version": "", "crishim.io/mode": ""})
+	}
+	p.awaitRollout(releaseNamespace, "daemonset/crishim")
+	p.as("admin", "helm", "uninstall", "crishim", "--namespace", releaseNamespace)
+	for _, n := range []*node.Node{p.node1, p.node2} {
+		p.expectNoCrishim(n)
+		p.await(n.Hostname+" to be Ready", n.Ready)
+	}
+}

@@ -1,0 +1,79 @@
+//go:build e2e && linux
+
+package fleet
+
+import (
+	"strings"
+
+	"github.com/crishim/crishim/internal/story"
+)
+
+// password is in the environment and the log of the pod of testdata/checkout.yaml.
+const password = "hunter2"
+
+// drain empties node-3, whose one pod is killed at its deadline.
+func (p proof) drain() {
+	p.drained = p.awaitPod("shop", "app=checkout", "", "to run", isRunning).Name
+	p.kubectl("drain node-3 --ignore-daemonsets --timeout", patience.String())
+	p.awaitEvent(p.drained)
+	p.awaitPodEnding("admin", p.drained, "killed")
+}
+
+// loseNode turns node-3 off, and then deletes its Node.
+func (p proof) loseNode() {
+	p.saveState()
+	p.node3.Close()
+	for command, answer := range map[string]string{"report": "deployment/web", "status": "node-2", "logs": "stubborn"} {
+		r := p.try("admin", "kubectl", "crishim", command)
+		p.Logf("%s: %s", command, r.stderr)
+		if r.code != 3 || !strings.Contains(r.stderr, "node-3") || strings.Contains(r.stderr, "node-1") || !strings.Contains(r.stdout, answer) {
+			p.Errorf("%s should give what the others have, name node-3 and exit with 3: %v", command, r)
+		}
+	}
+	p.awaitValue(`count(ALERTS{alertname="CrishimDown", instance="node-3"})`, 1)
+	p.kubectl("delete node node-3")
+}
+
+// addViewer makes a user who has the role view in one namespace, and nothing else.
+func (p proof) addViewer(user, namespace string) {
+	must(p, p.plane.AddUser(user))
+	p.kubectl("create rolebinding --clusterrole view", user, "--user", user, "-n", namespace)
+	p.await(user+" to have the role", func() error {
+		return p.plane.As(user, "kubectl", "auth", "can-i", "list", "pods", "-n", namespace).Run()
+	})
+}
+
+// askAsAppTeam asks why a pod died, when it and its node are gone.
+func (p proof) askAsAppTeam() {
+	p.addViewer("shopkeeper", "shop")
+	p.Log(p.awaitPodEnding("shopkeeper", p.drained, "deployment/checkout", "evicted-by-api", "killed"))
+
+	told := p.as("shopkeeper", "kubectl", "crishim", "explain", p.drained, "-n", "shop")
+	p.Log("\n" + told)
+	p.expectText("explain", told, p.drained, "evicted", "SIGKILL", "node-3")
+	var ending story.Ending
+	p.decode(p.as("shopkeeper", "kubectl", "crishim", "explain", "deployment/checkout", "-n", "shop", "-o", "json"), &ending)
+	if ending.Pod != p.drained || ending.Node != "node-3" || ending.Cause.Code != story.EvictedByAPI || ending.Outcome != story.Killed {
+		p.Errorf("explain has the wrong ending of the workload: %+v", ending)
+	}
+	if kept := p.as("shopkeeper", "kubectl", "get", "podendings,events", "-n", "shop", "-o", "yaml"); strings.Contains(kept, password) {
+		p.Error("a PodEnding or an Event has a value from the pod's environment or log")
+	}
+	// The administrator may ask the nodes too, and gets the same answer.
+	p.expectText("the administrator's explain", p.try("admin", "kubectl", "crishim", "explain", p.drained, "-n", "shop").stdout, p.drained, "evicted", "node-3")
+}
+
+// askAsOtherTeam tries every command on the namespace shop, as a user of blog.
+func (p proof) askAsOtherTeam() {
+	p.addViewer("blogger", "blog")
+	p.expectText("explain in the user's own namespace", p.as("blogger", "kubectl", "crishim", "explain", "deployment/web", "-n", "blog"), "blog/web-", "istio-proxy")
+	for _, line := range []string{
+		"get podendings -n shop", "get podendings --all-namespaces", "crishim explain -n shop " + p.drained, "crishim explain shop/stubborn",
+		"crishim report -n shop", "crishim logs -n shop", "crishim status",
+	} {
+		r := p.try("blogger", strings.Fields("kubectl "+line)...)
+		if p.Logf("%s: %s", line, r.stderr); r.code != 1 || r.stdout != "" || !strings.Contains(strings.ToLower(r.stderr), "forbidden") {
+			p.Errorf("kubectl %s was not refused: %v", line, r)
+		}
+	}
+}
