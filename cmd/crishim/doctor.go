@@ -1,13 +1,13 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/install"
 )
@@ -29,7 +29,7 @@ func doctorCommand() *cobra.Command {
 				err = printFindings(p, findings)
 			}
 			if err == nil && slices.ContainsFunc(findings, func(f install.Finding) bool { return f.Level == install.Problem }) {
-				return exitError{exitUnhealthy, errors.New("there are problems")}
+				return cli.Unhealthy("there are problems")
 			}
 			return err
 		},

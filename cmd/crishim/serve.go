@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/install"
 	"github.com/crishim/crishim/internal/terminate"
@@ -27,7 +28,7 @@ func serveCommand() *cobra.Command {
 		Args: cobra.ArbitraryArgs, // refused below, where it counts as a failed start
 		RunE: func(command *cobra.Command, args []string) error {
 			if err := cobra.NoArgs(command, args); err != nil {
-				return serve(command, options, level, exitError{exitUsage, err})
+				return serve(command, options, level, cli.UsageError("%w", err))
 			}
 			return serve(command, options, level, nil)
 		},

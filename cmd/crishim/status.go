@@ -1,21 +1,15 @@
 package main
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"maps"
-	"slices"
-	"time"
-
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/display"
 )
 
 func statusCommand() *cobra.Command {
-	var listen, output string
+	var listen, stateDir, output string
 	command := &cobra.Command{
 		Use:     "status",
 		Short:   "Show the running proxy's health, and the pods that are ending now",
@@ -23,74 +17,28 @@ func statusCommand() *cobra.Command {
 		Example: "  crishim status\n  crishim status -o json | jq .ending",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			status, err := daemon.FetchStatus(command.Context(), listen)
+			fetch, where := daemon.FetchStatus, listen
+			if stateDir != "" {
+				fetch, where = daemon.FetchSharedStatus, stateDir
+			}
+			status, err := fetch(command.Context(), where)
 			if err != nil {
-				return exitError{exitUnhealthy, err}
+				return cli.Unhealthy("%w", err)
 			}
 			if output == "json" {
-				err = printJSON(command.OutOrStdout(), status)
+				err = cli.PrintJSON(command.OutOrStdout(), status)
 			} else {
-				err = printStatus(display.NewPrinter(command.OutOrStdout()), status)
+				err = cli.PrintStatus(display.NewPrinter(command.OutOrStdout()), status)
 			}
 			if err == nil && len(status.Problems) > 0 {
-				return exitError{exitUnhealthy, errors.New("unhealthy")}
+				return cli.Unhealthy("unhealthy")
 			}
 			return err
 		},
 	}
 	addListenFlag(command, &listen)
-	addOutputFlag(command, &output)
+	command.Flags().StringVar(&stateDir, "state-dir", "", "ask the crishim that uses this state folder instead, as its agent does")
+	command.MarkFlagsMutuallyExclusive("listen", "state-dir")
+	cli.AddOutputFlag(command, &output)
 	return command
-}
-
-func awaited(pending daemon.Pending) string {
-	if pending.Calls == 0 && pending.RulesBusy {
-		return "the ending pods are done"
-	}
-	if pending.Calls == 0 { // the first release does not count them
-		return "no start, hook or stop is in flight"
-	}
-	return fmt.Sprintf("no start, hook or stop is in flight (now %d)", pending.Calls)
-}
-
-func printStatus(p *display.Printer, s daemon.Status) error {
-	p.Line("crishim   %s, PID %d, up for %s", s.Version, s.PID, display.Span(time.Since(s.Started).Round(time.Second)))
-	if s.Pending != nil {
-		p.Line("restart   pending for %s, until %s", display.Span(time.Since(s.Pending.Since).Round(time.Second)), awaited(*s.Pending))
-	}
-	p.Line("runtime   %s at %s", cmp.Or(s.Runtime, "no answer"), s.RuntimeEndpoint)
-	p.Line("watch     %s", s.Watch)
-	p.Line("mode      %s", string(s.Mode))
-	for _, rule := range slices.Sorted(maps.Keys(s.Rules)) {
-		if s.Rules[rule] != s.Mode {
-			p.Line("          %s: %s", rule, string(s.Rules[rule]))
-		}
-	}
-	p.Line("known     %d sandboxes, %d containers", s.Sandboxes, s.Containers)
-	if s.DroppedLines > 0 {
-		p.Line("dropped   %d log lines", s.DroppedLines)
-	}
-	for _, problem := range s.Problems {
-		p.Line("%s   %s", p.Paint(display.Red, "problem"), problem)
-	}
-	if s.Relay != "" { // it knows of no pod
-		return p.Err()
-	}
-	if len(s.Ending) == 0 {
-		p.Line("\nNo pod is ending.")
-		return p.Err()
-	}
-	rows := [][]string{{"ENDING POD", "CONTAINER", "TIME LEFT", "WAITS FOR"}}
-	for _, pod := range s.Ending {
-		for _, c := range pod.Containers {
-			left := "-"
-			if !c.Deadline.IsZero() {
-				left = display.Span(time.Until(c.Deadline))
-			}
-			rows = append(rows, []string{pod.Namespace + "/" + pod.Pod, c.Name, left, c.WaitsFor})
-		}
-	}
-	p.Line("")
-	p.Table(rows)
-	return p.Err()
 }

@@ -31,6 +31,12 @@ func rotatedAt(name string) (time.Time, bool) {
 	return at, err == nil
 }
 
+// IsIn reports whether a folder has a call log.
+func IsIn(dir string) bool {
+	_, err := os.Stat(filepath.Join(dir, currentFile))
+	return err == nil || len(rotatedFiles(dir)) > 0
+}
+
 // Share lets the group read the files that an earlier crishim wrote for root alone.
 func Share(dir string) {
 	for _, name := range append(rotatedFiles(dir), currentFile) {

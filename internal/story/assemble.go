@@ -30,6 +30,9 @@ func (t *trail) ending() Ending {
 		Settings: t.settings, Deleted: t.deleted() || !t.lateDelete.at.IsZero(), Over: t.over(), LateRequests: t.lateRequests,
 	}}
 	e := &s.e
+	if e.Over {
+		e.OverAt = t.sandboxStop()
+	}
 	e.Start = grace.Earliest(grace.Earliest(t.deletion.at, t.cause.at), grace.Earliest(t.signed, t.sandboxStop()))
 	for _, r := range t.runs {
 		if r.stoppedBy == ending.StopOnCompletion {
@@ -253,6 +256,14 @@ func (s *telling) outcome() Outcome {
 		return Unproven
 	}
 	return Clean
+}
+
+// Kills counts the containers of the ending that got SIGKILL.
+func (e Ending) Kills() (kills int) {
+	for _, b := range e.Bars {
+		kills += oneIf(killed(b))
+	}
+	return kills
 }
 
 // killed leaves out a debug container, which is no part of the workload.

@@ -82,6 +82,7 @@ func (b *Builder) Add(r journal.Record) {
 		t.resumed = b.closed.Contains(maphash.Comparable(b.seed, key))
 		b.open.Add(key, t)
 	}
+	t.putOffLook(b.Now)
 	if t.add(&r); t.settled() && !t.lingering {
 		t.lingering, b.lingering = true, append(b.lingering, key)
 	}
@@ -119,6 +120,11 @@ func (b *Builder) handOver(key podKey, t *trail) {
 			b.closeRun(r.ContainerID)
 		}
 	}
+	b.tell(t)
+}
+
+// tell uses the trail up.
+func (b *Builder) tell(t *trail) {
 	if t.empty() {
 		return
 	}

@@ -51,7 +51,7 @@ func (s *telling) tellChanges() {
 	for _, c := range s.allChanges() {
 		rules := strings.Join(slices.Compact([]string{c.rule, cmp.Or(c.limitedBy, c.rule)}), ", ")
 		e.Changes, e.WouldChange = append(e.Changes, did(c.observed, s.words(c), rules)), e.WouldChange || c.observed
-		if c.rule == ending.StopOrder {
+		if e.Changed = e.Changed || !c.observed; c.rule == ending.StopOrder {
 			mode = map[bool]string{true: "observe", false: "enforce"}[c.observed]
 		}
 	}

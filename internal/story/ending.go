@@ -57,6 +57,8 @@ type Ending struct {
 	Ended   bool `json:"ended"`
 	Deleted bool `json:"deleted"`
 	Over    bool `json:"over"`
+	// OverAt is when it was, which tells the sandboxes of one pod apart.
+	OverAt time.Time `json:"overAt,omitzero"`
 	// TimesUnsure says that the clock was set meanwhile, by an unknown amount.
 	TimesUnsure bool `json:"timesUnsure,omitempty"`
 
@@ -69,8 +71,10 @@ type Ending struct {
 	// LateRequests arrived after the app's SIGTERM.
 	LateRequests int64 `json:"lateRequests,omitempty"`
 
-	// Changes says what crishim did. WouldChange says that a rule which only observes would have acted.
+	// Changes says what crishim did. Changed says that this was more than to answer repeated
+	// removals, and WouldChange that a rule which only observes would have acted.
 	Changes     []string `json:"changes"`
+	Changed     bool     `json:"changed"`
 	WouldChange bool     `json:"wouldChange"`
 	// Problems has the text of each finding that is not a hint.
 	Problems []string  `json:"problems"`
@@ -172,9 +176,9 @@ func (e Ending) Distance(at time.Time) time.Duration {
 	return distance
 }
 
-// shutdown reports whether the pod was stopped, as against running to its end
+// Shutdown reports whether the pod was stopped, as against running to its end
 // or having one container restarted, and has no container left.
-func (e Ending) shutdown() bool {
+func (e Ending) Shutdown() bool {
 	return e.Ended && slices.ContainsFunc(e.Bars, func(b Bar) bool { return !b.Term.IsZero() || !b.HookBegan.IsZero() || b.Killed }) &&
 		(e.Over || !slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Exit.IsZero() }))
 }

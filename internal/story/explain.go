@@ -34,7 +34,7 @@ func (e Ending) Summary() string {
 		summary += ", and the log does not have every container's exit"
 	case e.TimesUnsure:
 		return summary + ", and how long it took is unknown"
-	case !e.shutdown():
+	case !e.Shutdown():
 		return "Its last container exited at " + display.Time(slices.MaxFunc(e.Bars, func(a, b Bar) int { return a.Exit.Compare(b.Exit) }).Exit)
 	default:
 		summary += ", and its containers took " + display.Span(e.Took())

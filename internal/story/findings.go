@@ -9,6 +9,7 @@ import (
 
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/ending"
+	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 )
 
@@ -133,7 +134,7 @@ func (r *run) deathFindings(restarted bool) (findings []Finding) {
 	add := func(cause Cause, advice string) {
 		at := r.Exit
 		if at.IsZero() {
-			at = r.firstSeen
+			at = grace.Latest(r.firstSeen, r.childKilled)
 		}
 		findings = append(findings, Finding{Kind: string(cause.Code), Container: r.Container, Count: 1, At: at, Text: cause.Text, Advice: advice})
 	}

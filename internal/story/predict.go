@@ -140,7 +140,7 @@ func (s *telling) lastAwaited(r *run) *run {
 func (s *telling) predict() *Prediction {
 	e := &s.e
 	switch {
-	case !e.shutdown() && !e.WouldChange:
+	case !e.Shutdown() && !e.WouldChange:
 		return nil
 	case e.Mode == "enforce" && !e.WouldChange:
 		return new(alreadyEnforced)

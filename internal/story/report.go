@@ -17,7 +17,7 @@ const (
 	// maxWorkloads bounds a report's memory where each pod is a workload of its own.
 	maxWorkloads = 1000
 	maxLatest    = 20
-	maxNodes     = 1000
+	maxNodes     = 20000
 )
 
 // Report sums up endings by workload. Its memory does not grow with their
@@ -25,6 +25,8 @@ const (
 type Report struct {
 	// LeftOut counts the workloads that were dropped for those that lose more.
 	LeftOut int
+	// Caveats are sentences on what the report does not cover.
+	Caveats []string
 
 	workloads map[[2]string]*Workload
 	latest    []*Ending
@@ -152,6 +154,9 @@ func (w *Workload) Warning() string {
 
 // Print prints the table, and then the findings.
 func (r *Report) Print(p *display.Printer) {
+	for _, caveat := range r.Caveats {
+		p.Line("%s\n", p.Paint(display.Yellow, caveat))
+	}
 	workloads := r.Workloads()
 	if len(workloads) == 0 {
 		p.Line("The call log has no shutdown or restart yet.")

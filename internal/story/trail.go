@@ -30,6 +30,10 @@ type trail struct {
 	// last is the time of the latest record.
 	last      time.Time
 	lingering bool
+	// heard is when a Builder last took a record of it, and nextLook when Look tells of it next.
+	heard, nextLook time.Time
+	// unseenSince is when it took the first record that Look has not told of. It is zero if there is none.
+	unseenSince time.Time
 
 	// runs has the latest run of each container, and past what is kept of the earlier ones.
 	runs []*run

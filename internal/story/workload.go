@@ -94,7 +94,7 @@ func (w *Workload) add(e *Ending) {
 	}
 	w.Causes[e.Cause.Code]++
 	w.Restarts, w.LateRequests, w.Stuck = w.Restarts+e.Restarts, w.LateRequests+e.LateRequests, w.Stuck+oneIf(e.Stuck != nil)
-	if e.shutdown() {
+	if e.Shutdown() {
 		w.addShutdown(e)
 	}
 	if e.Over && e.Stuck == nil && len(e.Bars) > 0 {

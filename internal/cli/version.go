@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -9,7 +9,8 @@ import (
 	"github.com/crishim/crishim/internal/version"
 )
 
-func versionCommand() *cobra.Command {
+// VersionCommand prints the version.
+func VersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  crishim version", Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"context"
@@ -17,24 +17,26 @@ const (
 	followEvery = 200 * time.Millisecond
 )
 
-// timeOrder prints records in the order of their times. The log is in the order
+// LogPrinter prints records in the order of their times. The log is in the order
 // in which crishim learned of them, which for an exit or a sleep hook is later.
-type timeOrder struct {
+type LogPrinter struct {
 	print   func([]journal.Record) error
 	waiting []journal.Record
 }
 
-func (o *timeOrder) add(r journal.Record) error {
+// Add takes the next record.
+func (o *LogPrinter) Add(r journal.Record) error {
 	if o.waiting = append(o.waiting, r); len(o.waiting) < 2*sortWindow {
 		return nil
 	}
 	return o.printWhile(func(i int) bool { return i < sortWindow })
 }
 
-func (o *timeOrder) flush() error { return o.printWhile(func(int) bool { return true }) }
+// Flush prints all that waits.
+func (o *LogPrinter) Flush() error { return o.printWhile(func(int) bool { return true }) }
 
 // printWhile sorts what waits, and prints its start.
-func (o *timeOrder) printWhile(due func(i int) bool) error {
+func (o *LogPrinter) printWhile(due func(i int) bool) error {
 	slices.SortStableFunc(o.waiting, func(a, b journal.Record) int { return a.Time.Compare(b.Time) })
 	n := 0
 	for n < len(o.waiting) && due(n) {
@@ -45,8 +47,8 @@ func (o *timeOrder) printWhile(due func(i int) bool) error {
 	return err
 }
 
-// follow calls read for more records until ctx ends.
-func (o *timeOrder) follow(ctx context.Context, read func() error) error {
+// Follow calls read for more records until ctx ends.
+func (o *LogPrinter) Follow(ctx context.Context, read func() error) error {
 	for {
 		if err := read(); err != nil {
 			return err
@@ -57,7 +59,7 @@ func (o *timeOrder) follow(ctx context.Context, read func() error) error {
 		}
 		select {
 		case <-ctx.Done():
-			return o.flush()
+			return o.Flush()
 		case <-time.After(followEvery):
 		}
 	}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"cmp"
@@ -16,6 +16,9 @@ import (
 type logTable struct {
 	p      *display.Printer
 	widths logRow[int]
+	// withNode puts each record's node first.
+	withNode  bool
+	nodeWidth int
 }
 
 type logRow[T any] [7]T
@@ -25,8 +28,11 @@ const eventColumn = 3
 var logHeading = logRow[string]{"TIME", "POD", "CONTAINER", "EVENT", "METHOD", "RULE", "DETAIL"}
 
 func (t *logTable) print(records []journal.Record) error {
-	before, rows := t.widths, make([]logRow[string], len(records))
+	before, rows := *t, make([]logRow[string], len(records))
 	for i, r := range records {
+		if t.withNode {
+			t.nodeWidth = max(t.nodeWidth, len("NODE"), len(r.Node))
+		}
 		cell := func(text string) string { return display.Text(cmp.Or(text, "-")) }
 		rows[i] = logRow[string]{
 			r.Time.Local().Format("01-02 15:04:05.000"), cell(r.PodName()), cell(r.Container), cell(string(r.Event)), cell(r.Method), cell(r.Rule), detail(r),
@@ -35,8 +41,8 @@ func (t *logTable) print(records []journal.Record) error {
 			t.widths[j] = max(t.widths[j], len(logHeading[j]), utf8.RuneCountInString(text))
 		}
 	}
-	if t.widths != before {
-		t.line(logHeading, display.Plain)
+	if *t != before {
+		t.line("NODE", logHeading, display.Plain)
 	}
 	for i, r := range records {
 		colour := display.Plain
@@ -45,18 +51,21 @@ func (t *logTable) print(records []journal.Record) error {
 		} else if r.Intervened() {
 			colour = display.Yellow
 		}
-		t.line(rows[i], colour)
+		t.line(r.Node, rows[i], colour)
 	}
 	return t.p.Err()
 }
 
-func (t *logTable) line(row logRow[string], colour display.Colour) {
+func (t *logTable) line(node string, row logRow[string], colour display.Colour) {
 	var cells logRow[any]
 	for i, text := range row {
 		padded := fmt.Sprintf("%-*s", t.widths[i], text)
 		if cells[i] = padded; i == eventColumn {
 			cells[i] = t.p.Paint(colour, padded)
 		}
+	}
+	if t.withNode {
+		cells[0] = fmt.Sprintf("%-*s  %s", t.nodeWidth, node, cells[0])
 	}
 	t.p.Line("%s  %s  %s  %s  %s  %s  %s", cells[:]...)
 }

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/crishim/crishim/internal/cli"
+	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/fleet/agent"
+)
+
+const agentRequestTimeout = 15 * time.Second
+
+func agentCommand() *cobra.Command {
+	var (
+		options                    = agent.Options{Node: os.Getenv("NODE_NAME"), Namespace: os.Getenv("POD_NAMESPACE")}
+		kubeconfig, metricsAddress string
+	)
+	command := &cobra.Command{
+		Use:   "agent",
+		Short: "From the chart's pod: publish this node's endings to the cluster",
+		Long: `Follow the call log, print each ending as one JSON line, and publish those that went
+wrong as Events and PodEnding objects. It needs $NODE_NAME and $POD_NAMESPACE.`,
+		Example:     "  crishim agent --daemon-set crishim --metrics-address :9465",
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{cli.WindsDown: "true"},
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if options.Node == "" || options.Namespace == "" {
+				return cli.UsageError("it needs $NODE_NAME and $POD_NAMESPACE")
+			}
+			if err := checkMetricsAddress(metricsAddress); err != nil {
+				return err
+			}
+			if options.Client, err = agentClient(kubeconfig); err != nil {
+				return fmt.Errorf("load the API credentials: %w", err)
+			}
+			encoding := zap.NewProductionEncoderConfig()
+			encoding.TimeKey, encoding.EncodeTime = "time", zapcore.RFC3339NanoTimeEncoder
+			options.Log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(zapcore.AddSync(command.ErrOrStderr())), zap.InfoLevel))
+			options.Out = command.OutOrStdout()
+			a := agent.New(options)
+			if metricsAddress != "" {
+				go serveAgentMetrics(metricsAddress, a.Metrics(), options.Log)
+			}
+			a.Run(command.Context())
+			return nil
+		},
+	}
+	addStateDirFlag(command, &options.StateDir)
+	flags := command.Flags()
+	flags.StringVar(&options.DaemonSet, "daemon-set", "crishim", "the DaemonSet whose pods share one rate of writes")
+	flags.StringVar(&kubeconfig, "kubeconfig", "", "credentials, if not the pod's own")
+	flags.StringVar(&metricsAddress, "metrics-address", "", "serve /metrics on this HOST:PORT")
+	return command
+}
+
+func agentClient(kubeconfig string) (fleet.Client, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return fleet.Client{}, err
+	}
+	config.UserAgent, config.Timeout, config.WarningHandler = "crishim-agent", agentRequestTimeout, rest.NoWarnings{}
+	return fleet.NewClient(config)
+}
+
+// serveAgentMetrics only warns of a port that is taken: a pod that is not Ready would hold a rollout up.
+func serveAgentMetrics(address string, metrics http.Handler, log *zap.Logger) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", metrics)
+	listener, err := net.Listen("tcp", address)
+	if err == nil {
+		err = (&http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}).Serve(listener)
+	}
+	log.Error("cannot serve metrics", zap.Error(err))
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/keptlogs"
+	"github.com/crishim/crishim/internal/story"
+)
+
+// Explain is the options of explain, but for --namespace.
+type Explain struct {
+	history.Query
+	output string
+}
+
+// AddFlags adds them to a command.
+func (x *Explain) AddFlags(command *cobra.Command) {
+	AddOutputFlag(command, &x.output)
+	x.AddQueryFlags(command)
+}
+
+// AddQueryFlags adds only those that choose the ending.
+func (x *Explain) AddQueryFlags(command *cobra.Command) {
+	command.Flags().StringVar(&x.UID, "uid", "", "of pods that shared the name, the one whose UID starts so (default: the last to end)")
+	command.Flags().Var(timeFlag{&x.At}, "at", "the death nearest to this time or age, such as 03:12")
+}
+
+// Complete takes the argument.
+func (x *Explain) Complete(typed string) error {
+	if err := x.Parse(typed); err != nil {
+		return ExitError{ExitUsage, err}
+	}
+	return nil
+}
+
+// Print explains the first ending, and lists the others. logs is nil unless kept logs were read.
+func (x *Explain) Print(out io.Writer, endings []story.Ending, logs []keptlogs.Entry) error {
+	if x.output == "json" {
+		return PrintJSON(out, struct {
+			story.Ending
+			Logs []keptlogs.Entry `json:"logs,omitempty"`
+		}{endings[0], logs})
+	}
+	p := display.NewPrinter(out)
+	if story.Explain(p, endings[0], x.At); logs != nil {
+		printKeptLogs(p, logs)
+	}
+	printOthers(p, endings[1:])
+	return p.Err()
+}
+
+func printKeptLogs(p *display.Printer, entries []keptlogs.Entry) {
+	if len(entries) == 0 {
+		p.Line("\nNo logs are kept of this pod. %s", `With crishim.io/keep-logs: "true" they are, for a week, of a container that ends badly.`)
+	}
+	for _, e := range entries {
+		title := fmt.Sprintf("The last log of %s, which exited with code %d at %s", e.Container, e.ExitCode, display.Time(e.Exit))
+		if p.Line("\n%s", p.Paint(display.Cyan, title)); e.LogError != "" {
+			p.Line("  It could not be read: %s", e.LogError)
+		}
+		for _, line := range e.Lines {
+			p.Line("  %s", line)
+		}
+		for _, what := range slices.Sorted(maps.Keys(e.Outputs)) {
+			p.Line("\n%s", p.Paint(display.Cyan, "The output of its failed "+what))
+			for line := range strings.Lines(e.Outputs[what]) {
+				p.Line("  %s", strings.TrimSuffix(line, "\n"))
+			}
+		}
+	}
+}
+
+func printOthers(p *display.Printer, others []story.Ending) {
+	if len(others) == 0 {
+		return
+	}
+	p.Line("\nOther endings fit too. Pick one with --uid or --at:")
+	var rows [][]string
+	for _, e := range others {
+		rows = append(rows, []string{"", e.UID, e.Name(), display.Time(e.End), e.Headline()})
+	}
+	p.Table(rows)
+}

@@ -1,0 +1,64 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/story"
+)
+
+// Report is the options of report, but for --namespace.
+type Report struct {
+	history.Scope
+	output, page string
+}
+
+// AddSinceFlag adds --since, for a scope.
+func AddSinceFlag(command *cobra.Command, scope *history.Scope) {
+	command.Flags().Var(timeFlag{&scope.Since}, "since", "only from this time or age on, such as 7d")
+}
+
+// AddFlags adds them to a command, and says which arguments it takes.
+func (r *Report) AddFlags(command *cobra.Command) {
+	AddOutputFlag(command, &r.output)
+	AddSinceFlag(command, &r.Scope)
+	command.Flags().StringVar(&r.page, "html", "", "write one self-contained page, with timelines, to this `file` or to standard output")
+	command.Flags().Lookup("html").NoOptDefVal = "-"
+	command.Args = func(command *cobra.Command, args []string) error {
+		if r.page != "-" {
+			return cobra.NoArgs(command, args)
+		}
+		r.page = cmp.Or(append(args, r.page)...) // a bare --html leaves its file as an argument
+		return cobra.MaximumNArgs(1)(command, args)
+	}
+}
+
+// Print writes a report in the chosen format.
+func (r *Report) Print(command *cobra.Command, report *story.Report) error {
+	if report.LeftOut > 0 {
+		Note(command, "workloads left out, for those that lose more: %d. Narrow it with --namespace or --since", report.LeftOut)
+	}
+	switch {
+	case r.page == "-":
+		return report.WriteHTML(command.OutOrStdout())
+	case r.page != "":
+		var html bytes.Buffer
+		if err := report.WriteHTML(&html); err != nil {
+			return err
+		}
+		return os.WriteFile(r.page, html.Bytes(), 0o644)
+	case r.output == "json":
+		for _, caveat := range report.Caveats { // which the others have in them
+			Note(command, "%s", caveat)
+		}
+		return PrintJSON(command.OutOrStdout(), report.Workloads())
+	}
+	p := display.NewPrinter(command.OutOrStdout())
+	report.Print(p)
+	return p.Err()
+}

@@ -1,0 +1,162 @@
+// Package agent follows a node's call log, and tells the cluster how its pods ended: as
+// JSON lines, metrics, Events and PodEnding objects. The proxy does not know of it.
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"net/http"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/story"
+)
+
+const (
+	readEvery = 500 * time.Millisecond
+	saveEvery = 5 * time.Second
+	// lastWrites is how long an agent that is told to stop goes on writing, since its node may not come back.
+	lastWrites = 20 * time.Second
+)
+
+// Options says which node an agent is of, and where it reports.
+type Options struct {
+	// StateDir has the call log, and the folder "agent" for the ledger.
+	StateDir, Node string
+	// Namespace and DaemonSet name the agents that share one rate of writes.
+	Namespace, DaemonSet string
+	Client               fleet.Client
+	// Out gets the JSON lines, and Log all else.
+	Out io.Writer
+	Log *zap.Logger
+}
+
+// Agent is one node's. Run it once.
+type Agent struct {
+	Options
+	ledger  *ledger
+	metrics *metrics
+	writer  *writer
+	// troubles keeps a lasting fault from filling the log.
+	troubles troubles
+
+	// These belong to the goroutine that reads the log.
+	reader  *journal.Reader
+	builder *story.Builder
+	lines   *json.Encoder
+	// stopping says that nothing is to wait for further evidence.
+	stopping bool
+}
+
+// New reads the ledger, in which an earlier agent of this node left its place.
+func New(options Options) *Agent {
+	a := &Agent{Options: options, reader: journal.NewReader(options.StateDir), lines: display.NewJSONEncoder(options.Out)}
+	a.troubles.log = options.Log
+	var err error
+	if a.ledger, err = openLedger(filepath.Join(options.StateDir, "agent", "ledger.json"), time.Now()); err != nil {
+		a.Log.Warn("the ledger cannot be read, so the last week's endings are printed again", zap.Error(err))
+	}
+	a.metrics, a.builder = newMetrics(a.ledger), story.NewBuilder(story.Options{}, a.take)
+	a.writer = newWriter(a)
+	return a
+}
+
+// Metrics serves them.
+func (a *Agent) Metrics() http.Handler { return a.metrics.handler() }
+
+// Backlog counts the writes that are yet to be made.
+func (a *Agent) Backlog() int { return a.ledger.backlog() }
+
+// Run goes on until ctx ends, and then for up to lastWrites.
+func (a *Agent) Run(ctx context.Context) {
+	defer a.reader.Close()
+	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopWriting()
+	allRead := make(chan struct{})
+	var writer sync.WaitGroup
+	writer.Go(func() { a.writer.run(writing, allRead) })
+
+	a.follow(ctx)
+	close(allRead)
+	defer time.AfterFunc(lastWrites, stopWriting).Stop()
+	writer.Wait()
+	a.save()
+}
+
+func (a *Agent) follow(ctx context.Context) {
+	read, save := time.NewTicker(readEvery), time.NewTicker(saveEvery)
+	defer read.Stop()
+	defer save.Stop()
+	for a.read(); ; {
+		select {
+		case <-read.C:
+			a.read()
+		case <-save.C:
+			a.save()
+		case <-ctx.Done():
+			a.stopping = true
+			a.read()
+			a.builder.Flush()
+			a.save()
+			return
+		}
+	}
+}
+
+// read begins at the start of the log, since an ending is told from all its records. The ledger knows what is news.
+func (a *Agent) read() {
+	a.builder.Now = time.Now()
+	err := a.reader.Read(func(r journal.Record) error { a.builder.Add(r); return nil })
+	a.metrics.setReadable(err == nil)
+	a.troubles.report("the call log cannot be read", err)
+	a.builder.Look()
+}
+
+func (a *Agent) save() {
+	a.troubles.report("the ledger cannot be saved, so the next agent will print endings again", a.ledger.save())
+}
+
+func (a *Agent) take(e story.Ending) {
+	if e.Node = a.Node; !worthTelling(e) || !ripe(e, a.builder.Now, a.stopping) {
+		return
+	}
+	if news, ok := a.ledger.enter(e, a.builder.Now); ok {
+		a.troubles.report("endings cannot be printed", a.lines.Encode(e))
+		a.metrics.count(e, news)
+		a.writer.wake()
+	}
+}
+
+// worthTelling leaves out a pod of which only a late delete is on record, or an init container that finished.
+func worthTelling(e story.Ending) bool {
+	return len(e.Problems)+len(e.History) > 0 || e.WouldChange || (e.Ended && (len(e.Bars) > 0 || e.Changed))
+}
+
+// ripe reports whether an ending is unlikely to read otherwise in a moment.
+func ripe(e story.Ending, now time.Time, stopping bool) bool {
+	const (
+		// A container's death may be the start of its pod's end.
+		podFollows = 5 * time.Second
+		// The API server learns of an eviction only after the containers have stopped.
+		causeFollows = 15 * time.Second
+		// By then the end of the pod is not going to be on record.
+		endFollows = 5 * time.Minute
+	)
+	age := now.Sub(e.End).Abs()
+	switch {
+	case e.Stuck != nil:
+		return true
+	case !e.Ended:
+		return age >= podFollows
+	case !e.Over:
+		return age-endFollows >= e.Grace()
+	}
+	return e.Cause.Certainty == story.Known || age >= causeFollows || stopping
+}

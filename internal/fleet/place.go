@@ -1,0 +1,50 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/crishim/crishim/internal/story"
+)
+
+// Place returns the object to write for an ending, given those that its workload has. It is
+// nil if the ending is kept already, or the others have a better claim.
+//
+// A workload has PerWorkload names, and an ending takes over the object of another. So no
+// number of agents can store more, and none has to delete.
+func Place(e story.Ending, kept []PodEnding) *PodEnding {
+	for _, old := range kept {
+		switch covers := e.Stamp().Covers(old.Ending.Stamp()); {
+		case covers && Digest(e) != Digest(old.Ending):
+			return newPodEnding(e, old.Name, old.ResourceVersion)
+		case covers, old.Ending.Stamp().Covers(e.Stamp()):
+			return nil
+		}
+	}
+	if !WorthKeeping(e) {
+		return nil
+	}
+	for i := range PerWorkload {
+		name := fmt.Sprintf("%s-%d", stem(e.Workload), i)
+		if !slices.ContainsFunc(kept, func(old PodEnding) bool { return old.Name == name }) {
+			return newPodEnding(e, name, "")
+		}
+	}
+	if out := leastMissed(append([]PodEnding{*newPodEnding(e, "", "")}, kept...)); out.Name != "" {
+		return newPodEnding(e, out.Name, out.ResourceVersion)
+	}
+	return nil
+}
+
+// leastMissed is the oldest of those with the commonest problem, so that one rollout does
+// not push out last night's rare death. Of equally common ones, no problem goes first.
+func leastMissed(all []PodEnding) PodEnding {
+	weight := map[string]int{noProblem: 1}
+	for _, object := range all {
+		weight[object.Problem] += 2
+	}
+	return slices.MinFunc(all, func(a, b PodEnding) int {
+		return cmp.Or(cmp.Compare(weight[b.Problem], weight[a.Problem]), a.Ending.End.Compare(b.Ending.End))
+	})
+}

@@ -1,0 +1,93 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/crishim/crishim/internal/cli"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/story"
+)
+
+func (c *cluster) explainCommand() *cobra.Command {
+	var options cli.Explain
+	command := &cobra.Command{
+		Use:   "explain POD",
+		Short: "Say why a pod's containers died, and what to change",
+		Long: `Say why a pod's containers died, and what to change. Neither the pod nor its node need exist.
+
+POD is a pod's name, the start of one, or a workload such as deployment/web. It may begin with NAMESPACE/.`,
+		Example: `  kubectl crishim explain web-0 -n shop
+  kubectl crishim explain deployment/web --at 03:12`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			options.Namespace = c.namespace()
+			if err := options.Complete(args[0]); err != nil {
+				return err
+			}
+			if err := c.connect(command); err != nil {
+				return err
+			}
+			if options.Namespace == "" && !c.allNamespaces {
+				options.Namespace = c.home
+			}
+			endings, err := c.search(command.Context(), &options.Query)
+			if err != nil {
+				return err
+			}
+			return options.Print(command.OutOrStdout(), endings, nil)
+		},
+	}
+	options.AddFlags(command)
+	return command
+}
+
+func (c *cluster) search(ctx context.Context, q *history.Query) ([]story.Ending, error) {
+	search := history.NewSearch(q)
+	keptErr := c.readKept(ctx, q.Namespace, search.Add)
+	nodes, _, err := c.findNodes(ctx)
+	onlyKept := errors.Is(err, errNotAllowed) || (err == nil && len(nodes) == 0)
+	switch {
+	case keptErr != nil && (onlyKept || err != nil):
+		return nil, keptErr
+	case onlyKept && search.Found() == nil:
+		return nil, cli.NotFound("%s has %s\nOnly its PodEndings were read, %s.", place(q.Namespace), search.Missing(), whatIsKept)
+	case onlyKept:
+		c.note("only the PodEndings were read, %s", whatIsKept)
+		return search.Found(), nil
+	case err != nil:
+		return nil, err
+	case keptErr != nil:
+		c.note("nodes that are gone are not covered: %v", keptErr)
+	}
+	if found := search.Found(); found != nil && onlyOneSoNamed(q, found[0]) {
+		nodes = slices.DeleteFunc(nodes, func(n *node) bool { return n.name != found[0].Node })
+	}
+	args := []string{"--namespace=" + q.Namespace, "--uid=" + q.UID}
+	if !q.At.IsZero() {
+		args = append(args, "--at="+q.At.Format(time.RFC3339Nano))
+	}
+	c.askEndings(ctx, nodes, append(args, "--", q.Typed), search.Add)
+	if search.Found() == nil {
+		return nil, errors.Join(cli.NotFound("%s has %s", place(q.Namespace), search.Missing()), unanswered(nodes))
+	}
+	return search.Found(), nil
+}
+
+// onlyOneSoNamed reports whether a query names a pod whose name was generated, and so ran on one node.
+func onlyOneSoNamed(q *history.Query, e story.Ending) bool {
+	kind, _, _ := strings.Cut(e.Workload, "/")
+	return q.Namespace != "" && strings.HasSuffix("/"+q.Typed, "/"+e.Pod) && slices.Contains([]string{"deployment", "daemonset", "job", "cronjob"}, kind)
+}
+
+func place(namespace string) string {
+	if namespace == "" {
+		return "the cluster"
+	}
+	return "namespace " + namespace
+}

@@ -1,0 +1,96 @@
+package plugin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/crishim/crishim/internal/cli"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/story"
+)
+
+func (c *cluster) reportCommand() *cobra.Command {
+	var options cli.Report
+	command := &cobra.Command{
+		Use:   "report",
+		Short: "Rank the cluster's workloads by what they lose, and say what enforcing would do",
+		Example: `  kubectl crishim report --since 7d
+  kubectl crishim report -n shop --html report.html`,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := c.connect(command); err != nil {
+				return err
+			}
+			options.Namespace = c.namespace()
+			report, nodes, err := c.report(command.Context(), options.Scope)
+			if err != nil {
+				return err
+			}
+			return errors.Join(options.Print(command, report), unanswered(nodes))
+		},
+	}
+	options.AddFlags(command)
+	return command
+}
+
+// keptEnding waits, as JSON, which is small, to see whether its node tells of it.
+type keptEnding struct {
+	story.Stamp
+	data []byte
+}
+
+// report takes each ending from its node, and from the PodEndings where the node no longer has it.
+func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Report, []*node, error) {
+	nodes, _, err := c.findNodes(ctx)
+	if err != nil && !errors.Is(err, errNotAllowed) {
+		return nil, nil, err
+	}
+	report, kept := &story.Report{}, map[string][]keptEnding{}
+	keep := func(e story.Ending) {
+		if data, err := json.Marshal(e); err == nil && scope.Has(e) {
+			kept[e.Stamp().Pod] = append(kept[e.Stamp().Pod], keptEnding{e.Stamp(), data})
+		}
+	}
+	keptErr := c.readKept(ctx, scope.Namespace, keep)
+	if apierrors.IsForbidden(keptErr) && len(nodes) == 0 && scope.Namespace == "" && !c.allNamespaces {
+		scope.Namespace = c.home
+		keptErr = c.readKept(ctx, scope.Namespace, keep)
+	}
+	switch {
+	case len(nodes) == 0 && keptErr != nil:
+		return nil, nil, keptErr
+	case len(nodes) == 0:
+		report.Caveats = append(report.Caveats, "No node was asked, so the counts are too low. This is from the PodEndings of "+place(scope.Namespace)+", "+whatIsKept+".")
+	case keptErr != nil:
+		report.Caveats = append(report.Caveats, "Nodes that are gone are not covered: "+keptErr.Error())
+	}
+
+	args := []string{"--namespace=" + scope.Namespace}
+	if !scope.Since.IsZero() {
+		args = append(args, "--since="+scope.Since.Format(time.RFC3339Nano))
+	}
+	c.askEndings(ctx, nodes, args, func(e story.Ending) {
+		stamp := e.Stamp()
+		if others, ok := kept[stamp.Pod]; ok {
+			kept[stamp.Pod] = slices.DeleteFunc(others, func(k keptEnding) bool { return stamp.Covers(k.Stamp) })
+		}
+		report.Add(e)
+	})
+	if err := unanswered(nodes); err != nil {
+		report.Caveats = append(report.Caveats, "The counts are too low, since "+err.Error()+".")
+	}
+	for _, endings := range kept {
+		for _, k := range endings {
+			var e story.Ending
+			if json.Unmarshal(k.data, &e) == nil {
+				report.Add(e)
+			}
+		}
+	}
+	return report, nodes, nil
+}
