@@ -33,6 +33,11 @@ func (p proof) checkPrivileges() {
 			}
 		}
 	}
+	// Its account may remove the startup taint, and do nothing else to a Node.
+	for _, change := range []string{"label node node-1 pool-", "taint node node-1 other=true:PreferNoSchedule", "cordon node-1"} {
+		r := p.try("admin", strings.Fields("kubectl "+change+" --dry-run=server --as system:serviceaccount:"+releaseNamespace+":crishim")...)
+		p.expectText("the answer to "+change, r.stderr, "a crishim pod may")
+	}
 }
 
 // replaceAgent deletes the agent of node-1, and kills a pod there before that, while there is no agent, and afterwards.

@@ -106,8 +106,11 @@ func (p proof) enforceShop() {
 		return pids
 	}
 	before := kubelets()
-	p.helm("upgrade", "--reuse-values", "--set", "config.namespaces.shop.mode=enforce")
+	p.helm("upgrade", "--reuse-values", "--set", "config.namespaces.shop.mode=enforce", "--set", "atOnce=3")
 	p.awaitRollout(releaseNamespace, "daemonset/crishim")
+	for _, n := range p.nodes() {
+		p.awaitLabels(n, map[string]string{"crishim.io/mode": "mixed"})
+	}
 	if after := kubelets(); !slices.Equal(before, after) {
 		p.Errorf("a kubelet was restarted: %v became %v", before, after)
 	}

@@ -20,35 +20,34 @@ const (
 	brokenSays = "read-only file system"
 )
 
-// install installs the chart while the first two nodes are broken. They are as many as may change at once.
+// install installs the chart while the first two nodes are broken. There is one turn, so the second
+// installer can only show its error once the first has let go of it.
 func (p proof) install() {
 	p.kubectl("create -f", testdata("operator-kinds.yaml"))
 	p.onNode(p.node1, breakNode)
 	p.onNode(p.node2, breakNode)
 	p.helm("install", "--create-namespace", "--values", testdata("values.yaml"))
-	p.awaitFailedInstallers(0)
+	p.awaitFailedInstaller(p.node1, 0)
+	p.awaitFailedInstaller(p.node2, 0)
 }
 
-// awaitFailedInstallers expects the broken nodes' pods to show the real error after so many restarts.
-func (p proof) awaitFailedInstallers(restarts int32) {
-	for _, n := range []*node.Node{p.node1, p.node2} {
-		var failure *corev1.ContainerStateTerminated
-		pod := p.awaitChartPod(n, fmt.Sprintf("to fail after %d restarts", restarts), func(pod corev1.Pod) bool {
-			if len(pod.Status.InitContainerStatuses) == 0 {
-				return false
-			}
-			installer := pod.Status.InitContainerStatuses[0]
-			if failure = installer.State.Terminated; installer.State.Waiting != nil {
-				failure = installer.LastTerminationState.Terminated
-			}
-			return installer.RestartCount >= restarts && failure != nil && failure.ExitCode != 0
-		})
-		p.expectText("the status of "+n.Hostname+"'s installer", failure.Message, brokenSays)
-		if restarts > 0 {
-			p.expectText("the log of "+n.Hostname+"'s installer", p.kubectl("logs -c install -n", releaseNamespace, pod.Name), brokenSays)
+// awaitFailedInstaller expects a broken node's pod to show the real error after so many restarts.
+func (p proof) awaitFailedInstaller(n *node.Node, restarts int32) corev1.Pod {
+	var failure *corev1.ContainerStateTerminated
+	pod := p.awaitChartPod(n, fmt.Sprintf("to fail after %d restarts", restarts), func(pod corev1.Pod) bool {
+		if len(pod.Status.InitContainerStatuses) == 0 {
+			return false
 		}
-		p.expectNoCrishim(n)
-	}
+		installer := pod.Status.InitContainerStatuses[0]
+		if failure = installer.State.Terminated; installer.State.Waiting != nil {
+			failure = installer.LastTerminationState.Terminated
+		}
+		return installer.RestartCount >= restarts && failure != nil && failure.ExitCode != 0
+	})
+	p.Logf("%s: %s", n.Hostname, failure.Message)
+	p.expectText("the status of "+n.Hostname+"'s installer", failure.Message, brokenSays)
+	p.expectNoCrishim(n)
+	return pod
 }
 
 // joinLate adds a node with the startup taint, past the two that failed. A pod is waiting for it.
@@ -78,14 +77,25 @@ func (p proof) startPods() {
 	}
 }
 
-// keepError looks at the failed installers again, when the kubelet no longer has the log of their first try.
-func (p proof) keepError() { p.awaitFailedInstallers(2) }
+// retry mends a broken node and deletes its pod, which is how an install is tried again.
+func (p proof) retry(n *node.Node) {
+	p.onNode(n, mendNode)
+	p.kubectl("delete pods -n", releaseNamespace, "--field-selector", "spec.nodeName="+n.Hostname)
+	p.awaitChartPod(n, "to run", isRunning)
+}
 
-// retry mends the broken nodes and deletes their pods, which is how an install is tried again.
-func (p proof) retry() {
-	p.onNode(p.node1, mendNode)
-	p.onNode(p.node2, mendNode)
-	p.kubectl("delete pods --field-selector spec.nodeName!=node-3 -n", releaseNamespace)
+// installPastFailure installs on node-1, which needs the one turn, while node-2 is still broken.
+func (p proof) installPastFailure() { p.retry(p.node1) }
+
+// keepError looks at node-2's installer again, when the kubelet no longer has the log of its first try.
+func (p proof) keepError() {
+	pod := p.awaitFailedInstaller(p.node2, 2)
+	p.expectText("the installer's log", p.kubectl("logs -c install -n", releaseNamespace, pod.Name), brokenSays)
+}
+
+// finishInstall mends the last node. Each Node must then show crishim, and no pod may have been restarted.
+func (p proof) finishInstall() {
+	p.retry(p.node2)
 	p.awaitRollout(releaseNamespace, "daemonset/crishim")
 	for _, n := range p.nodes() {
 		p.awaitLabels(n, map[string]string{"crishim.io/version": imageVersion, "crishim.io/mode": "observe"})

@@ -1,6 +1,6 @@
 image: localhost/crishim:0.0.1
 mode: observe
-atOnce: 2
+atOnce: 1
 startupTaint: example.com/no-crishim
 podMonitor: {enabled: true, interval: 1s}
 prometheusRule: {enabled: true}
