@@ -28,3 +28,10 @@ func TestSpan(t *testing.T) {
 		}
 	}
 }
+
+func TestJSONHasNoRawControl(t *testing.T) {
+	var out strings.Builder
+	if err := NewJSONEncoder(&out).Encode("é\x1b\x7f\u009b"); err != nil || out.String() != `"é\u001b\u007f\u009b"`+"\n" {
+		t.Errorf("%v: %q", err, &out)
+	}
+}

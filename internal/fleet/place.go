@@ -37,12 +37,15 @@ func Place(e story.Ending, kept []PodEnding) *PodEnding {
 	return nil
 }
 
-// leastMissed is the oldest of those with the commonest problem, so that one rollout does
-// not push out last night's rare death. Of equally common ones, no problem goes first.
+// leastMissed is the oldest of those with the commonest problem, so that one rollout does not push out
+// last night's rare death. Endings with no problem go first, but for the last of them, which loses only a tie.
 func leastMissed(all []PodEnding) PodEnding {
-	weight := map[string]int{noProblem: 1}
+	weight := map[string]float64{}
 	for _, object := range all {
-		weight[object.Problem] += 2
+		weight[object.Problem]++
+	}
+	if weight[noProblem] += 0.5; weight[noProblem] > 2 {
+		weight[noProblem] = float64(len(all))
 	}
 	return slices.MinFunc(all, func(a, b PodEnding) int {
 		return cmp.Or(cmp.Compare(weight[b.Problem], weight[a.Problem]), a.Ending.End.Compare(b.Ending.End))

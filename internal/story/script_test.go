@@ -1,62 +1,35 @@
 package story_test
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"sigs.k8s.io/yaml"
-
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/test/calllog"
 )
 
 var zero = time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 
-// script writes a call log from lines such as "5 exited app#2 exitCode: 1":
-// seconds, an event, a container's run or "-", and other fields in YAML. A
-// deadline is in seconds too. The pod begins at start.
 func script(t testing.TB, pod string, start time.Time, text string) string {
 	t.Helper()
-	var log bytes.Buffer
-	at := func(seconds float64) time.Time { return start.Add(time.Duration(seconds * float64(time.Second))) }
-	for line := range strings.Lines(strings.TrimSpace(text)) {
-		words, fields := strings.Fields(line), map[string]any{}
-		seconds, err := strconv.ParseFloat(words[0], 64)
-		if err = cmp.Or(err, yaml.Unmarshal([]byte("{"+strings.Join(words[3:], " ")+"}"), &fields)); err != nil {
-			t.Fatalf("%s: %v", line, err)
-		}
-		if deadline, ok := fields["deadline"].(float64); ok {
-			fields["deadline"] = at(deadline)
-		}
-		r := journal.Record{Version: 1, Time: at(seconds), Event: journal.Event(words[1]), Namespace: "shop", Pod: pod, UID: "uid-" + pod, Workload: "deployment/web"}
-		if words[2] != "-" {
-			r.Container, _, _ = strings.Cut(words[2], "#")
-			r.ContainerID = pod + words[2]
-		}
-		if r.Event == journal.Forwarded || r.Event == journal.Held {
-			r.Method = map[bool]string{true: "StopPodSandbox", false: "StopContainer"}[words[2] == "-"]
-		}
-		data, _ := json.Marshal(fields)
-		decoder := json.NewDecoder(bytes.NewReader(data))
-		if decoder.DisallowUnknownFields(); decoder.Decode(&r) != nil {
-			t.Fatalf("%s has a field that no record has", line)
-		}
-		_ = json.NewEncoder(&log).Encode(r)
-	}
-	return log.String()
+	return calllog.Pod{Name: pod}.Script(t, start, text)
 }
 
 // read returns a log's endings, after a trip through JSON that must lose nothing.
 func read(t *testing.T, log string, options story.Options) (endings []story.Ending) {
 	t.Helper()
+	defer func() {
+		if followed := readLooking(log, options); !reflect.DeepEqual(followed, endings) {
+			t.Errorf("looking at the open pods changes the endings from\n%+v\nto\n%+v", endings, followed)
+		}
+	}()
 	builder := story.NewBuilder(options, func(e story.Ending) {
 		var stored story.Ending
 		line, err := json.Marshal(e)
@@ -71,6 +44,27 @@ func read(t *testing.T, log string, options story.Options) (endings []story.Endi
 			t.Fatal(err)
 		}
 		builder.Add(r)
+	}
+	builder.Flush()
+	return endings
+}
+
+// readLooking has a Look after every record, and returns what is handed over all the same.
+func readLooking(log string, options story.Options) (endings []story.Ending) {
+	looking := false
+	builder := story.NewBuilder(options, func(e story.Ending) {
+		if !looking {
+			endings = append(endings, e)
+		}
+	})
+	for i, line := range slices.Collect(strings.Lines(log)) {
+		var r journal.Record
+		_ = json.Unmarshal([]byte(line), &r)
+		if builder.Add(r); i < 100 {
+			looking, builder.Now = true, options.Now.Add(time.Minute)
+			builder.Look()
+			looking, builder.Now = false, options.Now
+		}
 	}
 	builder.Flush()
 	return endings

@@ -3,6 +3,7 @@
 package plugin
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -75,16 +76,16 @@ func (c *cluster) connect(command *cobra.Command) (err error) {
 	if c.nodeTimeout <= 0 {
 		return cli.UsageError("--node-timeout must be above 0")
 	}
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, &c.overrides)
-	if c.config, err = loader.ClientConfig(); err != nil {
-		return fmt.Errorf("load the kubeconfig: %w", err)
+	if c.config == nil {
+		loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(c.rules, &c.overrides)
+		config, configErr := loader.ClientConfig()
+		home, _, homeErr := loader.Namespace()
+		if err := cmp.Or(configErr, homeErr); err != nil {
+			return fmt.Errorf("load the kubeconfig: %w", err)
+		}
+		c.config, c.home, c.exec = config, home, c.execInPod
 	}
-	if c.home, _, err = loader.Namespace(); err != nil {
-		return fmt.Errorf("load the kubeconfig: %w", err)
-	}
-	if c.command, c.config.UserAgent = command, "kubectl-crishim"; c.exec == nil {
-		c.exec = c.execInPod
-	}
+	c.command, c.config.UserAgent = command, "kubectl-crishim"
 	c.client, err = fleet.NewClient(c.config)
 	return err
 }

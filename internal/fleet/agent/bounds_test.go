@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/test/calllog"
+	"github.com/crishim/crishim/test/memcluster"
+)
+
+func TestAFleetKeepsToItsRate(t *testing.T) {
+	const nodes, pods = 60, 12
+	inWorld(t, nodes, func(w world) {
+		for i := range nodes {
+			n := w.node(fmt.Sprint("node-", i))
+			for j := range pods {
+				n.log(fmt.Sprint("web-", i, "-", j), calllog.Killed)
+			}
+		}
+		wait(45)
+		w.expect(fleet.PerWorkload, nodes*pods)
+		bySecond := map[int64]int{}
+		for _, write := range w.Writes() {
+			if bySecond[write.At.Unix()]++; bySecond[write.At.Unix()] == 50 {
+				w.Errorf("there are 50 writes at %v", write.At)
+			}
+		}
+	})
+}
+
+func TestADrainedNodeOfALargeFleetIsQuick(t *testing.T) {
+	inWorld(t, 1000, func(w world) {
+		n := w.node("a")
+		wait(60)
+		for i := range 40 {
+			calllog.Pod{Name: fmt.Sprint("p", i), Workload: fmt.Sprint("job/", i)}.Append(w, n.dir, calllog.Killed)
+		}
+		wait(23)
+		w.expect(40, 40)
+	})
+}
+
+func stale(namespace, name string, age time.Duration) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Annotations: map[string]string{"crishim.io/end": time.Now().Add(-age).Format(time.RFC3339)}}
+}
+
+func TestAnyAgentExpiresTheObjectsOfANodeThatIsGone(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		w.Put("podendings", fleet.PodEnding{ObjectMeta: stale("shop", "expired", fleet.Lifetime)})
+		w.Put("podendings", fleet.PodEnding{ObjectMeta: stale("shop", "nearly", fleet.Lifetime-time.Minute)})
+		w.Put("podendings", fleet.PodEnding{ObjectMeta: stale("shop", "young", fleet.Lifetime-time.Hour)})
+		w.node("a")
+		wait(5)
+		w.expect(2, 0)
+		wait(610)
+		w.expect(1, 0)
+	})
+}
+
+func TestAFullStoreWaitsForASweep(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		wait(70)
+		for i := range fleet.InAll {
+			w.Put("podendings", metav1.PartialObjectMetadata{ObjectMeta: stale("batch", fmt.Sprint(i), time.Hour)})
+		}
+		n.log("web-0", calllog.Killed)
+		wait(120)
+		writes := w.Writes()
+		created := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == "POST" && r.Resource == "podendings" })
+		if deleted := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == "DELETE" }); deleted < 0 || created < deleted {
+			w.Errorf("the first delete is write %d, and the create %d", deleted, created)
+		}
+	})
+}
+
+func TestTheLargestNamespaceMakesRoom(t *testing.T) {
+	all := []metav1.ObjectMeta{stale("small", "oldest", 6*24*time.Hour)}
+	for i := range fleet.InAll {
+		all = append(all, stale("large", fmt.Sprint(i), time.Duration(i)*time.Minute))
+	}
+	out := surplus(all, time.Now())
+	if len(out) != fleet.InAll+1-sweepDownTo || out[0].Name != fmt.Sprint(fleet.InAll-1) || slices.ContainsFunc(out, func(o metav1.ObjectMeta) bool { return o.Namespace == "small" }) {
+		t.Errorf("%d go, first %s, or the small namespace's does", len(out), out[0].Name)
+	}
+}

@@ -1,0 +1,127 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/test/calllog"
+	"github.com/crishim/crishim/test/memcluster"
+)
+
+// world is a cluster on a fake clock.
+type world struct {
+	*testing.T
+	*memcluster.Cluster
+}
+
+// inWorld runs a test in a cluster whose DaemonSet is for so many nodes.
+func inWorld(t *testing.T, nodes int, test func(w world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := world{t, &memcluster.Cluster{}}
+		w.Put("daemonsets", map[string]any{
+			"metadata": map[string]string{"namespace": "system", "name": "crishim"}, "status": map[string]int{"desiredNumberScheduled": nodes},
+		})
+		test(w)
+	})
+}
+
+func (w world) must(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w world) objects() []fleet.PodEnding {
+	return memcluster.All[fleet.PodEnding](w.Cluster, "podendings")
+}
+func (w world) events() []corev1.Event { return memcluster.All[corev1.Event](w.Cluster, "events") }
+
+func (w world) expect(objects, events int) {
+	w.Helper()
+	if len(w.objects()) != objects || len(w.events()) != events {
+		w.Fatalf("there are %d PodEndings and %d Events, not %d and %d: %+v", len(w.objects()), len(w.events()), objects, events, w.events())
+	}
+}
+
+type testNode struct {
+	world
+	name, dir string
+	agent     *Agent
+	stop      func()
+
+	mu  sync.Mutex
+	out bytes.Buffer
+}
+
+// node has its agent running.
+func (w world) node(name string) *testNode {
+	n := &testNode{world: w, name: name, dir: w.TempDir()}
+	w.must(os.Mkdir(filepath.Join(n.dir, "agent"), 0o700))
+	n.start()
+	return n
+}
+
+func (n *testNode) start() {
+	client, err := fleet.NewClient(n.Config())
+	n.must(err)
+	n.agent = New(Options{StateDir: n.dir, Node: n.name, Namespace: "system", DaemonSet: "crishim", Client: client, Out: n, Log: zap.NewNop()})
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { n.agent.Run(ctx) })
+	n.stop = func() { cancel(); running.Wait() }
+	n.Cleanup(n.stop)
+}
+
+func (n *testNode) Write(p []byte) (int, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.out.Write(p)
+}
+
+func (n *testNode) log(pod, script string) { calllog.Pod{Name: pod}.Append(n.T, n.dir, script) }
+
+func (n *testNode) printed() (endings []story.Ending) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.must(new(history.Skipped).ReadLines(bytes.NewReader(n.out.Bytes()), func(e story.Ending) { endings = append(endings, e) }))
+	return endings
+}
+
+// scrape returns the pages of some scrapes in a row.
+func scrape(a *Agent, times int) (pages []string) {
+	handler := a.Metrics()
+	for range times {
+		page := httptest.NewRecorder()
+		handler.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+		pages = append(pages, page.Body.String())
+	}
+	return pages
+}
+
+func (n *testNode) expectMetrics(lines ...string) {
+	n.Helper()
+	page := scrape(n.agent, zeroScrapes+1)[zeroScrapes]
+	for _, line := range lines {
+		if !strings.Contains(page, "\n"+line+"\n") {
+			n.Errorf("the metrics lack %s:\n%s", line, page)
+		}
+	}
+}
+
+func wait(seconds int) { time.Sleep(time.Duration(seconds) * time.Second); synctest.Wait() }

@@ -1,0 +1,181 @@
+package plugin
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/util/exec"
+
+	"github.com/crishim/crishim/internal/cli"
+	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/test/calllog"
+	"github.com/crishim/crishim/test/memcluster"
+)
+
+// world has nodes a and b, on each of which a pod of shop/deployment/web was killed and another ended well.
+// A third was killed on a node that is gone. The three kills are PodEndings.
+type world struct {
+	*testing.T
+	memcluster.Cluster
+	dirs map[string]string
+	// silent is a node that never answers.
+	silent string
+	mu     sync.Mutex
+	asked  []string
+}
+
+func inWorld(t *testing.T, test func(w *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{T: t, dirs: map[string]string{}}
+		for _, name := range []string{"gone", "a", "b"} {
+			w.dirs[name] = t.TempDir()
+			calllog.Pod{Name: "web-killed-" + name}.Append(t, w.dirs[name], calllog.Killed)
+			_ = (&history.Sources{StateDir: w.dirs[name]}).Each(history.Scope{}, func(e story.Ending) {
+				e.Node = name
+				w.Put("podendings", fleet.Place(e, memcluster.All[fleet.PodEnding](&w.Cluster, "podendings")))
+			})
+			if time.Sleep(time.Minute); name != "gone" {
+				calllog.Pod{Name: "web-clean-" + name}.Append(t, w.dirs[name], calllog.Clean)
+				w.addPod("system", name, stateDir)
+			}
+		}
+		w.addPod("intruder", "a", "/tmp")
+		test(w)
+	})
+}
+
+func (w *world) addPod(namespace, node, hostPath string) {
+	w.Put("pods", corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: node, Labels: map[string]string{"app.kubernetes.io/name": "crishim"}},
+		Spec:       corev1.PodSpec{NodeName: node, Volumes: []corev1.Volume{{VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: hostPath}}}}},
+		Status:     corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "agent", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}},
+	})
+}
+
+// onlyIn gives the user the view role in one namespace.
+func (w *world) onlyIn(namespace string) {
+	w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
+		if r.Namespace == namespace {
+			return nil
+		}
+		return apierrors.NewForbidden(schema.GroupResource{Resource: r.Resource}, "", errors.New("no rights"))
+	})
+}
+
+// exec passes over the flags: the tests on a real cluster have those.
+func (w *world) exec(ctx context.Context, n *node, args []string, streams remotecommand.StreamOptions) error {
+	w.mu.Lock()
+	w.asked = append(w.asked, n.namespace+"/"+n.pod)
+	w.mu.Unlock()
+	out := json.NewEncoder(streams.Stdout)
+	switch {
+	case n.name == w.silent:
+		<-ctx.Done()
+		return ctx.Err()
+	case args[1] == "endings":
+		return (&history.Sources{StateDir: w.dirs[n.name]}).Each(history.Scope{}, func(e story.Ending) { _ = out.Encode(e) })
+	case args[1] == "logs":
+		return new(history.Skipped).ReadLog(journal.NewReader(w.dirs[n.name]), func(r journal.Record) error { return out.Encode(r) })
+	case n.name == "a":
+		return out.Encode(daemon.Status{Version: "1.2.3", Mode: "observe", Watch: "up"})
+	}
+	_ = out.Encode(daemon.Status{Problems: []string{"the watch is down\x1b[2J"}})
+	_, _ = io.WriteString(streams.Stderr, "crishim: unhealthy\n")
+	return exec.CodeExitError{Err: errors.New("exit code 3"), Code: 3}
+}
+
+// expect runs a command line. Its output must have the words, but for those that begin with "!".
+func (w *world) expect(line string, code int, words ...string) string {
+	w.Helper()
+	var out strings.Builder
+	root := (&cluster{config: w.Config(), home: "shop", exec: w.exec}).root()
+	root.SetArgs(strings.Fields(line))
+	root.SetOut(&out)
+	root.SetErr(&out)
+	if got := cli.Run(root); got != code {
+		w.Errorf("%s exits with %d:\n%s", line, got, &out)
+	}
+	for _, word := range words {
+		if text, spared := strings.CutPrefix(word, "!"); strings.Contains(strings.Join(strings.Fields(out.String()), " "), text) == spared {
+			w.Errorf("%s is wrong on %q:\n%s", line, word, &out)
+		}
+	}
+	return out.String()
+}
+
+func TestATeamNeedsOnlyItsNamespace(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.onlyIn("shop")
+		w.expect("explain web-killed-gone", 0, "app had not exited 4 s after its SIGTERM", "only the PodEndings were read")
+		w.expect("explain deploy/web -n shop", 0, "shop/web-killed-b UID")
+		w.expect("explain web-clean-a", cli.ExitNotFound, "Only its PodEndings were read")
+		w.expect("report", 0, "deployment/web 3 ", "the counts are too low")
+		w.expect("status", cli.ExitFailed, "you may not ask the nodes")
+		w.expect("logs", cli.ExitFailed, "you may not ask the nodes")
+		w.onlyIn("other")
+		w.expect("explain shop/web-killed-gone", cli.ExitFailed, "forbidden", "!SIGTERM")
+		w.expect("report -n shop", cli.ExitFailed, "forbidden", "!deployment/web")
+		if len(w.asked) > 0 {
+			w.Errorf("it asked %v", w.asked)
+		}
+	})
+}
+
+func TestAReportCountsEachEndingOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.expect("report", 0, "on 3 nodes", "deployment/web 5 ", "(3 times)", "!too low")
+		if slices.Contains(w.asked, "intruder/a") {
+			w.Error("it believed a pod that only has the label")
+		}
+		w.expect("report --node a", 0, "on node a", "deployment/web 2 ")
+		w.silent = "b"
+		w.expect("report", cli.ExitUnhealthy, "deployment/web 4 ", "node b did not answer: it sent nothing for 30s", "asked 1 of 2 nodes")
+		w.expect("report --html", cli.ExitUnhealthy, `<p class="bad">The counts are too low, since 1 of 2 nodes did not answer: b.`)
+	})
+}
+
+func TestExplainNeedsNoNodeName(t *testing.T) {
+	inWorld(t, func(w *world) {
+		if w.expect("explain web-killed-a", 0, "was killed", "!Other endings"); len(w.asked) != 1 {
+			w.Errorf("it asked %v, for a pod whose node is known", w.asked)
+		}
+		w.expect("explain web-clean-b", 0, "Nothing went wrong")
+		w.expect("explain web-killed-gone -o json", 0, `"node": "gone"`)
+		w.expect("explain web-clean-b -n other", cli.ExitNotFound, "namespace other has no ending")
+		w.expect("explain web-clean-b -n other -A", 0)
+		w.silent = "b"
+		w.expect("explain web-clean-b", cli.ExitNotFound, "1 of 2 nodes did not answer: b")
+	})
+}
+
+func TestStatusAndLogsCoverEveryNode(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "plain"}})
+		w.expect("status", cli.ExitUnhealthy, "a 1.2.3 observe up 0 ok", `the watch is down\x1b`, "1 of 2 nodes are unhealthy", "Nodes without crishim: 1", "!did not answer")
+		w.expect("status --node a", 0, "No pod is ending")
+		w.expect("status --node typo", cli.ExitUnhealthy, "no such node has crishim")
+		if out := w.expect("logs", 0, "NODE TIME"); strings.LastIndex(out, "\na ") > strings.Index(out, "shop/web-clean-b") || !strings.Contains(out, "\na ") {
+			w.Errorf("the lines are not in the order of time:\n%s", out)
+		}
+		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "left", Labels: map[string]string{versionLabel: "0.1.0", modeLabel: "enforce"}}})
+		w.expect("status", cli.ExitUnhealthy, "left 0.1.0 enforce - - no answer: it has crishim, and no agent")
+		w.expect("logs --follow", cli.ExitUnhealthy, "shop/web-clean-a", "shop/web-clean-b", "node left did not answer")
+	})
+}
