@@ -93,6 +93,7 @@ func (l Launch) forRelay(worked endpoints) Options {
 	relay := Options{
 		Listen: given.Listen, socket: given.socket, Log: given.Log, CallLog: discard{io.Discard},
 		Runtime: given.Runtime, Image: given.Image, MetricsAddress: cmp.Or(given.MetricsAddress, worked.MetricsAddress),
+		Kubeconfig: given.Kubeconfig, NodeName: given.NodeName, ConfigFile: given.ConfigFile, // only for the Node's labels
 	}
 	usable := func(endpoint string) bool { return endpoint != "" && !proxy.SameSocket(given.Listen, endpoint) }
 	if worked.Runtime != "" && (l.Refused != nil || !usable(relay.Runtime) || !usable(relay.Image)) {
@@ -107,7 +108,7 @@ func (l Launch) forRelay(worked endpoints) Options {
 	return relay
 }
 
-// serveRelay forwards every call untouched. It has no rules, no watch, no
+// serveRelay forwards every call untouched. It has no rules, no watch of pods, no
 // configuration and no state folder, since any of them may be what failed. A
 // reload ends it as SIGTERM does, so that the next process tries them again.
 func serveRelay(ctx context.Context, options Options, cause string, reload <-chan os.Signal) error {

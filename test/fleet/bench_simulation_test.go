@@ -97,7 +97,7 @@ func (s *simulation) addNodes(root string) {
 	})
 	s.times(len(s.dirs), func(i int) error {
 		name := filepath.Base(s.dirs[i])
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: set.Spec.Template.Labels}, Spec: *set.Spec.Template.Spec.DeepCopy()}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: maps.Clone(set.Spec.Template.Labels)}, Spec: *set.Spec.Template.Spec.DeepCopy()}
 		pod.Spec.NodeName = name
 		err := cmp.Or(s.plane.AddStandIn(name, nil, kubelet), s.plane.API.Post().Namespace(releaseNamespace).Resource("pods").Body(pod).Do(ctx).Into(pod))
 		pod.Status.Phase = corev1.PodRunning

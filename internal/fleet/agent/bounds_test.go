@@ -70,7 +70,7 @@ func TestAFullStoreWaitsForASweep(t *testing.T) {
 			w.Put("podendings", metav1.PartialObjectMetadata{ObjectMeta: stale("batch", fmt.Sprint(i), time.Hour)})
 		}
 		n.log("web-0", calllog.Killed)
-		wait(120)
+		wait(10)
 		writes := w.Writes()
 		created := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == "POST" && r.Resource == "podendings" })
 		if deleted := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == "DELETE" }); deleted < 0 || created < deleted {

@@ -137,10 +137,9 @@ func (w *writer) useLease(ctx context.Context) (tried bool) {
 
 // writeOne makes at most one write.
 func (w *writer) writeOne(ctx context.Context) {
-	if len(w.doomed) > 0 && (w.full || len(w.agent.ledger.due(time.Now())) == 0) {
+	if len(w.doomed) > 0 && len(w.agent.ledger.due(time.Now())) == 0 {
 		w.wrote("expiry", w.agent.Client.Remove(ctx, w.doomed[0])) // or else the next sweep finds it again
 		w.doomed = w.doomed[1:]
-		w.full = w.full && len(w.doomed) > 0
 		return
 	}
 	for range readsPerWrite {
@@ -195,7 +194,7 @@ func (w *writer) checkRoom(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if wasFull := w.full; count >= fleet.InAll && !wasFull {
+	if count >= fleet.InAll && !w.full {
 		w.sweepAt = time.Now()
 	}
 	if w.full = count >= fleet.InAll; w.full {
