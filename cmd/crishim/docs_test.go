@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -13,10 +14,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/fleet/plugin"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
 	"github.com/crishim/crishim/internal/pods"
@@ -142,6 +145,9 @@ func TestDocsAlertsAndDashboardHaveTheRealMetrics(t *testing.T) {
 	m.Panic("")
 	page := httptest.NewRecorder()
 	m.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+	for _, name := range all(t, `"(crishim_\w+)"`, read(t, "internal/fleet/agent/metrics.go")) { // TestFleet queries them on a real Prometheus
+		fmt.Fprintf(page, "# TYPE %[1]s\n%[1]s \n%[1]s_bucket \n%[1]s_count \n%[1]s_sum \n", name)
+	}
 	same(t, all(t, firstCell, read(t, "docs/monitoring.md")), all(t, `# TYPE (crishim_\w+)`, page.Body.String()))
 	for _, name := range all(t, `(crishim_\w+)`, read(t, "deploy/monitoring/*")) {
 		if !regexp.MustCompile(`(?m)^` + name + `[ {]`).Match(page.Body.Bytes()) {
@@ -164,16 +170,18 @@ func TestTheExamplesWork(t *testing.T) {
 	}
 
 	examples := strings.Join(all(t, "(?s)```sh\n(.*?)```", manual(t)), "")
-	for _, command := range append(rootCommand().Commands(), rootCommand()) {
+	for _, command := range slices.Concat(rootCommand().Commands(), plugin.Command().Commands(), []*cobra.Command{rootCommand(), plugin.Command()}) {
 		examples += command.Example + "\n"
 	}
-	for _, line := range all(t, `(?m)^\s*(?:sudo )?crishim ([^#|\n]*)`, examples) {
-		command, args, err := rootCommand().Find(strings.Fields(line))
-		if err == nil {
-			err = command.ParseFlags(args)
-		}
-		if err != nil {
-			t.Errorf("crishim %s: %v", line, err)
+	for program, root := range map[string]func() *cobra.Command{"(?:sudo )?crishim": rootCommand, "kubectl crishim": plugin.Command} {
+		for _, line := range all(t, `(?m)^\s*`+program+` ([^#|\n]*)`, examples) {
+			command, args, err := root().Find(strings.Fields(line))
+			if err == nil {
+				err = command.ParseFlags(args)
+			}
+			if err != nil {
+				t.Errorf("%s %s: %v", program, line, err)
+			}
 		}
 	}
 }
