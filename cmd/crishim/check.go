@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/daemon"
 )
@@ -29,10 +30,10 @@ or for one namespace. It needs no node. "-" is standard input.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
 			if args[0] == "" {
-				return usageError("the file's name is empty")
+				return cli.UsageError("the file's name is empty")
 			}
 			if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
-				return usageError("--namespace %q is not a namespace's name", namespace)
+				return cli.UsageError("--namespace %q is not a namespace's name", namespace)
 			}
 			path := args[0]
 			if path == "-" {
@@ -43,13 +44,13 @@ or for one namespace. It needs no node. "-" is standard input.`,
 				return err
 			}
 			if output == "json" {
-				return printJSON(command.OutOrStdout(), settingsFor(cfg, namespace))
+				return cli.PrintJSON(command.OutOrStdout(), settingsFor(cfg, namespace))
 			}
 			return settingsFor(cfg, namespace).print(command.OutOrStdout())
 		},
 	}
 	command.Flags().StringVarP(&namespace, "namespace", "n", "", "show what applies to this namespace")
-	addOutputFlag(command, &output)
+	cli.AddOutputFlag(command, &output)
 	return command
 }
 

@@ -24,7 +24,7 @@ func doctorCommand() *cobra.Command {
 			p := display.NewPrinter(command.OutOrStdout())
 			findings := install.ThisHost(p.Line).Doctor(command.Context())
 			if output == "json" {
-				err = printJSON(command.OutOrStdout(), findings)
+				err = cli.PrintJSON(command.OutOrStdout(), findings)
 			} else {
 				err = printFindings(p, findings)
 			}
@@ -34,7 +34,7 @@ func doctorCommand() *cobra.Command {
 			return err
 		},
 	}
-	addOutputFlag(command, &output)
+	cli.AddOutputFlag(command, &output)
 	return command
 }
 

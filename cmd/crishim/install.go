@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/install"
@@ -34,7 +35,7 @@ of service, and changes nothing if it would reject one.`,
   crishim install --mode enforce --metrics-address 127.0.0.1:9464
   crishim install --mode observe --no-restart  # in an image, or before the kubelet's first start`,
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{windsDown: "true"},
+		Annotations: map[string]string{cli.WindsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if err := checkMetricsAddress(metrics); err != nil {
 				return err
@@ -51,11 +52,16 @@ of service, and changes nothing if it would reject one.`,
 			if err != nil {
 				return err
 			}
-			return host.Install(command.Context(), options)
+			options.Release = os.Getenv(releaseVariable)
+			err = host.Install(command.Context(), options)
+			if options.Release != "" && errors.Is(err, install.ErrUnchanged) {
+				return cli.ExitError{Code: exitUnchanged, Err: err}
+			}
+			return err
 		},
 	}
 	addChangeFlags(command, &options)
-	addChoiceFlag(command, &options.Mode, "mode", "", "set the mode in the configuration", string(config.Enforce), string(config.Observe))
+	cli.AddChoiceFlag(command, &options.Mode, "mode", "", "set the mode in the configuration", string(config.Enforce), string(config.Observe))
 	command.Flags().StringVar(&configFile, "config", "", "copy this file to /etc/crishim/config.yaml")
 	command.Flags().StringVar(&metrics, "metrics-address", "", "serve /metrics, /healthz and /readyz on this HOST:PORT")
 	command.Flags().BoolVar(&options.NoRestart, "no-restart", false, "leave the kubelet alone, to use crishim from its next start; nothing need be running")
@@ -71,7 +77,7 @@ func addChangeFlags(command *cobra.Command, options *install.Options) {
 func hostToChange(command *cobra.Command, options install.Options) (install.Host, error) {
 	const leastTimeout = 5 * time.Second
 	if options.Timeout < leastTimeout {
-		return install.Host{}, usageError("--timeout must be at least %v", leastTimeout)
+		return install.Host{}, cli.UsageError("--timeout must be at least %v", leastTimeout)
 	}
 	if os.Geteuid() != 0 && !options.DryRun {
 		return install.Host{}, errors.New("this changes the kubelet's files, and needs root")

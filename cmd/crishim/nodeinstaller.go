@@ -1,51 +1,114 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/install"
+)
+
+const (
+	// releaseVariable names the Helm release, to the chart's pod and to the install that it runs.
+	releaseVariable = "CRISHIM_RELEASE"
+	// exitUnchanged is how that install tells the pod that it failed before it changed anything.
+	exitUnchanged = 5
 )
 
 // nodeInstallerCommand is what the Helm chart's pods run.
 func nodeInstallerCommand() *cobra.Command {
 	var (
-		hostRoot, kubeconfig string
-		turns                = install.Turns{Namespace: os.Getenv("POD_NAMESPACE"), Pod: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID")}
+		root       hostRoot
+		kubeconfig string
+		survey     bool
+		pod        = install.Pod{
+			Turns:        install.Turns{Namespace: os.Getenv("POD_NAMESPACE"), Pod: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID"), Node: os.Getenv("NODE_NAME")},
+			StartupTaint: os.Getenv("CRISHIM_STARTUP_TAINT"), AttemptFile: os.Getenv("CRISHIM_ATTEMPT_FILE"),
+		}
 	)
 	command := &cobra.Command{
 		Use:         "node-installer [-- install|uninstall FLAG...]",
 		Short:       "From a pod: wait for a turn, and run a command on its node with $CRISHIM_CONFIG as input; with none, idle",
 		Hidden:      true,
-		Annotations: map[string]string{windsDown: "true"},
-		RunE: func(command *cobra.Command, args []string) error {
-			if len(args) == 0 {
+		Annotations: map[string]string{cli.WindsDown: "true"},
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			switch {
+			case survey:
+				found, err := install.ThisHost(func(string, ...any) {}).Survey(command.Context())
+				if err != nil {
+					return err
+				}
+				return json.NewEncoder(command.OutOrStdout()).Encode(found)
+			case len(args) == 0:
 				<-command.Context().Done()
 				return nil
+			case pod.AtOnce < 1 || pod.UID == "":
+				return cli.UsageError("it needs --at-once of 1 or more, and $POD_NAMESPACE, $POD_NAME and $POD_UID")
 			}
-			if turns.Count < 1 || turns.UID == "" {
-				return usageError("it needs --at-once of 1 or more, and $POD_NAMESPACE, $POD_NAME and $POD_UID")
+			if pod.MaxFailures, err = strconv.Atoi(cmp.Or(os.Getenv("CRISHIM_MAX_FAILURES"), "0")); err != nil {
+				return cli.UsageError("$CRISHIM_MAX_FAILURES: %v", err)
 			}
-			turns.Client = apiwatch.NewClient(kubeconfig)
-			return turns.Take(command.Context(), func() error {
-				onNode := exec.CommandContext(command.Context(), "/proc/self/exe", args...)
-				onNode.SysProcAttr, onNode.Dir = &syscall.SysProcAttr{Chroot: hostRoot}, "/"
-				onNode.Env = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "SYSTEMD_IGNORE_CHROOT=1"}
-				onNode.Stdin, onNode.Stdout, onNode.Stderr = strings.NewReader(os.Getenv("CRISHIM_CONFIG")), command.OutOrStdout(), command.ErrOrStderr()
-				onNode.Cancel = func() error { return onNode.Process.Signal(syscall.SIGTERM) } // so that it rolls back
-				return onNode.Run()
-			})
+			pod.Client, pod.Installs, pod.Output = apiwatch.NewClient(kubeconfig), args[0] == "install", command.OutOrStdout()
+			pod.Survey = root.survey
+			pod.Work = func(ctx context.Context, output io.Writer) error { return root.change(ctx, output, args) }
+			return pod.Run(command.Context())
 		},
 	}
 	flags := command.Flags()
-	flags.StringVar(&hostRoot, "host-root", "/host", "where the node's root is mounted")
+	flags.StringVar((*string)(&root), "host-root", "/host", "where the node's root is mounted")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "credentials, if not the pod's own")
-	flags.StringVar(&turns.Name, "rollout", "crishim", "the name that the pods of one rollout share")
-	flags.IntVar(&turns.Count, "at-once", 1, "how many nodes may change at once")
+	flags.StringVar(&pod.Name, "rollout", "crishim", "the name of the DaemonSet")
+	flags.IntVar(&pod.AtOnce, "at-once", 1, "how many nodes may change at once")
+	flags.BoolVar(&survey, "survey", false, "on the node itself: print what tells whether it is new")
 	return command
+}
+
+// hostRoot is where a pod has its node's root.
+type hostRoot string
+
+// command is this program, run as if on the node.
+func (root hostRoot) command(ctx context.Context, args ...string) *exec.Cmd {
+	onNode := exec.CommandContext(ctx, "/proc/self/exe", args...)
+	onNode.SysProcAttr, onNode.Dir = &syscall.SysProcAttr{Chroot: string(root)}, "/"
+	onNode.Env = []string{
+		"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "SYSTEMD_IGNORE_CHROOT=1",
+		releaseVariable + "=" + os.Getenv(releaseVariable),
+	}
+	onNode.Cancel = func() error { return onNode.Process.Signal(syscall.SIGTERM) } // so that it rolls back
+	return onNode
+}
+
+func (root hostRoot) survey(ctx context.Context) (found install.Survey, err error) {
+	var complaint bytes.Buffer
+	onNode := root.command(ctx, "node-installer", "--survey")
+	onNode.Stderr = &complaint
+	answer, err := onNode.Output()
+	if err != nil {
+		return found, fmt.Errorf("%w: %s", err, bytes.TrimSpace(complaint.Bytes()))
+	}
+	err = json.Unmarshal(answer, &found)
+	return found, err
+}
+
+func (root hostRoot) change(ctx context.Context, output io.Writer, args []string) error {
+	onNode := root.command(ctx, args...)
+	onNode.Stdin, onNode.Stdout, onNode.Stderr = strings.NewReader(os.Getenv("CRISHIM_CONFIG")), output, output
+	err := onNode.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitUnchanged {
+		return install.ErrUnchanged
+	}
+	return err
 }

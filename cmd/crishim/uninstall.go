@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/install"
 )
 
@@ -14,7 +15,7 @@ func uninstallCommand() *cobra.Command {
 		Long:        "Restore the kubelet's files, restart it, and stop crishim.\nIt names the pods that the restart would harm, and goes on: to see them first, use --dry-run.",
 		Example:     "  crishim uninstall --dry-run\n  crishim uninstall --purge",
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{windsDown: "true"},
+		Annotations: map[string]string{cli.WindsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) error {
 			host, err := hostToChange(command, options)
 			if err != nil {

@@ -7,6 +7,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -24,6 +25,8 @@ type Notice struct {
 	Reason, Message     string
 	// Key makes notices about one pod the same, so that only the first is posted.
 	Key string
+	// Name, unless empty, is the Event's, which someone else may have posted already.
+	Name string
 }
 
 // Events posts notices as Kubernetes Events: each once, eventBurst at a time
@@ -79,11 +82,15 @@ func (e *Events) create(ctx context.Context, n Notice) error {
 	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
 	defer cancel()
 	now := metav1.Now()
-	return client.Post().Namespace(n.Namespace).Resource("events").Body(&corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: "crishim-"},
+	err = client.Post().Namespace(n.Namespace).Resource("events").Body(&corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: n.Name, GenerateName: "crishim-"},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: n.Namespace, Name: n.Pod, UID: types.UID(n.UID)},
 		Type:           corev1.EventTypeWarning, Reason: n.Reason, Message: n.Message,
 		Source:         corev1.EventSource{Component: "crishim", Host: e.node},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}).Do(ctx).Error()
+	if n.Name != "" && apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
 }

@@ -1,6 +1,6 @@
 // Package apiwatch is crishim's optional link to the API server: it watches the
-// node and its pods, and posts Events about them. The kubelet's own credentials
-// are enough for both. No CRI call ever waits for it.
+// node and its pods, posts Events about them, and labels the Node. The kubelet's own
+// credentials are enough. No CRI call ever waits for it.
 package apiwatch
 
 import (
@@ -31,6 +31,8 @@ type Listeners struct {
 	// Pod gets each whole pod after the sink has, and must not change it. A pod
 	// that leaves while the watch is down may never be reported as gone.
 	Pod func(pod *corev1.Pod, gone bool)
+	// Node gets the Node whenever it changes, and must not change it.
+	Node func(node *corev1.Node, gone bool)
 	// PodsChanged hears when the watch of the pods breaks, and with nil when it
 	// is back. NodeChanged hears the same of the Node.
 	PodsChanged, NodeChanged func(error)
@@ -58,7 +60,11 @@ func NewWatch(client *Client, node string, sink Sink, listeners Listeners) *Watc
 	w.node = follower[*corev1.Node]{
 		client: client, resource: "nodes", selector: fields.OneTermEqualSelector("metadata.name", node),
 		forbiddenPause: forbiddenNodePause, health: newHealth(listeners.NodeChanged).set,
-		saw: func(node *corev1.Node, _ bool) { sink.NodeDisrupted(disrupted(node)) },
+		saw: func(node *corev1.Node, gone bool) {
+			if sink.NodeDisrupted(disrupted(node)); listeners.Node != nil {
+				listeners.Node(node, gone)
+			}
+		},
 	}
 	return w
 }

@@ -194,3 +194,10 @@ func TestEventsArePostedOnceAndRateLimited(t *testing.T) {
 		}
 	})
 }
+
+func TestANamedEventThatExistsIsNoFailure(t *testing.T) {
+	events := NewEvents(serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusConflict) }), "node", nil)
+	if err := events.create(t.Context(), Notice{Namespace: "shop", Name: "web.1"}); err != nil {
+		t.Error(err)
+	}
+}

@@ -56,8 +56,9 @@ type Daemon struct {
 	log        *zap.Logger
 	journal    *journal.Writer
 	metrics    *metrics.Metrics // nil if they are off
-	watch      *apiwatch.Watch  // nil if it is off, and so is events
+	watch      *apiwatch.Watch  // nil if it is off, and so are events and labeller
 	events     *apiwatch.Events
+	labeller   *apiwatch.Labeller
 	runtime    proxy.Caller
 	pods       *pods.Registry
 	terminator *terminate.Terminator
@@ -94,6 +95,9 @@ func newBare(options Options, cfg *config.Config, runtime proxy.Caller, relayCau
 	d.config.Store(cfg)
 	d.configProblem.Store(new(""))
 	d.openOutputs()
+	if options.Kubeconfig != "" {
+		d.startLabels()
+	}
 	return d
 }
 
@@ -126,7 +130,7 @@ func (d *Daemon) background(breaker *proxy.Breaker, work func(context.Context)) 
 
 func (d *Daemon) startWatch() {
 	d.watch = apiwatch.NewWatch(apiwatch.NewClient(d.options.Kubeconfig), d.options.NodeName, d.pods, apiwatch.Listeners{
-		Pod: d.sawPod,
+		Pod: d.sawPod, Node: d.labeller.Saw,
 		PodsChanged: func(err error) {
 			if err != nil {
 				d.log.Warn("the API watch is down; rules that need it rest", zap.Error(err))
@@ -136,7 +140,7 @@ func (d *Daemon) startWatch() {
 		},
 		NodeChanged: func(err error) {
 			if err != nil {
-				d.log.Info("the Node cannot be watched, so Karpenter's taint is not seen", zap.Error(err))
+				d.log.Info("the Node cannot be watched, so it is not labelled, and Karpenter's taint is not seen", zap.Error(err))
 			} else {
 				d.log.Info("watching the Node", zap.String("node", d.options.NodeName))
 			}
@@ -167,6 +171,9 @@ func (d *Daemon) Reload() {
 	d.config.Store(cfg)
 	d.configProblem.Store(new(""))
 	d.terminator.Reconsider()
+	if d.labeller != nil {
+		d.labeller.Reconsider()
+	}
 	d.log.Info("reloaded the configuration", zap.String("mode", string(cfg.Mode)))
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/ending"
+	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
 	"github.com/crishim/crishim/internal/proxy"
@@ -27,7 +28,7 @@ func (d *Daemon) openOutputs() {
 		d.log.Warn("the call log cannot be written", zap.Error(err))
 	})
 	if d.options.MetricsAddress != "" {
-		d.metrics = metrics.New(d.metricsState)
+		d.metrics = metrics.New(d.metricsWithModes)
 	}
 	if d.options.Kubeconfig != "" {
 		d.events = apiwatch.NewEvents(apiwatch.NewClient(d.options.Kubeconfig), d.options.NodeName, func(err error) {
@@ -74,10 +75,12 @@ func (d *Daemon) panicked(p proxy.Panic) {
 	}
 }
 
+const harmEvent = "KilledAfterHold"
+
 // warningEvents has the Event's reason for each warning that is posted.
 var warningEvents = map[journal.Code]string{
-	journal.KilledAfterHold:  "KilledAfterHold",
-	journal.HookCutAfterHold: "KilledAfterHold",
+	journal.KilledAfterHold:  harmEvent,
+	journal.HookCutAfterHold: harmEvent,
 	journal.OutlastedHolds:   "SidecarNoLongerHeld",
 	journal.DrainCutShort:    "DrainCutShort",
 }
@@ -95,6 +98,9 @@ func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
 		n.Reason, n.Message, n.Key = warningEvents[r.Code], r.Reason, string(r.Code)+r.Container
 		if r.Container != "" {
 			n.Message = "Container " + r.Container + ": " + r.Reason
+		}
+		if n.Reason == harmEvent { // the agent tells of it too
+			n.Name = fleet.HarmEventName(r.Pod, r.UID)
 		}
 		return n, true
 	case !r.Intervened():

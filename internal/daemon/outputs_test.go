@@ -3,12 +3,13 @@ package daemon
 import (
 	"testing"
 
+	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/journal"
 )
 
 func TestAKillAfterAHoldIsAnEventUnlessOnlyObserved(t *testing.T) {
 	r := journal.Record{Event: journal.Warning, Code: journal.KilledAfterHold, UID: "uid", Container: "logs", Reason: "it was killed"}
-	if n, ok := noticeOf(r); !ok || n.Reason != "KilledAfterHold" || n.Message != "Container logs: it was killed" {
+	if n, ok := noticeOf(r); !ok || n.Reason != "KilledAfterHold" || n.Name != fleet.HarmEventName(r.Pod, r.UID) || n.Message != "Container logs: it was killed" {
 		t.Errorf("%+v, %v", n, ok)
 	}
 	r.Observed = true

@@ -35,6 +35,13 @@ func askCluster(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node,
 	return &node, pods.Items, nil
 }
 
+// nodeName returns the name that the kubelet was given, or else crishim, or else the host's.
+func (h Host) nodeName(kubelets string) string {
+	env, _ := h.read(envFile)
+	hostname, _ := h.read("/proc/sys/kernel/hostname")
+	return strings.ToLower(strings.TrimSpace(cmp.Or(kubelets, serveArgs(string(env)).flag("node-name"), string(hostname))))
+}
+
 // forecast is empty for a kubelet that has joined no cluster.
 func (h Host) forecast(ctx context.Context, k *kubelet) forecast {
 	kubeconfig := k.flag("kubeconfig")
@@ -44,10 +51,7 @@ func (h Host) forecast(ctx context.Context, k *kubelet) forecast {
 	if data, err := h.read(kubeconfig); data == nil {
 		return forecast{unknown: err}
 	}
-	env, _ := h.read(envFile)
-	hostname, _ := h.read("/proc/sys/kernel/hostname")
-	name := cmp.Or(k.nodeName(), serveArgs(string(env)).flag("node-name"), string(hostname))
-	node, pods, err := h.Cluster(ctx, kubeconfig, strings.ToLower(strings.TrimSpace(name)))
+	node, pods, err := h.Cluster(ctx, kubeconfig, h.nodeName(k.nodeName()))
 	if err != nil {
 		return forecast{unknown: err}
 	}

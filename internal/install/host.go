@@ -30,11 +30,12 @@ const (
 	DefaultRuntime = "/run/containerd/containerd.sock"
 	StateDir       = "/var/lib/crishim"
 
-	endpoint   = "unix://" + Socket
-	configDir  = "/etc/crishim"
-	configFile = configDir + "/config.yaml"
-	envFile    = configDir + "/crishim.env"
-	recordFile = StateDir + "/install.json"
+	endpoint    = "unix://" + Socket
+	configDir   = "/etc/crishim"
+	configFile  = configDir + "/config.yaml"
+	envFile     = configDir + "/crishim.env"
+	releaseFile = configDir + "/" + daemon.ReleaseFile
+	recordFile  = StateDir + "/install.json"
 )
 
 // Host is the machine: all the effects that this package has.
@@ -49,6 +50,8 @@ type Host struct {
 	Restart func(ctx context.Context, socket, program string) error
 	// Cluster returns a Node and its pods.
 	Cluster func(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error)
+	// Unlabel takes crishim's labels off a Node.
+	Unlabel func(ctx context.Context, kubeconfig, nodeName string) error
 	// Say tells the user of a step.
 	Say func(format string, args ...any)
 
@@ -58,7 +61,7 @@ type Host struct {
 
 // ThisHost is the machine that the process runs on.
 func ThisHost(say func(format string, args ...any)) Host {
-	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Restart: daemon.AskRestart, Cluster: askCluster, Say: say}
+	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Restart: daemon.AskRestart, Cluster: askCluster, Unlabel: unlabelNode, Say: say}
 }
 
 var errOffline = errors.New("systemd does not run here: to prepare an image, run crishim install --no-restart")

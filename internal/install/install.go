@@ -14,18 +14,26 @@ const (
 	steady = 3 * time.Second
 )
 
+// ErrUnchanged matches the error of an install that stopped before it changed anything.
+var ErrUnchanged = errors.New("nothing was changed")
+
+type unchanged struct{ error }
+
+func (unchanged) Is(target error) bool { return target == ErrUnchanged }
+func (u unchanged) Unwrap() error      { return u.error }
+
 // Install points the kubelet at crishim and waits until its calls come
 // through. If they do not, or ctx ends, it rolls back.
 func (h Host) Install(ctx context.Context, options Options) error {
 	unlock, err := h.lock()
 	if err != nil {
-		return err
+		return unchanged{err}
 	}
 	defer unlock()
 	h = h.detectOffline(ctx)
 	p, err := h.plan(ctx, options)
 	if err != nil {
-		return err
+		return unchanged{err}
 	}
 	h.Say("the kubelet has %s, %s", p.kubelet.endpoint, p.kubelet.where())
 	for _, note := range p.kubelet.caveats() {
@@ -42,7 +50,7 @@ func (h Host) Install(ctx context.Context, options Options) error {
 		h.showDiffs(slices.Concat(p.own, p.kubelets))
 		return err
 	case err != nil:
-		return err
+		return unchanged{err}
 	case options.NoRestart:
 		return h.prepare(ctx, p, options)
 	}

@@ -59,6 +59,8 @@ type node struct {
 	object corev1.Node
 	pods   []corev1.Pod
 	apiErr error
+	// labelled says that the Node has crishim's labels.
+	labelled bool
 	// steps counts what the installer does. It is killed at killAt.
 	steps, killAt int
 }
@@ -67,7 +69,7 @@ func onNode(t *testing.T, test func(*node), layers ...files) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		n := &node{T: t}
-		n.Host = Host{Root: t.TempDir(), Systemctl: n.systemctl, Probe: n.probe, Status: n.status, Restart: n.restart, Cluster: n.cluster, Say: func(format string, args ...any) {
+		n.Host = Host{Root: t.TempDir(), Systemctl: n.systemctl, Probe: n.probe, Status: n.status, Restart: n.restart, Cluster: n.cluster, Unlabel: n.unlabel, Say: func(format string, args ...any) {
 			fmt.Fprintf(&n.said, format+"\n", args...)
 			n.step()
 		}}
@@ -239,7 +241,14 @@ func (n *node) startCrishim() {
 	if strings.Contains(n.get(envFile), "--bad") {
 		n.relay = "unknown flag: --bad"
 	}
+	n.labelled = n.labelled || n.up
 	n.loadConfig()
+}
+
+func (n *node) unlabel(ctx context.Context, kubeconfig, name string) error {
+	_, _, err := n.cluster(ctx, kubeconfig, name)
+	n.labelled = n.labelled && err != nil
+	return err
 }
 
 func (n *node) loadConfig() {

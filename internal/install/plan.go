@@ -41,6 +41,8 @@ type Options struct {
 	Mode   string
 	// MetricsAddress, unless nil, replaces the one of an earlier install.
 	MetricsAddress *string
+	// Release, unless empty, is the Helm release that this install is for.
+	Release string
 
 	// NoRestart leaves the kubelet to find crishim at its next start.
 	NoRestart bool
@@ -147,6 +149,10 @@ func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options 
 	service, unitErr := h.unit(ctx, "crishim.service")
 	changes, err := []change{env, cfg}, errors.Join(envErr, cfgErr, unitErr)
 
+	if options.Release != "" {
+		release, releaseErr := h.edit(releaseFile, func(string) (string, error) { return options.Release + "\n", nil })
+		changes, err = append(changes, release), errors.Join(err, releaseErr)
+	}
 	if !isPackaged(service) {
 		program, programErr := os.ReadFile(h.Root + "/proc/self/exe")
 		err = errors.Join(err, programErr)

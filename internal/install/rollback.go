@@ -24,11 +24,14 @@ func (h Host) unprepare(ctx context.Context, p plan, options Options) error {
 	if p.before.Endpoint != "" || isCrishim(p.kubelet.endpoint) {
 		return h.revert(ctx, p, options)
 	}
+	defer h.labelRemover(ctx)()
 	return errors.Join(h.apply(reversed(p.kubelets)), h.stopCrishim(ctx), h.apply(reversed(p.own)), h.reloadUnits(ctx), h.write(recordFile, nil, 0))
 }
 
 // revert goes back to the install before this one.
 func (h Host) revert(ctx context.Context, p plan, options Options) error {
+	// That one may be too old to correct the labels. If it is not, it puts them back.
+	defer h.labelRemover(ctx)()
 	p.renew, options.Mode = true, ""
 	return errors.Join(h.apply(reversed(slices.Concat(p.kubelets, p.own))), h.saveRecord(p.before), h.startCrishim(ctx, p, options))
 }

@@ -49,6 +49,7 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 		return err
 	}
 
+	removeLabels := h.labelRemover(ctx)
 	if err := h.stopCrishim(ctx); err != nil {
 		return err
 	}
@@ -66,6 +67,7 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 	if _, err := h.Status(ctx, Socket); err != nil && !h.offline {
 		_ = os.RemoveAll(h.Root + filepath.Dir(Socket))
 	}
+	removeLabels() // last, since the chart's pod may be on this node only for one of them
 	h.Say("the kubelet does not use crishim")
 	return nil
 }

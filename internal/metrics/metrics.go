@@ -1,5 +1,5 @@
 // Package metrics is crishim's Prometheus metrics. Every label comes from a
-// fixed set: none has text from a pod or a caller.
+// fixed set or from the configuration: none has text from a pod or a caller.
 package metrics
 
 import (
@@ -27,7 +27,16 @@ type State struct {
 	EndingPods            int
 	LayersOff             int
 	DroppedLines          int64
+	// Mode is for the namespaces that match none of the Entries.
+	Mode    string
+	Entries []Entry
 }
+
+// Entry is a name or a pattern under "namespaces" in the configuration.
+type Entry struct{ Name, Mode string }
+
+// maxEntries caps the series of crishim_mode, which a fleet multiplies by its nodes.
+const maxEntries = 50
 
 // Metrics is safe for concurrent use.
 type Metrics struct {
@@ -116,4 +125,9 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	send(prometheus.GaugeValue, "crishim_ending_pods", "Pods that are ending now.", float64(state.EndingPods))
 	send(prometheus.GaugeValue, "crishim_layers_off", "Layers of rules that panics have turned off.", float64(state.LayersOff))
 	send(prometheus.CounterValue, "crishim_dropped_lines_total", "Log lines lost to a slow or full output.", float64(state.DroppedLines))
+
+	mode := prometheus.NewDesc("crishim_mode", "Always 1. Without an entry, the mode of the namespaces that match none.", []string{"entry", "mode"}, nil)
+	for _, entry := range append([]Entry{{"", state.Mode}}, state.Entries[:min(len(state.Entries), maxEntries)]...) {
+		out <- prometheus.MustNewConstMetric(mode, prometheus.GaugeValue, 1, entry.Name, entry.Mode)
+	}
 }

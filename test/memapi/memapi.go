@@ -1,4 +1,4 @@
-// Package memapi is as much of an API server as the watch needs.
+// Package memapi is as much of an API server as the watch and the installer need.
 package memapi
 
 import (

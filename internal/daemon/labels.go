@@ -1,0 +1,59 @@
+package daemon
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/metrics"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/version"
+)
+
+// ReleaseFile is beside the configuration file, and names the Helm release that installed crishim.
+const ReleaseFile = "release"
+
+// relayMode is shown in place of a mode by a plain relay.
+const relayMode = "relay"
+
+// startLabels keeps the Node's labels true, in the background.
+func (d *Daemon) startLabels() {
+	client := apiwatch.NewClient(d.options.Kubeconfig)
+	d.labeller = apiwatch.NewLabeller(client, d.options.NodeName, d.nodeLabels, func(err error) {
+		d.log.Warn("the Node's labels cannot be set", zap.Error(err))
+	})
+	breaker := proxy.NewBreaker("watch", d.panicked)
+	d.background(breaker, d.labeller.Run)
+	if d.relayCause != "" { // which has no watch to show it the Node
+		d.background(breaker, func(ctx context.Context) { d.labeller.Follow(ctx, client) })
+	}
+}
+
+func (d *Daemon) nodeLabels() apiwatch.Labels {
+	labels := apiwatch.Labels{Version: version.String(), Mode: relayMode}
+	if d.relayCause == "" {
+		labels.Mode = string(d.config.Load().NodeEffect(RuleNames()))
+	}
+	if d.options.ConfigFile != "" {
+		release, _ := os.ReadFile(filepath.Join(filepath.Dir(d.options.ConfigFile), ReleaseFile)) // only the chart writes one
+		labels.Release = string(release)
+	}
+	return labels
+}
+
+// metricsWithModes adds the node's own mode, and that of each entry under "namespaces".
+func (d *Daemon) metricsWithModes() metrics.State {
+	state, cfg, rules := d.metricsState(), d.config.Load(), RuleNames()
+	if d.relayCause != "" {
+		state.Mode = relayMode
+		return state
+	}
+	state.Mode = string(cfg.Effect(rules))
+	for _, entry := range cfg.Entries() {
+		state.Entries = append(state.Entries, metrics.Entry{Name: entry.Entry, Mode: string(entry.Effect(rules))})
+	}
+	return state
+}

@@ -1,0 +1,30 @@
+package install
+
+import (
+	"context"
+
+	"github.com/crishim/crishim/internal/apiwatch"
+)
+
+func unlabelNode(ctx context.Context, kubeconfig, nodeName string) error {
+	return apiwatch.Unlabel(ctx, apiwatch.NewClient(kubeconfig), nodeName)
+}
+
+// labelRemover returns a step that takes crishim's labels off the Node, and only
+// warns if it cannot. Get it while crishim's flags, which name the credentials, are still there.
+func (h Host) labelRemover(ctx context.Context) (remove func()) {
+	env, _ := h.read(envFile)
+	kubeconfig, name := serveArgs(string(env)).flag("kubeconfig"), h.nodeName("")
+	if k, err := h.findKubelet(ctx); kubeconfig == "" && err == nil {
+		kubeconfig, name = k.kubeconfig(), h.nodeName(k.nodeName())
+	}
+	return func() {
+		if joined, _ := h.read(kubeconfig); h.offline || kubeconfig == "" || joined == nil {
+			return
+		}
+		if err := h.Unlabel(ctx, kubeconfig, name); err != nil {
+			h.Say("warning: the Node may keep crishim's labels: %v. To remove them: kubectl label node %s %s- %s- %s-",
+				err, name, apiwatch.VersionLabel, apiwatch.ModeLabel, apiwatch.ReleaseLabel)
+		}
+	}
+}
