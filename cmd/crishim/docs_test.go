@@ -78,7 +78,7 @@ func TestDocsHaveEachFlagAndItsDefault(t *testing.T) {
 		flags := 0
 		command.Flags().VisitAll(func(f *pflag.Flag) {
 			row := "| `--" + f.Name + "` |"
-			if flags++; f.DefValue != "" && f.DefValue != "false" {
+			if flags++; f.DefValue != "" && f.DefValue != "false" && f.DefValue != "[]" {
 				row += " `" + f.DefValue + "` |"
 			}
 			if !strings.Contains(section, row) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/install"
 	"github.com/crishim/crishim/internal/proxy"
@@ -55,7 +56,7 @@ func completePods(stateDir *string) cobra.CompletionFunc {
 func checkMetricsAddress(address string) error {
 	_, port, _ := net.SplitHostPort(address)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil && address != "" {
-		return usageError("--metrics-address %q is not HOST:PORT, such as 127.0.0.1:9464", address)
+		return cli.UsageError("--metrics-address %q is not HOST:PORT, such as 127.0.0.1:9464", address)
 	}
 	return nil
 }

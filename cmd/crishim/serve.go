@@ -44,7 +44,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&options.ConfigFile, "config", "", "a YAML or JSON configuration file")
 	flags.BoolVar(&options.ObserveOnBadConfig, "observe-on-bad-config", false, "with a bad configuration, start in observe mode and report it, instead of refusing")
 	addStateDirFlag(command, &options.StateDir)
-	addChoiceFlag(command, &level, "log-level", "", "what shows on standard error", "debug", "info", "warn", "error")
+	cli.AddChoiceFlag(command, &level, "log-level", "", "what shows on standard error", "debug", "info", "warn", "error")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "watch this node's pods with these credentials; the kubelet's will do")
 	flags.StringVar(&options.NodeName, "node-name", "", "this node's name, for the watch (default: the host name)")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this HOST:PORT")
@@ -82,10 +82,10 @@ func completeServeOptions(options *daemon.Options) error {
 		return err
 	}
 	if options.StateDir == "" {
-		return usageError("--state-dir is empty")
+		return cli.UsageError("--state-dir is empty")
 	}
 	if options.NodeName != "" && options.Kubeconfig == "" {
-		return usageError("--node-name is for the watch, which needs --kubeconfig too")
+		return cli.UsageError("--node-name is for the watch, which needs --kubeconfig too")
 	}
 	host, _ := os.Hostname()
 	options.NodeName = strings.ToLower(cmp.Or(options.NodeName, host)) // as the kubelet does

@@ -67,7 +67,11 @@ func (p Prediction) SafeWith() map[string]string {
 // Remedy is SafeWith in words.
 func (p Prediction) Remedy() string {
 	for key, value := range p.SafeWith() {
-		return fmt.Sprintf("It is safe with the annotation %s: %q", key, value)
+		remedy := fmt.Sprintf("It is safe with the annotation %s: %q", key, value)
+		if key == reserveAnnotation {
+			remedy += ", beside any other containers that this annotation names already"
+		}
+		return remedy
 	}
 	return ""
 }
