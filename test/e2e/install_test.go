@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -106,6 +107,9 @@ func TestInstall(t *testing.T) {
 		m.Helper()
 		if now := m.files(); now != original || m.usesCrishim() {
 			m.Fatalf("the node is not as it was:\n%s\nand was:\n%s", now, original)
+		}
+		if labels := m.crishimLabels(); labels != (apiwatch.Labels{}) {
+			m.Errorf("the Node keeps the labels %+v", labels)
 		}
 	}
 
