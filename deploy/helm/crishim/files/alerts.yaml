@@ -71,7 +71,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: The agent has had endings waiting to be published for half an hour.
+          summary: The agent has had Events or PodEndings waiting to be written for half an hour.
       - alert: CrishimAgentCannotWrite
         expr: increase(crishim_agent_writes_total{result="failed"}[10m]) > 0
         for: 15m
@@ -82,7 +82,7 @@ groups:
         expr: increase(crishim_agent_dropped_total[10m]) > 0
         labels: {severity: info}
         annotations:
-          summary: The agent left endings unpublished. The node's call log still has them.
+          summary: The agent gave up on Events or PodEndings. kubectl crishim explain still finds those endings on the node.
   - name: crishim-endings
     rules:
       - alert: CrishimHarmedPods

@@ -1,5 +1,6 @@
 {{- $s := include "crishim.settings" . | fromJson }}
-{{- if $s.runsAgent }}
+{{- /* These stay during an uninstall, while agents still run on the nodes that wait for it. */}}
+{{- if $s.publishes }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -24,8 +25,6 @@ subjects:
   - kind: ServiceAccount
     name: {{ .Release.Name }}
     namespace: {{ .Release.Namespace }}
-{{- end }}
-{{- if $s.publishes }}
 ---
 # Whoever has view, edit or admin in a namespace may read its PodEndings.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -11,7 +11,9 @@ spec:
     matchLabels:
       {{- include "crishim.podLabels" . | nindent 6 }}
   podMetricsEndpoints:
-    {{- range $port, $job := pick (dict "proxy" "crishim" "agent" "crishim-agent") "proxy" (ternary "agent" "" (ne $s.agentPort "")) }}
+    {{- $jobs := dict "proxy" "crishim" }}
+    {{- if $s.agentPort }}{{ $_ := set $jobs "agent" "crishim-agent" }}{{ end }}
+    {{- range $port, $job := $jobs }}
     - port: {{ $port }}
       interval: {{ $.Values.podMonitor.interval | default "30s" }}
       # Or else the release's namespace would replace that of the pods which ended.

@@ -29,7 +29,7 @@ rules:
     resources: [daemonsets]
     verbs: [get]
     resourceNames: [{{ quote .Release.Name }}]
-  {{- if $s.runsAgent }}
+  {{- if $s.publishes }}
   # The agents share a budget of writes through a Lease.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
