@@ -2,6 +2,7 @@
 package main
 
 import (
+	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,14 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 unhealthy, 4 no such pod.`,
   crishim install --mode observe  # point the kubelet at it, changing nothing yet
   crishim report                  # what would it gain?
   crishim explain shop/web-0      # why did this pod end like that?`,
+	}
+	sayEnd := root.PersistentFlags().Bool(cli.EndFlag, false, "for the kubectl plugin: end a whole output with a line that says so")
+	_ = root.PersistentFlags().MarkHidden(cli.EndFlag)
+	root.PersistentPostRunE = func(command *cobra.Command, _ []string) (err error) {
+		if *sayEnd {
+			_, err = io.WriteString(command.OutOrStdout(), cli.EndLine)
+		}
+		return err
 	}
 	root.AddCommand(serveCommand(), statusCommand(), restartCommand(), logsCommand(), explainCommand(), reportCommand(), endingsCommand(),
 		doctorCommand(), installCommand(), uninstallCommand(), checkCommand(), agentCommand(), cli.VersionCommand(), nodeInstallerCommand())

@@ -28,6 +28,12 @@ const (
 // after SIGINT or SIGTERM. Its context ends then; other commands die at once.
 const WindsDown = "winds-down"
 
+// With the flag EndFlag, a command that succeeds prints EndLine last. That is how the plugin knows that it has a node's whole answer.
+const (
+	EndFlag = "say-end"
+	EndLine = `{"msg":"end"}` + "\n"
+)
+
 // ExitError is an error with an exit code of its own.
 type ExitError struct {
 	Code int

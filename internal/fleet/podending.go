@@ -64,9 +64,12 @@ func EndOf(object metav1.ObjectMeta) time.Time {
 // WorthKeeping reports whether an ending went wrong, or crishim changed it or would have.
 func WorthKeeping(e story.Ending) bool { return len(e.Problems) > 0 || e.Changed || e.WouldChange }
 
-// Digest changes when there is news of an ending, and not as time passes or the kubelet clears the pod away.
+// Digest changes when there is news of an ending, and not as time passes, the clock is set or the kubelet clears the pod away.
 func Digest(e story.Ending) string {
-	facts := []any{e.Cause.Code, e.Cause.Certainty, e.Outcome, e.Restarts, e.LateRequests, e.Changed, e.WouldChange, e.End.UnixMilli()}
+	facts := []any{e.Cause.Code, e.Cause.Certainty, e.Outcome, e.Restarts, e.LateRequests, e.Changed, e.WouldChange}
+	for _, b := range e.Bars {
+		facts = append(facts, b.ContainerID, b.Exit.IsZero())
+	}
 	for _, f := range Problems(e) {
 		facts = append(facts, f.Kind, f.Container, f.Count)
 	}

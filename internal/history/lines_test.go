@@ -43,7 +43,8 @@ func TestTheFullestAccountOfEachSandboxCounts(t *testing.T) {
 	lines := []string{
 		line("a", `"restarts":1,"end":"2026-03-01T01:00:00Z"`),
 		line("a", `"restarts":2,"end":"2026-03-01T02:00:00Z"`),
-		line("a", `"restarts":3,"end":"2026-03-01T03:00:00Z","over":true,"overAt":"2026-03-01T03:00:01Z"`),
+		line("a", `"restarts":9,"records":5,"end":"2026-03-01T03:00:00Z","over":true,"overAt":"2026-03-01T03:00:01Z"`), // before its cause was known
+		line("a", `"restarts":3,"records":6,"end":"2026-03-01T03:00:00Z","over":true,"overAt":"2026-03-01T03:00:01Z"`),
 		line("a", `"restarts":4,"end":"2026-03-01T04:00:00Z"`), // its next sandbox
 		line("a", `"restarts":5,"end":"2026-03-01T05:00:00Z"`),
 	}

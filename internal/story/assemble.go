@@ -27,7 +27,7 @@ type telling struct {
 func (t *trail) ending() Ending {
 	s := &telling{trail: t, e: Ending{
 		Version: Version, Node: t.node, Namespace: t.namespace, Pod: t.name, UID: t.uid, Workload: t.workload,
-		Settings: t.settings, Deleted: t.deleted() || !t.lateDelete.at.IsZero(), Over: t.over(), LateRequests: t.lateRequests,
+		Settings: t.settings, Deleted: t.deleted() || !t.lateDelete.at.IsZero(), Over: t.over(), LateRequests: t.lateRequests, Records: t.records,
 	}}
 	e := &s.e
 	if e.Over {

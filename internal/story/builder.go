@@ -57,7 +57,9 @@ func NewBuilder(options Options, visit func(Ending)) *Builder {
 func (b *Builder) Add(r journal.Record) {
 	if r.Event == journal.ClockStepped {
 		for _, t := range b.open.Values() {
-			t.shift(seconds(r.StepSeconds))
+			if !t.over() { // or else it keeps its times, as those do that have been handed over
+				t.shift(seconds(r.StepSeconds))
+			}
 		}
 		return
 	}

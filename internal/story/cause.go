@@ -129,7 +129,9 @@ func (s *telling) podCause() Cause {
 		unknown.Text = "The pod was deleted after its containers had ended, and why they did is unknown"
 	case watched && s.options.Now.Sub(s.last) < time.Minute+s.e.Grace(), watched && !s.e.Over:
 		unknown.Evidence = "No delete is on record. The API server learns of a node's eviction, a deadline or a shutdown only after the containers have stopped"
-		unknown.WouldTell = "Ask again once they have. " + askEvents
+		if !s.e.Over {
+			unknown.WouldTell = "Ask again once they have. " + askEvents
+		}
 	case !watched && slices.ContainsFunc(s.runs, func(r *run) bool { return r.profiled }):
 		unknown.WouldTell = askWatch
 	}

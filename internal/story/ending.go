@@ -59,6 +59,8 @@ type Ending struct {
 	Over    bool `json:"over"`
 	// OverAt is when it was, which tells the sandboxes of one pod apart.
 	OverAt time.Time `json:"overAt,omitzero"`
+	// Records counts the lines of the call log that it rests on, but for repeated removals.
+	Records int `json:"records"`
 	// TimesUnsure says that the clock was set meanwhile, by an unknown amount.
 	TimesUnsure bool `json:"timesUnsure,omitempty"`
 

@@ -8,18 +8,24 @@ type Stamp struct {
 	// Pod is NAMESPACE/NAME/UID.
 	Pod         string
 	End, OverAt time.Time
+	// Weight grows with the evidence. It falls when the start of the pod's record is rotated away.
+	Weight int
 }
 
-// Stamp returns the ending's.
-func (e Ending) Stamp() Stamp { return Stamp{e.Name() + "/" + e.UID, e.End, e.OverAt} }
+// Stamp returns the ending's. Of two accounts of the same records, the one that is stuck is the later.
+func (e Ending) Stamp() Stamp {
+	return Stamp{e.Name() + "/" + e.UID, e.End, e.OverAt, 2*e.Records + oneIf(e.Stuck != nil)}
+}
 
-// Covers reports whether s has all that an earlier account had, and so takes its place.
-func (s Stamp) Covers(earlier Stamp) bool {
+// Covers reports whether s is of the same ending as another account, and at least as full.
+func (s Stamp) Covers(other Stamp) bool {
 	switch {
-	case s.Pod != earlier.Pod:
+	case s.Pod != other.Pod:
 		return false
-	case !earlier.OverAt.IsZero():
-		return s.OverAt.Equal(earlier.OverAt)
+	case !other.OverAt.IsZero():
+		return s.OverAt.Equal(other.OverAt) && s.Weight >= other.Weight
+	case s.OverAt.IsZero() && s.End.Equal(other.End):
+		return s.Weight >= other.Weight
 	}
-	return !earlier.End.After(s.End) || !earlier.End.After(s.OverAt)
+	return !other.End.After(s.End) || !other.End.After(s.OverAt)
 }

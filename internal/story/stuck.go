@@ -137,7 +137,7 @@ func (s *telling) keptAlive() *Stuck {
 	word, _ := probably(app.Role == "")
 	return &Stuck{
 		On: OnSidecar, Container: rest[0].Container, Since: app.Exit, Advice: s.completionAdvice(),
-		Text: fmt.Sprintf("The sidecar %s %skeeps the pod alive: %s exited %s ago", names(rest), word, app.Container, display.Span(s.options.Now.Sub(app.Exit).Round(time.Second))),
+		Text: fmt.Sprintf("The sidecar %s %skeeps the pod alive: %s exited at %s", names(rest), word, app.Container, display.Time(app.Exit)),
 	}
 }
 

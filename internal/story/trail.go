@@ -29,6 +29,7 @@ type trail struct {
 	witnessed bool
 	// last is the time of the latest record.
 	last      time.Time
+	records   int
 	lingering bool
 	// heard is when a Builder last took a record of it, and nextLook when Look tells of it next.
 	heard, nextLook time.Time
@@ -158,7 +159,7 @@ func (t *trail) run(id string) *run {
 }
 
 func (t *trail) add(r *journal.Record) {
-	t.last = grace.Latest(t.last, r.Time)
+	t.last, t.records = grace.Latest(t.last, r.Time), t.records+oneIf(r.Rule != "remove-once")
 	switch r.Event {
 	case journal.Profile:
 		t.witnessed, t.node, t.mode, t.settings, t.asks, t.static = true, r.Node, r.Mode, r.Settings, r.Asks, t.static || r.Static

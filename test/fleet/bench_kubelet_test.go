@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"path/filepath"
 
@@ -13,6 +14,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/story"
 )
@@ -53,6 +55,7 @@ func standInKubelet(root string) http.Handler {
 		if err := sources.Each(history.Scope{}, func(e story.Ending) { _ = lines.Encode(e) }); err != nil {
 			result = metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
 		}
+		_, _ = io.WriteString(streams[corev1.StreamTypeStdout], cli.EndLine)
 		_ = json.NewEncoder(streams[corev1.StreamTypeError]).Encode(result)
 		for _, stream := range streams {
 			_ = stream.Close()

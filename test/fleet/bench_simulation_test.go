@@ -110,7 +110,9 @@ func (s *simulation) startAgents(token string) {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	s.Cleanup(func() { stop(); running.Wait() })
-	log, err := zap.NewProduction()
+	logging := zap.NewProductionConfig()
+	logging.OutputPaths = []string{s.plane.File("agents.log")}
+	log, err := logging.Build()
 	must(s, err)
 	for _, dir := range s.dirs {
 		config := rest.AnonymousClientConfig(s.plane.Config())

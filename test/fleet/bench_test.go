@@ -7,8 +7,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -114,7 +114,8 @@ func (s *simulation) awaitBacklog() (most int) {
 // report runs the real plugin.
 func (s *simulation) report() (shutdowns, restarts int) {
 	var complaints strings.Builder
-	command := s.plane.As("admin", "kubectl-crishim", "report", "-o", "json")
+	// A child of this large process would be charged with its memory, so a small one starts the plugin.
+	command := s.plane.As("admin", "busybox", "time", "-f", "%M", "-o", s.plane.File("report-kib"), "kubectl-crishim", "report", "-o", "json")
 	command.Stderr = &complaints
 	began := time.Now()
 	out, err := command.Output()
@@ -124,7 +125,9 @@ func (s *simulation) report() (shutdowns, restarts int) {
 		s.Fatalf("%v: %s", err, &complaints)
 	}
 	s.judge("seconds for kubectl crishim report", took.Seconds(), maxReportTime.Seconds())
-	s.judge("its MiB at the peak", float64(command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1024, maxReportMiB)
+	kib, err := strconv.ParseFloat(strings.TrimSpace(s.plane.Read("report-kib")), 64)
+	must(s, err)
+	s.judge("its MiB at the peak", kib/1024, maxReportMiB)
 	for _, w := range workloads {
 		shutdowns, restarts = shutdowns+w.Shutdowns, restarts+w.Restarts
 	}

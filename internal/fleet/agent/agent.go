@@ -51,8 +51,8 @@ type Agent struct {
 	reader  *journal.Reader
 	builder *story.Builder
 	lines   *json.Encoder
-	// stopping says that nothing is to wait for further evidence.
-	stopping bool
+	// looking says that the builder will tell of the same pods again.
+	looking bool
 }
 
 // New reads the ledger, in which an earlier agent of this node left its place.
@@ -101,7 +101,6 @@ func (a *Agent) follow(ctx context.Context) {
 		case <-save.C:
 			a.save()
 		case <-ctx.Done():
-			a.stopping = true
 			a.read()
 			a.builder.Flush()
 			a.save()
@@ -116,7 +115,9 @@ func (a *Agent) read() {
 	err := a.reader.Read(func(r journal.Record) error { a.builder.Add(r); return nil })
 	a.metrics.setReadable(err == nil)
 	a.troubles.report("the call log cannot be read", err)
+	a.looking = true
 	a.builder.Look()
+	a.looking = false
 }
 
 func (a *Agent) save() {
@@ -124,7 +125,7 @@ func (a *Agent) save() {
 }
 
 func (a *Agent) take(e story.Ending) {
-	if e.Node = a.Node; !worthTelling(e) || !ripe(e, a.builder.Now, a.stopping) {
+	if e.Node = a.Node; worthTelling(e) && !ripe(e, a.builder.Now, !a.looking) {
 		return
 	}
 	if news, ok := a.ledger.enter(e, a.builder.Now); ok {
@@ -135,12 +136,13 @@ func (a *Agent) take(e story.Ending) {
 }
 
 // worthTelling leaves out a pod of which only a late delete is on record, or an init container that finished.
+// Such an account may still correct an earlier one.
 func worthTelling(e story.Ending) bool {
 	return len(e.Problems)+len(e.History) > 0 || e.WouldChange || (e.Ended && (len(e.Bars) > 0 || e.Changed))
 }
 
-// ripe reports whether an ending is unlikely to read otherwise in a moment.
-func ripe(e story.Ending, now time.Time, stopping bool) bool {
+// ripe reports whether an ending is unlikely to read otherwise in a moment. last says that no later account will come.
+func ripe(e story.Ending, now time.Time, last bool) bool {
 	const (
 		// A container's death may be the start of its pod's end.
 		podFollows = 5 * time.Second
@@ -151,12 +153,12 @@ func ripe(e story.Ending, now time.Time, stopping bool) bool {
 	)
 	age := now.Sub(e.End).Abs()
 	switch {
-	case e.Stuck != nil:
+	case e.Stuck != nil && e.Stuck.On != story.OnHook: // a long hook may be within its grace
 		return true
 	case !e.Ended:
 		return age >= podFollows
 	case !e.Over:
 		return age-endFollows >= e.Grace()
 	}
-	return e.Cause.Certainty == story.Known || age >= causeFollows || stopping
+	return e.Cause.Certainty == story.Known || age >= causeFollows || last
 }

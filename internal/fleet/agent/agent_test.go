@@ -185,7 +185,7 @@ func TestALostLedgerRepeatsNoEvent(t *testing.T) {
 func TestALedgerOfVersion1Opens(t *testing.T) {
 	l, err := openLedger("testdata/ledger-1.json", time.Time{})
 	if en := l.Entries["shop/web-0/uid@2026-03-01T12:00:00Z"]; err != nil || l.Floor.IsZero() || en.Told != "a1" || en.Placed != "a0" || !en.HasEvent ||
-		en.LastDeath.IsZero() || en.Announced["killed"].IsZero() || en.Notices[0].Reason != "Killed" {
+		en.Weight != 12 || en.LastDeath != "c1" || en.Announced["killed"].IsZero() || en.Notices[0].Reason != "Killed" {
 		t.Errorf("%v: %+v", err, en)
 	}
 }
@@ -197,7 +197,7 @@ func TestAFullLedgerRepeatsNothing(t *testing.T) {
 			news := 0
 			for i := range maxEntries + 10 {
 				end := time.Now().Add(time.Duration(i-2*maxEntries) * time.Second)
-				if _, ok := l.enter(story.Ending{UID: fmt.Sprint(i), Over: true, End: end, OverAt: end}, time.Now()); ok {
+				if _, ok := l.enter(story.Ending{UID: fmt.Sprint(i), Ended: true, Changed: true, Over: true, End: end, OverAt: end}, time.Now()); ok {
 					news++
 				}
 			}

@@ -63,6 +63,15 @@ func (l *ledger) backlog() (writes int) {
 	return writes
 }
 
+// hurry makes every task due that was put off.
+func (l *ledger) hurry() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, en := range l.Entries {
+		en.object, en.notices = retry{}, retry{}
+	}
+}
+
 func (l *ledger) droppedWrites() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()

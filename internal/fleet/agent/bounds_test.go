@@ -79,6 +79,17 @@ func TestAFullStoreWaitsForASweep(t *testing.T) {
 	})
 }
 
+func TestASweepInALargeFleetKeepsTheLease(t *testing.T) {
+	inWorld(t, 1000, func(w world) {
+		for i := range 400 {
+			w.Put("podendings", metav1.PartialObjectMetadata{ObjectMeta: stale("batch", fmt.Sprint(i), fleet.Lifetime)})
+		}
+		w.node("a")
+		wait(95) // its turn, and 40 s at the Lease's rate
+		w.expect(0, 0)
+	})
+}
+
 func TestTheLargestNamespaceMakesRoom(t *testing.T) {
 	all := []metav1.ObjectMeta{stale("small", "oldest", 6*24*time.Hour)}
 	for i := range fleet.InAll {

@@ -48,13 +48,15 @@ type stored struct {
 
 // entry is of a pod that runs on, or of one sandbox that is over.
 type entry struct {
-	End time.Time `json:"end"`
+	// End and Weight are those of the last account's stamp.
+	End    time.Time `json:"end"`
+	Weight int       `json:"weight"`
 	// Told is the digest of the account that was last printed, and Placed of the
 	// last that needs no further write. It is empty if no account was worth keeping.
 	Told   string `json:"told"`
 	Placed string `json:"placed,omitempty"`
-	// LastDeath is that of the latest restart that was counted.
-	LastDeath time.Time `json:"lastDeath,omitzero"`
+	// LastDeath is the container's ID in the latest restart that was counted.
+	LastDeath string `json:"lastDeath,omitempty"`
 	// Announced has the time of the finding that each kind last had an Event for.
 	Announced map[string]time.Time `json:"announced,omitempty"`
 	// HasEvent says that the pod's end has had its one Event.
@@ -118,27 +120,32 @@ func (l *ledger) enter(e story.Ending, now time.Time) (n news, ok bool) {
 	if en == nil {
 		return n, false
 	}
-	if en.Placed != digest && (en.Placed != "" || en.unplaced != nil || fleet.WorthKeeping(e)) {
+	if stamp := e.Stamp(); en.Told != "" && stamp.Weight < en.Weight && (e.Over || !e.End.After(en.End)) {
+		return n, false // its first records have been rotated away
+	}
+	if en.unplaced != nil || (en.Placed != digest && (en.Placed != "" || fleet.WorthKeeping(e))) {
 		en.unplaced = &e
 	}
 	if en.Told == digest {
 		return n, false
 	}
 	n.ended = e.Over && en.Told == "" && now.Sub(e.End) < recent
-	for _, death := range e.History {
-		if death.Exit.After(en.LastDeath) {
-			if en.LastDeath = death.Exit; now.Sub(death.Exit) < recent {
-				n.deaths = append(n.deaths, death)
-			}
+	counted := slices.IndexFunc(e.History, func(death story.Bar) bool { return death.ContainerID == en.LastDeath })
+	if slices.ContainsFunc(e.Bars, func(b story.Bar) bool { return b.ContainerID == en.LastDeath }) && counted < 0 {
+		counted = len(e.History) - 1 // that death has turned out to be part of the pod's end
+	}
+	for _, death := range e.History[counted+1:] {
+		if en.LastDeath = death.ContainerID; now.Sub(death.Exit) < recent {
+			n.deaths = append(n.deaths, death)
 		}
 	}
 	en.announce(e, now)
-	en.End, en.Told, l.dirty = e.End, digest, true
+	en.End, en.Weight, en.Told, l.dirty = e.End, e.Stamp().Weight, digest, true
 	l.trim()
 	return n, true
 }
 
-// entryFor returns nil for an account that is older than what the ledger knows.
+// entryFor makes none for an account that is not worth telling, or older than what the ledger knows.
 func (l *ledger) entryFor(e story.Ending) *entry {
 	stamp := e.Stamp()
 	key, running := stamp.Pod, l.Entries[stamp.Pod]
@@ -146,7 +153,7 @@ func (l *ledger) entryFor(e story.Ending) *entry {
 		key += "@" + e.OverAt.UTC().Format(time.RFC3339Nano)
 	}
 	if l.Entries[key] == nil {
-		if !e.End.After(l.Floor) {
+		if !e.End.After(l.Floor) || !worthTelling(e) {
 			return nil
 		}
 		l.Entries[key] = &entry{}

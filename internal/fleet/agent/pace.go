@@ -108,5 +108,5 @@ func (p *pace) take(ctx context.Context, l *lease, writes int, sweeps bool) (unt
 	if l.ResourceVersion != "" {
 		request = p.Client.At(http.MethodPut, l.APIVersion, p.Namespace, "leases").Name(l.Name)
 	}
-	return now.Add(length), fleet.Send(ctx, request, l, nil)
+	return now.Add(length), fleet.Send(ctx, request, l, l)
 }

@@ -43,12 +43,15 @@ func (w *writer) wake() {
 
 func (w *writer) work() int { return len(w.agent.ledger.due(time.Now())) + len(w.doomed) }
 
-// run returns when ctx ends, or allRead is closed and nothing is due.
+// run returns when ctx ends, or allRead is closed and nothing is left to write.
 func (w *writer) run(ctx context.Context, allRead <-chan struct{}) {
 	for wasIdle := true; ctx.Err() == nil; {
 		stopping := closed(allRead)
 		if stopping {
 			w.doomed, w.sweepAt = nil, time.Now().Add(sweepEvery)
+			if w.work() == 0 && w.agent.ledger.backlog() > 0 && sleep(ctx, time.Second) {
+				w.agent.ledger.hurry()
+			}
 		}
 		if w.work() == 0 && time.Now().Before(w.sweepAt) {
 			if wasIdle = true; stopping {
@@ -129,10 +132,20 @@ func (w *writer) useLease(ctx context.Context) (tried bool) {
 		w.doomed, err = sweep(ctx, w.agent.Client)
 		w.agent.troubles.report("PodEndings cannot be listed, so nothing expires", err)
 	}
-	for w.work() > 0 && time.Until(until) > leasePace && sleep(ctx, leasePace) {
-		w.writeOne(ctx)
+	for w.writeUntil(ctx, until); len(w.doomed) > 0 && w.pace.leaseHelps() && sleep(ctx, leasePace); w.writeUntil(ctx, until) {
+		// A sweep keeps the Lease, since the whole fleet may be waiting for room.
+		until, err = w.pace.take(ctx, l, w.work(), true)
+		if w.wrote("Lease", err); err != nil {
+			break
+		}
 	}
 	return true
+}
+
+func (w *writer) writeUntil(ctx context.Context, until time.Time) {
+	for w.work() > 0 && time.Until(until) > 3*leasePace && sleep(ctx, leasePace) { // which leaves time to renew the Lease
+		w.writeOne(ctx)
+	}
 }
 
 // writeOne makes at most one write.

@@ -33,6 +33,8 @@ type question struct {
 	read func(n *node, out io.Reader) error
 	// follows says that it runs until ctx ends, and may be silent.
 	follows bool
+	// whole says that only cli.EndLine shows that the output is complete.
+	whole bool
 	// quiet says that the caller shows what went wrong on each node.
 	quiet bool
 }
@@ -70,8 +72,8 @@ func (c *cluster) ask(ctx context.Context, n *node, q question) (warning string,
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	answer, out := io.Pipe()
-	complaint := &head{}
-	streams := remotecommand.StreamOptions{Stdout: out, Stderr: complaint}
+	complaint, last := &head{}, &tail{}
+	streams := remotecommand.StreamOptions{Stdout: io.MultiWriter(last, out), Stderr: complaint}
 	var from io.Reader = answer
 	if q.follows {
 		stdin, open := io.Pipe()
@@ -86,9 +88,16 @@ func (c *cluster) ask(ctx context.Context, n *node, q question) (warning string,
 		from = &timedReader{answer, silence, c.nodeTimeout}
 	}
 	go func() {
-		err := c.exec(ctx, n, append([]string{"/crishim"}, q.args...), streams)
-		if exit := (exec.CodeExitError{}); errors.As(err, &exit) && complaint.text() != "" {
+		args := []string{"/crishim", q.args[0]}
+		if q.whole {
+			args = append(args, "--"+cli.EndFlag)
+		}
+		err := c.exec(ctx, n, append(args, q.args[1:]...), streams)
+		switch {
+		case errors.As(err, &exec.CodeExitError{}) && complaint.text() != "":
 			err = errors.New(complaint.text())
+		case err == nil && q.whole && string(last.bytes) != cli.EndLine: // client-go takes a cut stream for success
+			err = errors.New("its answer was cut off")
 		}
 		_ = out.CloseWithError(err)
 	}()
@@ -140,6 +149,15 @@ func (h *head) Write(p []byte) (int, error) {
 
 func (h *head) text() string {
 	return strings.ReplaceAll(strings.TrimSpace(strings.ReplaceAll(h.String(), "crishim: ", "")), "\n", "; ")
+}
+
+// tail keeps as much of the end of what is written to it as cli.EndLine has.
+type tail struct{ bytes []byte }
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.bytes = append(t.bytes, p[max(len(p)-len(cli.EndLine), 0):]...)
+	t.bytes = t.bytes[max(len(t.bytes)-len(cli.EndLine), 0):]
+	return len(p), nil
 }
 
 // unanswered returns an error that names the nodes which did not answer, or nil.

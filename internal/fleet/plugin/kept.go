@@ -48,7 +48,7 @@ func (c *cluster) askEndings(ctx context.Context, nodes []*node, args []string, 
 		mu  sync.Mutex
 		all history.Skipped
 	)
-	c.askAll(ctx, nodes, question{args: append([]string{"endings"}, args...), read: func(n *node, out io.Reader) error {
+	c.askAll(ctx, nodes, question{args: append([]string{"endings"}, args...), whole: true, read: func(n *node, out io.Reader) error {
 		var skipped history.Skipped
 		err := skipped.ReadLines(out, func(e story.Ending) {
 			mu.Lock()

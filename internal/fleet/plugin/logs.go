@@ -66,7 +66,7 @@ func logsQuestion(f journal.Filter, visit func(journal.Record)) question {
 			args = append(args, flag+at.Format(time.RFC3339Nano))
 		}
 	}
-	return question{args: args, read: func(n *node, out io.Reader) error {
+	return question{args: args, whole: true, read: func(n *node, out io.Reader) error {
 		for decoder := json.NewDecoder(out); ; {
 			var r journal.Record
 			if err := decoder.Decode(&r); errors.Is(err, io.EOF) {
@@ -74,8 +74,9 @@ func logsQuestion(f journal.Filter, visit func(journal.Record)) question {
 			} else if err != nil {
 				return err
 			}
-			r.Node = n.name
-			visit(r)
+			if r.Node = n.name; r.Version > 0 { // or else it is the end line
+				visit(r)
+			}
 		}
 	}}
 }

@@ -27,7 +27,8 @@ const (
 )
 
 // errNotAllowed is for a user who may not ask the nodes.
-var errNotAllowed = errors.New("you may not ask the nodes, which takes the rights to list crishim's pods and to exec into them")
+var errNotAllowed = errors.New("you may not ask the nodes, which takes the rights to list crishim's pods and to exec into them. " +
+	"If you have those only in crishim's namespace, name it with --agent-namespace")
 
 // node is one that has crishim or its pod.
 type node struct {

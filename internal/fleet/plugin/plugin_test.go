@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -35,10 +36,10 @@ type world struct {
 	*testing.T
 	memcluster.Cluster
 	dirs map[string]string
-	// silent is a node that never answers.
-	silent string
-	mu     sync.Mutex
-	asked  []string
+	// silent is a node that never answers, and cut one whose stream breaks.
+	silent, cut string
+	mu          sync.Mutex
+	asked       []string
 }
 
 func inWorld(t *testing.T, test func(w *world)) {
@@ -85,6 +86,9 @@ func (w *world) exec(ctx context.Context, n *node, args []string, streams remote
 	w.asked = append(w.asked, n.namespace+"/"+n.pod)
 	w.mu.Unlock()
 	out := json.NewEncoder(streams.Stdout)
+	if slices.Contains(args, "--"+cli.EndFlag) && n.name != w.cut {
+		defer io.WriteString(streams.Stdout, cli.EndLine) //nolint:errcheck // the command tells
+	}
 	switch {
 	case n.name == w.silent:
 		<-ctx.Done()
@@ -127,7 +131,7 @@ func TestATeamNeedsOnlyItsNamespace(t *testing.T) {
 		w.expect("explain deploy/web -n shop", 0, "shop/web-killed-b UID")
 		w.expect("explain web-clean-a", cli.ExitNotFound, "Only its PodEndings were read")
 		w.expect("report", 0, "deployment/web 3 ", "the counts are too low")
-		w.expect("status", cli.ExitFailed, "you may not ask the nodes")
+		w.expect("status", cli.ExitFailed, "you may not ask the nodes", "--agent-namespace")
 		w.expect("logs", cli.ExitFailed, "you may not ask the nodes")
 		w.onlyIn("other")
 		w.expect("explain shop/web-killed-gone", cli.ExitFailed, "forbidden", "!SIGTERM")
@@ -145,7 +149,10 @@ func TestAReportCountsEachEndingOnce(t *testing.T) {
 			w.Error("it believed a pod that only has the label")
 		}
 		w.expect("report --node a", 0, "on node a", "deployment/web 2 ")
-		w.silent = "b"
+		w.cut = "a"
+		w.expect("report", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
+		w.expect("logs", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
+		w.silent, w.cut = "b", ""
 		w.expect("report", cli.ExitUnhealthy, "deployment/web 4 ", "node b did not answer: it sent nothing for 30s", "asked 1 of 2 nodes")
 		w.expect("report --html", cli.ExitUnhealthy, `<p class="bad">The counts are too low, since 1 of 2 nodes did not answer: b.`)
 	})
@@ -177,5 +184,17 @@ func TestStatusAndLogsCoverEveryNode(t *testing.T) {
 		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "left", Labels: map[string]string{versionLabel: "0.1.0", modeLabel: "enforce"}}})
 		w.expect("status", cli.ExitUnhealthy, "left 0.1.0 enforce - - no answer: it has crishim, and no agent")
 		w.expect("logs --follow", cli.ExitUnhealthy, "shop/web-clean-a", "shop/web-clean-b", "node left did not answer")
+	})
+}
+
+func TestAPodEndingOutweighsALogThatHasRotated(t *testing.T) {
+	inWorld(t, func(w *world) {
+		path := w.dirs["a"] + "/calls.jsonl"
+		log, _ := os.ReadFile(path)
+		if err := os.WriteFile(path, []byte(strings.SplitAfterN(string(log), "\n", 4)[3]), 0o600); err != nil {
+			w.Fatal(err)
+		}
+		w.expect("explain web-killed-a", 0, "app had not exited 4 s after its SIGTERM", "!Other endings")
+		w.expect("report", 0, "deployment/web 5 ", "(3 times)")
 	})
 }

@@ -44,7 +44,7 @@ type keptEnding struct {
 	data []byte
 }
 
-// report takes each ending from its node, and from the PodEndings where the node no longer has it.
+// report takes each ending from its node, and from the PodEndings where the node no longer has all of it.
 func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Report, []*node, error) {
 	nodes, _, err := c.findNodes(ctx)
 	if err != nil && !errors.Is(err, errNotAllowed) {
@@ -65,6 +65,9 @@ func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Repor
 	case len(nodes) == 0 && keptErr != nil:
 		return nil, nil, keptErr
 	case len(nodes) == 0:
+		if err != nil {
+			c.note("%v", err)
+		}
 		report.Caveats = append(report.Caveats, "No node was asked, so the counts are too low. This is from the PodEndings of "+place(scope.Namespace)+", "+whatIsKept+".")
 	case keptErr != nil:
 		report.Caveats = append(report.Caveats, "Nodes that are gone are not covered: "+keptErr.Error())
@@ -79,7 +82,9 @@ func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Repor
 		if others, ok := kept[stamp.Pod]; ok {
 			kept[stamp.Pod] = slices.DeleteFunc(others, func(k keptEnding) bool { return stamp.Covers(k.Stamp) })
 		}
-		report.Add(e)
+		if !slices.ContainsFunc(kept[stamp.Pod], func(k keptEnding) bool { return k.Covers(stamp) }) {
+			report.Add(e)
+		}
 	})
 	if err := unanswered(nodes); err != nil {
 		report.Caveats = append(report.Caveats, "The counts are too low, since "+err.Error()+".")

@@ -1,0 +1,106 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/crishim/crishim/test/calllog"
+	"github.com/crishim/crishim/test/memcluster"
+)
+
+const tornDown = "\n0 teardown - code: teardown-began\n0 teardown - code: teardown-done"
+
+func TestALongHookWithinItsGraceIsNoProblem(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("web-0", "0 cause - code: pod-delete, asked: 120, count: 1\n0 profile app role: regular, grace: 120, handler: exec\n0 hook-began app")
+		wait(70)
+		n.log("web-0", "0 hook-ended app code: hook-finished\n0 forwarded app sent: 50, deadline: 50\n0 exited app exitCode: 0"+tornDown)
+		wait(30)
+		if w.expect(0, 0); len(n.printed()) != 1 {
+			w.Errorf("it printed %+v", n.printed())
+		}
+	})
+}
+
+func TestAStepOfTheClockRepeatsNothing(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("killed", calllog.Killed)
+		n.log("crashing", calllog.Crash(0))
+		wait(20)
+		n.log("", "0 clock-stepped - stepSeconds: 1.2")
+		wait(60)
+		n.log("crashing", calllog.Crash(1))
+		wait(20)
+		if w.expect(2, 2); len(n.printed()) != 3 {
+			w.Errorf("it printed %d lines", len(n.printed()))
+		}
+		n.expectMetrics(`crishim_kills_total{`+web+`} 1`, `crishim_restarts_total{cause="crashed",`+web+`} 2`)
+	})
+}
+
+func TestALogThatHasRotatedSpoilsNoObject(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("web-0", calllog.Crash(0))
+		wait(20)
+		rotated := filepath.Join(n.dir, "calls-2000-01-01T00-10-00.000.jsonl")
+		w.must(os.Rename(filepath.Join(n.dir, "calls.jsonl"), rotated))
+		n.log("web-0", calllog.Clean)
+		wait(20)
+		n.stop()
+		w.must(os.Remove(rotated))
+		n.start()
+		wait(20)
+		if e := w.objects()[0].Ending; e.Restarts != 1 || !e.Over || len(n.printed()) != 2 {
+			w.Errorf("after %d lines the object has %+v", len(n.printed()), e)
+		}
+	})
+}
+
+func TestAnEndingThatItsNextSandboxFollowsAtOnceIsTold(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		_, uncaused, _ := strings.Cut(strings.TrimSpace(calllog.Killed), "\n")
+		n.log("static", uncaused+"\n0 profile app#next role: regular")
+		wait(30)
+		w.expect(1, 1)
+	})
+}
+
+func TestAFinishedPodIsNotStuckOnceItsFinalizerHasGone(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("job", "-9 profile app role: regular, restartPolicy: Never\n0 exited app exitCode: 0"+tornDown)
+		wait(400)
+		n.log("job", "0 deleted - asked: 0\n0 finalizers - finalizers: [example.com/hold]")
+		wait(40)
+		n.log("job", "0 finalizers -")
+		wait(10)
+		if w.expect(1, 1); w.objects()[0].Ending.Stuck != nil {
+			w.Error("it is still stuck")
+		}
+	})
+}
+
+func TestAStoppingAgentTriesAgain(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n, refusals := w.node("a"), 2
+		w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
+			if r.Method == "POST" && r.Resource == "podendings" && refusals > 0 {
+				refusals--
+				return apierrors.NewAlreadyExists(schema.GroupResource{}, "taken")
+			}
+			return nil
+		})
+		n.log("web-0", calllog.Killed)
+		n.stop()
+		w.expect(1, 1)
+	})
+}
