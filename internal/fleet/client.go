@@ -16,7 +16,7 @@ import (
 
 const (
 	pageSize = 250
-	// MetadataOnly, as an Accept header, leaves out all of a list's items but their metadata.
+	// MetadataOnly is an Accept header that leaves out all of a list's items but their metadata.
 	MetadataOnly = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 )
 

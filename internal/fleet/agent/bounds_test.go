@@ -2,6 +2,7 @@ package agent
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -72,8 +73,8 @@ func TestAFullStoreWaitsForASweep(t *testing.T) {
 		n.log("web-0", calllog.Killed)
 		wait(10)
 		writes := w.Writes()
-		created := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == "POST" && r.Resource == "podendings" })
-		if deleted := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == "DELETE" }); deleted < 0 || created < deleted {
+		created := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == http.MethodPost && r.Resource == "podendings" })
+		if deleted := slices.IndexFunc(writes, func(r memcluster.Request) bool { return r.Method == http.MethodDelete }); deleted < 0 || created < deleted {
 			w.Errorf("the first delete is write %d, and the create %d", deleted, created)
 		}
 	})

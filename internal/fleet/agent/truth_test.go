@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -93,7 +94,7 @@ func TestAStoppingAgentTriesAgain(t *testing.T) {
 	inWorld(t, 3, func(w world) {
 		n, refusals := w.node("a"), 2
 		w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
-			if r.Method == "POST" && r.Resource == "podendings" && refusals > 0 {
+			if r.Method == http.MethodPost && r.Resource == "podendings" && refusals > 0 {
 				refusals--
 				return apierrors.NewAlreadyExists(schema.GroupResource{}, "taken")
 			}
