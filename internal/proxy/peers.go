@@ -58,7 +58,7 @@ func countAnswer(ctx context.Context) {
 }
 
 type peerConn struct {
-	*net.UnixConn
+	net.Conn
 	address peerAddress
 	set     *peers
 }
@@ -67,7 +67,7 @@ func (c *peerConn) RemoteAddr() net.Addr { return &c.address }
 
 func (c *peerConn) Close() error {
 	c.set.Delete(c)
-	return c.UnixConn.Close()
+	return c.Conn.Close()
 }
 
 type peerListener struct {
@@ -81,7 +81,7 @@ func (l peerListener) Accept() (net.Conn, error) {
 	if !ok {
 		return conn, err
 	}
-	c := &peerConn{UnixConn: unixConn, set: l.set}
+	c := &peerConn{Conn: quiet(unixConn), set: l.set}
 	c.address.pid = peerPID(unixConn)
 	l.set.Store(c, nil)
 	return c, nil

@@ -35,7 +35,11 @@ type Runtime struct{ conn *grpc.ClientConn }
 func Dial(path string) (*Runtime, error) {
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", path)
+			conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+			if unixConn, ok := conn.(*net.UnixConn); ok {
+				conn = quiet(unixConn)
+			}
+			return conn, err
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithUserAgent("crishim"),
