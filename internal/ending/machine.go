@@ -33,6 +33,8 @@ type Outcome struct {
 	Sign pods.Sign
 	// Awaited has the containers whose exit is waited for, and of which no reply will tell.
 	Awaited []string
+	// LookedEnough has the containers whose Hearing can no longer change a decision.
+	LookedEnough []string
 	// Lessons has what containers that have exited showed of their needs, by name.
 	Lessons map[string]order.Experience
 	// AppSignalledAt is when the first container that is no sidecar got SIGTERM.
@@ -56,7 +58,7 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 		s.decide()
 	}
 	s.forget()
-	s.AppSignalledAt = m.pod.appSignalledAt
+	s.AppSignalledAt, s.LookedEnough = m.pod.appSignalledAt, s.lookedEnough()
 	return s.Outcome
 }
 

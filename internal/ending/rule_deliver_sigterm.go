@@ -26,6 +26,16 @@ func (v view) delivers() bool { return v.DeliverSigterm && v.Rules.On(DeliverSig
 // willNotHear reports whether a container's stop signal was dropped, and nothing will make up for that.
 func (v view) willNotHear(c container) bool { return c.delivery == dropped && !v.delivers() }
 
+// lookedEnough returns the containers that have had their signal, unless one that PID 1 dropped is to be made up for.
+func (v view) lookedEnough() (ids []string) {
+	for c := range v.containers {
+		if c.phase == signalled && !v.DeliverSigterm {
+			ids = append(ids, c.ID)
+		}
+	}
+	return ids
+}
+
 // followSignal records a stop signal that PID 1 could not hear, and with
 // deliver-sigterm gets it to where it was meant to go. Only a look from before
 // the signal counts: a program that has heard it may well ignore the next.

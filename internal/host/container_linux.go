@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +18,7 @@ type Container struct {
 	first *process
 	image string
 
+	waiting sync.Once     // starts the wait, so that a container which is not ending costs no goroutine
 	waited  chan struct{} // closed once waitErr is set
 	waitErr error
 
@@ -52,10 +54,6 @@ func OpenContainer(id string, verboseStatus []byte) (*Container, error) {
 	} else {
 		c.image, c.signalErr = cmp.Or(d.Config.Image.Image, reply.GetStatus().GetImageRef()), errAskImage
 	}
-	go func() {
-		defer close(c.waited)
-		c.waitErr = first.awaitExit()
-	}()
 	return c, nil
 }
 
@@ -80,6 +78,12 @@ func (c *Container) UseImage(verboseStatus []byte) error {
 // AwaitExit returns nil once the first process has exited. It fails when ctx
 // ends or the Container is closed before that.
 func (c *Container) AwaitExit(ctx context.Context) error {
+	c.waiting.Do(func() {
+		go func() {
+			defer close(c.waited)
+			c.waitErr = c.first.awaitExit()
+		}()
+	})
 	select {
 	case <-c.waited:
 		return c.waitErr
@@ -106,5 +110,9 @@ func (c *Container) Repeat() error {
 // Close lets go of the process.
 func (c *Container) Close() {
 	c.first.close()
+	c.waiting.Do(func() {
+		defer close(c.waited)
+		c.waitErr = os.ErrClosed
+	})
 	<-c.waited
 }

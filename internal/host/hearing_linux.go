@@ -54,23 +54,24 @@ func (p *process) status(signal unix.Signal) (status, error) {
 	if err != nil {
 		return status{}, err
 	}
-	fields := map[string]string{}
-	for line := range strings.Lines(text) {
-		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":\t")
-		fields[key] = value
+	text = "\n" + text
+	field := func(key string) string { // the kernel escapes a newline in the name
+		_, rest, _ := strings.Cut(text, "\n"+key+":\t")
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
 	}
 	has := func(mask string) bool {
-		bits, parseErr := strconv.ParseUint(fields[mask], 16, 64)
+		bits, parseErr := strconv.ParseUint(field(mask), 16, 64)
 		err = errors.Join(err, parseErr)
 		return bits>>(signal-1)&1 == 1
 	}
 	s := status{
-		name:   strings.ToValidUTF8(fields["Name"], "?"),
-		asleep: strings.HasPrefix(fields["State"], "S"), running: strings.HasPrefix(fields["State"], "R"),
+		name:   strings.Clone(strings.ToValidUTF8(field("Name"), "?")),
+		asleep: strings.HasPrefix(field("State"), "S"), running: strings.HasPrefix(field("State"), "R"),
 		caught: has("SigCgt"), ignored: has("SigIgn"), blocked: has("SigBlk"),
-		traced:        fields["TracerPid"] != "0",
-		namespaceInit: strings.HasSuffix(fields["NSpid"], "\t1"),
-		sleeps:        fields["voluntary_ctxt_switches"],
+		traced:        field("TracerPid") != "0",
+		namespaceInit: strings.HasSuffix(field("NSpid"), "\t1"),
+		sleeps:        field("voluntary_ctxt_switches"),
 	}
 	if slices.Contains([]unix.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH}, signal) && !s.caught {
 		s.ignored = true // which is their default

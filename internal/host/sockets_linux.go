@@ -48,7 +48,10 @@ func (t *socketTable) close() { _, _ = unix.Close(t.netlink), t.snmp.Close() }
 
 // listing lets one pod be listed at a time. A listing takes a millisecond or
 // two, and however many pods end, the kubelet's calls must not queue behind them all.
-var listing sync.Mutex
+var listing struct {
+	sync.Mutex
+	buffer [32 << 10]byte // the most that the kernel sends at once
+}
 
 // read lists the sockets, unless no segment has come or gone since the last
 // read. That spares a quiet pod the listing, for which the kernel walks the
@@ -101,7 +104,7 @@ type diagReply struct {
 	_ [5]uint32
 }
 
-// list appends the sockets of one address family.
+// list appends the sockets of one address family. It needs listing's lock.
 func (t *socketTable) list(family byte, sockets []socket) ([]socket, error) {
 	request, _ := binary.Append(nil, binary.NativeEndian, diagRequest{
 		Header: unix.NlMsghdr{Len: uint32(binary.Size(diagRequest{})), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | unix.NLM_F_DUMP},
@@ -110,7 +113,7 @@ func (t *socketTable) list(family byte, sockets []socket) ([]socket, error) {
 	if _, err := unix.Write(t.netlink, request); err != nil {
 		return nil, err
 	}
-	buffer := make([]byte, 32<<10) // the most that the kernel sends at once
+	buffer := listing.buffer[:]
 	for {
 		size, err := unix.Read(t.netlink, buffer)
 		if err != nil {

@@ -144,6 +144,22 @@ func TestDeliverSigterm(t *testing.T) {
 	}
 }
 
+func TestHandlersAreNotReadAfterTheSignal(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		var lateLooks atomic.Int32
+		r.WithKernel(&rig.Kernel{Hearing: func(string) host.Hearing {
+			if r.Now() > 0 {
+				lateLooks.Add(1)
+			}
+			return host.Hearing{Handles: true}
+		}})
+		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(stubborn())))
+		if r.Expect(times{"app died": 30 * s}); lateLooks.Load() > 0 {
+			r.Errorf("PID 1 was read %d times after its signal, though nothing could come of it", lateLooks.Load())
+		}
+	})
+}
+
 func TestADrainAndTheReservesAroundIt(t *testing.T) {
 	for name, test := range map[string]struct {
 		app, sidecar mem.Container

@@ -3,6 +3,7 @@ package terminate
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/ending"
@@ -24,6 +25,8 @@ type senses struct {
 	traffic ending.Traffic
 	// exitHeard has the containers that are watched, and whether the kernel will tell of their exit.
 	exitHeard map[string]bool
+	// lookedEnough has those whose handlers need not be read for now.
+	lookedEnough []string
 	// looking ends when the pod no longer seems to be ending, and is nil until it does.
 	looking     context.Context
 	stopLooking context.CancelFunc
@@ -79,7 +82,7 @@ func (o *owner) attend(facts ending.Facts, outcome ending.Outcome, wantsTraffic 
 		}
 		start(func(ctx context.Context) { o.watchTraffic(ctx, every, lookNow) })
 	}
-	s.drains = facts.Drain.Enabled
+	s.drains, s.lookedEnough = facts.Drain.Enabled, outcome.LookedEnough
 	if !s.appSignalledAt.Equal(outcome.AppSignalledAt) {
 		s.appSignalledAt = outcome.AppSignalledAt
 		select {
@@ -133,10 +136,18 @@ func (o *owner) watchProcess(ctx context.Context, id string) {
 		}
 		o.sense(ctx, func(s *senses) bool { s.exitHeard[id] = false; return true })
 	})
-	for goOn := true; goOn; goOn = pause(running) {
-		hearing := look(process)
-		o.sense(ctx, func(s *senses) bool { return s.heard(id, hearing) })
+	for first := true; first || pause(running); first = false {
+		if first || o.wantsLook(id) {
+			hearing := look(process)
+			o.sense(ctx, func(s *senses) bool { return s.heard(id, hearing) })
+		}
 	}
+}
+
+func (o *owner) wantsLook(id string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return !slices.Contains(o.senses.lookedEnough, id)
 }
 
 func look(process Process) ending.Hearing {
