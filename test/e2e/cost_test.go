@@ -7,80 +7,124 @@ import (
 	"flag"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/daemon"
-	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/install"
 	"github.com/crishim/crishim/test/node"
 	"github.com/crishim/crishim/test/usage"
 )
 
 var (
-	benchPods = flag.Int("node-pods", 100, "the pods in BenchmarkNode; half of them end at once, and up to 15 more one by one")
-	benchIdle = flag.Duration("node-idle", 90*second, "how long BenchmarkNode measures an idle kubelet")
+	benchPods   = flag.Int("node-pods", 100, "the pods in BenchmarkNode")
+	benchCrowd  = flag.Int("node-crowd", 50, "how many of them end at once")
+	benchAlone  = flag.Int("node-alone", 15, "how many of them end one by one before that; 0 leaves it out")
+	benchStarts = flag.Int("node-starts", 9, "how often BenchmarkNode restarts crishim; 0 leaves it out")
+	benchIdle   = flag.Duration("node-idle", 90*second, "how long BenchmarkNode measures an idle kubelet; 0 leaves it out")
 )
 
-// BenchmarkNode measures crishim, with the watch, under a real kubelet with
-// pods of three containers. It prints each figure beside its target.
+// BenchmarkNode measures crishim, under its packaged unit and with the watch, beneath a
+// real kubelet with pods of three containers. It prints each figure beside its target.
 func BenchmarkNode(b *testing.B) {
-	if *benchPods < 2 || *benchPods > 110 {
-		b.Fatal("-node-pods must be from 2 to the kubelet's limit of 110")
-	}
 	for b.Loop() {
-		n := startNode(b, node.Options{Name: "cost", Versions: newest(), Crishim: true, Watch: true})
-		pods := make([]*node.Pod, *benchPods)
-		for i := range pods {
-			pods[i] = create(b, n, node.PodSpec{Name: fmt.Sprint("pod-", i), Grace: 60, Containers: containers{
-				{Name: "app", Drain: 3 * second}, {Name: "worker"}, {Name: "istio-proxy"},
-			}})
-		}
-		for _, pod := range pods {
-			must(b, pod.AwaitStart())
-		}
-		time.Sleep(10 * second)
+		n := startNode(b, node.Options{Name: "cost", Versions: newest(), Systemd: true})
+		must(b, n.StartUnit())
+		pods := fill(b, n, nil)
 
-		measureIdle(b, n)
-		peak := usage.PeakMiB(n.Proxy.PID())
-		reportFigure(b, "start-ms", "start to first answer", medianMs(startTimes(b, n)), 200)
-
-		crowd, rest := pods[:len(pods)/2], pods[len(pods)/2:]
-		var alone delays
-		for _, pod := range rest[:min(15, len(rest))] {
-			alone.add(b, pod)
+		peak := usage.PeakMiB(unitPID(b, n))
+		if *benchStarts > 0 {
+			reportFigure(b, "start-ms", "start to first answer", medianMs(startTimes(b, n)), 200)
 		}
-		reportFigure(b, "release-ms", "one pod: exit to release, median", medianMs(alone.toRelease), 20)
-		reportFigure(b, "sigterm-ms", "one pod: exit to SIGTERM, median", medianMs(alone.toSigterm), 0)
-
-		var together delays
-		together.add(b, crowd...)
-		atOnce := fmt.Sprint(len(crowd), " pods at once: ")
-		reportFigure(b, "crowd-release-ms", atOnce+"exit to release, median", medianMs(together.toRelease), 20)
-		reportFigure(b, "crowd-sigterm-ms", atOnce+"exit to SIGTERM, median", medianMs(together.toSigterm), 1000)
-		reportFigure(b, "crowd-slowest-ms", atOnce+"exit to SIGTERM, slowest", slices.Max(together.toSigterm).Seconds()*1000, 1000)
-		reportFigure(b, "peak-MiB", "peak memory", max(peak, usage.PeakMiB(n.Proxy.PID())), 50)
+		if *benchIdle > 0 {
+			measureIdle(b, n)
+		}
+		measureEndings(b, pods, releaseOnRecord, targets{release: 20, sigterm: 1000})
+		reportFigure(b, "peak-MiB", "peak memory", max(peak, usage.PeakMiB(unitPID(b, n))), 50)
 	}
 }
 
-// reportFigure gives a figure. Its target is the most that it should be, or 0 for none.
+// BenchmarkNodeFloor ends the same pods in the same order with no crishim. Its
+// figures are what the kernel, containerd and runc take, whoever holds the stop.
+func BenchmarkNodeFloor(b *testing.B) {
+	for b.Loop() {
+		n := startNode(b, node.Options{Name: "cost-floor", Versions: newest(), Systemd: true})
+		_, err := n.Serve("kubelet", append(n.KubeletArgs(), "--container-runtime-endpoint", "unix://"+node.RuntimeSocket)...)
+		must(b, err)
+		must(b, node.Await(time.Minute, "the kubelet", n.Ready))
+		holder := newHolder(b, n)
+		pods := fill(b, n, holder.hook)
+		for _, pod := range pods {
+			holder.hold(b, pod)
+		}
+		fmt.Println("With no crishim:")
+		measureEndings(b, pods, holder.release, targets{})
+	}
+}
+
+// fill starts the pods, and lets the node settle. hook, if set, gives each sidecar its preStop hook.
+func fill(b *testing.B, n *node.Node, hook func(pod string) *corev1.LifecycleHandler) []*timedPod {
+	if *benchCrowd < 1 || *benchAlone < 0 || *benchCrowd+*benchAlone > *benchPods || *benchPods > 110 {
+		b.Fatal("-node-pods must cover -node-crowd and -node-alone, within the kubelet's limit of 110")
+	}
+	pods := make([]*node.Pod, *benchPods)
+	for i := range pods {
+		name, sidecar := fmt.Sprint("pod-", i), node.Container{Name: sidecarName}
+		if hook != nil {
+			sidecar.PreStop = hook(name)
+		}
+		pods[i] = create(b, n, node.PodSpec{Name: name, Grace: 60, Containers: containers{{Name: "app", Drain: 3 * second}, {Name: "worker"}, sidecar}})
+	}
+	for _, pod := range pods {
+		must(b, pod.AwaitStart())
+	}
+	timed := timeExits(b, pods)
+	time.Sleep(10 * second)
+	return timed
+}
+
+// reportFigure gives a figure. Its target is what it should stay under, or 0 for none.
 func reportFigure(b *testing.B, unit, what string, figure, target float64) {
 	b.ReportMetric(figure, unit)
-	line := fmt.Sprintf("%-48s %8.1f %s", what, figure, unit[strings.LastIndexByte(unit, '-')+1:])
+	line := fmt.Sprintf("%-56s %8.2f %s", what, figure, unit[strings.LastIndexByte(unit, '-')+1:])
 	if target > 0 {
-		line += fmt.Sprintf("; target %g, %s", target, map[bool]string{true: "met", false: "MISSED"}[figure <= target])
+		line += fmt.Sprintf("; target %g, %s", target, map[bool]string{true: "met", false: "MISSED"}[figure < target])
 	}
 	fmt.Println(line)
 }
 
 func medianMs(samples []time.Duration) float64 { return usage.Quantile(samples, .5).Seconds() * 1000 }
 
+func slowestMs(samples []time.Duration) float64 { return slices.Max(samples).Seconds() * 1000 }
+
+// unitNumber returns a property of crishim.service.
+func unitNumber(b *testing.B, n *node.Node, property string) int64 {
+	out, err := n.Run("systemctl", "show", "--value", "--property", property, "crishim")
+	must(b, err)
+	number, err := strconv.ParseInt(strings.TrimSpace(out), 10, 64)
+	must(b, err)
+	return number
+}
+
+// unitPID returns crishim's ID outside the node. It is the one that has locked the state folder.
+func unitPID(b *testing.B, n *node.Node) int {
+	pids := usage.Holders("crishim", n.File("state/lock"))
+	if len(pids) != 1 {
+		b.Fatalf("expected one crishim on the node, not %v", pids)
+	}
+	return pids[0]
+}
+
 // measureIdle leaves out containerd's shims, which would only lower crishim's share.
 func measureIdle(b *testing.B, n *node.Node) {
+	pid := unitPID(b, n)
 	cpu := func() (crishim, others time.Duration) {
-		return usage.CPU(n.Proxy.PID()), usage.CPU(n.Kubelet.PID()) + usage.CPU(n.Runtime.PID())
+		return usage.CPU(pid), usage.CPU(n.Kubelet.PID()) + usage.CPU(n.Runtime.PID())
 	}
 	crishimBefore, othersBefore := cpu()
 	time.Sleep(*benchIdle)
@@ -90,51 +134,21 @@ func measureIdle(b *testing.B, n *node.Node) {
 	reportFigure(b, "idle-core-%", "idle CPU, of one core", 100*used/benchIdle.Seconds(), 0)
 }
 
-// delays count from the exit of the last container that a sidecar waits for.
-// The test sees that exit as the end of the container's FIFO. The release is the
-// time in crishim's record of the hold, and the SIGTERM is the sidecar's own report.
-type delays struct{ toRelease, toSigterm []time.Duration }
-
-// add deletes pods all at once.
-func (d *delays) add(b *testing.B, pods ...*node.Pod) {
-	for _, pod := range pods {
-		must(b, pod.Delete())
-	}
-	at := func(pod *node.Pod, container, event string) time.Time {
-		at, err := pod.Await(container, event, time.Minute)
-		must(b, err)
-		return at
-	}
-	for _, pod := range pods { // the test keeps quiet until all is over
-		at(pod, "istio-proxy", node.Died)
-	}
-	for _, pod := range pods {
-		must(b, pod.AwaitGone(time.Minute))
-		records, err := pod.Records()
-		must(b, err)
-		held := slices.IndexFunc(records, func(r journal.Record) bool {
-			return r.Event == journal.Held && r.Method == "StopContainer" && r.Container == "istio-proxy"
-		})
-		if held < 0 {
-			b.Fatalf("%s's sidecar was not held: %v", pod.Spec.Name, &pod.Life)
-		}
-		exit := grace.Latest(at(pod, "app", node.Died), at(pod, "worker", node.Died))
-		d.toRelease = append(d.toRelease, records[held].Time.Sub(exit))
-		d.toSigterm = append(d.toSigterm, at(pod, "istio-proxy", node.Term).Sub(exit))
-	}
-}
-
-// startTimes measures from launching crishim, through the node's shell and
-// nsenter, to the answer of a call that waits in its socket.
+// startTimes measures from when systemd forks crishim, before it sets up the
+// unit's sandbox, to the answer of a call that waits in the socket.
 func startTimes(b *testing.B, n *node.Node) (times []time.Duration) {
-	for range 9 {
-		must(b, n.Proxy.Stop(syscall.SIGTERM))
-		began, started := time.Now(), make(chan error)
-		go func() { started <- n.Proxy.Start() }()
-		_, err := daemon.Probe(context.Background(), n.Socket())
-		times = append(times, time.Since(began))
+	for range *benchStarts {
+		pid := unitPID(b, n)
+		old := openExit(b, pid)
+		must(b, unix.Kill(pid, unix.SIGTERM))
+		<-old.reported
+		_, err := daemon.Probe(context.Background(), n.Inside(install.Socket))
+		var answered unix.Timespec
+		must(b, unix.ClockGettime(unix.CLOCK_MONOTONIC, &answered))
 		must(b, err)
-		must(b, <-started)
+		times = append(times, time.Duration(answered.Nano())-time.Duration(unitNumber(b, n, "ExecMainStartTimestampMonotonic"))*time.Microsecond)
+		time.Sleep(3 * second) // for the kubelet to come back
 	}
+	time.Sleep(10 * second)
 	return times
 }
