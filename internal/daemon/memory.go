@@ -10,8 +10,11 @@ import (
 )
 
 const (
+	// gcPercent is how far garbage may pile up, as a share of the live heap and
+	// the stacks. When many pods end at once, their stacks outweigh that heap.
+	gcPercent = 50
 	// softLimit makes the collector work harder while many large replies pass at
-	// once, where it would otherwise let the heap triple. More is taken if it is needed.
+	// once, where it would otherwise let the heap grow by half. More is taken if it is needed.
 	softLimit = 160 << 20
 	// usualHeap is more than a full node needs between large replies.
 	usualHeap = 40 << 20
@@ -28,7 +31,7 @@ func TuneRuntime(ctx context.Context) {
 		runtime.GOMAXPROCS(1)
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
+		debug.SetGCPercent(gcPercent)
 	}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(softLimit)
