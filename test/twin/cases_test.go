@@ -46,8 +46,8 @@ type podCase struct {
 type wave struct {
 	name  string
 	cases []podCase
-	// rolling pods live and end a few at a time. In other waves all start, and then all end.
-	rolling bool
+	// rolling is how many pods live at a time. If it is 0, all start, and then all end.
+	rolling int
 	// inTurn ends the pods of one node and then those of the other, since either
 	// takes the whole machine. The quick part has too few to need that.
 	inTurn bool
@@ -62,8 +62,11 @@ const (
 
 func waves() []wave {
 	return []wave{
-		{name: "sidecars", cases: everyAppWithEverySidecar(), rolling: true},
-		{name: "singles", cases: slices.Concat(atRiskFromOrder, restarts, oneForEachRule), rolling: true},
+		{name: "sidecars", cases: everyAppWithEverySidecar(), rolling: *atOnce},
+		{name: "singles", cases: slices.Concat(atRiskFromOrder, oneForEachRule), rolling: *atOnce},
+		// Beside many starts, a kubelet takes seconds to notice a change and stops containers a second
+		// apart. That drowns a delay by crishim, and hides two restarts that it takes for a pod's end.
+		{name: "container restarts", cases: restarts, rolling: min(*atOnce, 4)},
 		{name: "drain", cases: drained, inTurn: true, before: setTaints(`[{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]`), after: setTaints("null")},
 		{name: "kubelet restart", cases: acrossAKubeletRestart, trouble: func(n *node.Node) error { return n.Kubelet.Restart(syscall.SIGKILL, 0) }},
 		{name: "kubelet hangs", cases: whileTheKubeletHangs, before: signalKubelet(syscall.SIGSTOP, 0), trouble: signalKubelet(syscall.SIGCONT, 5*second)},

@@ -18,7 +18,7 @@ var (
 	quick   = flag.Bool("quick", false, "run only the part that CI runs")
 	only    = flag.String("pods", "", "run only the pods whose wave, description or rule matches this regular expression")
 	observe = flag.Bool("observe", false, `give the node "without" a crishim that observes, and check what its report predicts`)
-	atOnce  = flag.Int("at-once", 10, "how many pods live at a time, outside the drain and the restarts; lower it on a busy machine")
+	atOnce  = flag.Int("at-once", 10, "how many pods live at a time, in the waves that do not end all at once; lower it on a busy machine")
 	verbose = flag.Bool("evidence", false, "print the reports and records of every pod, not only of those that end worse")
 	binary  = flag.String("crishim", "", "the absolute path of a crishim to try in place of the checkout's")
 )

@@ -48,8 +48,8 @@ func (w wave) run(t *testing.T, without, with *node.Node, podsBefore int) (pairs
 		}
 	}
 	began, busy := time.Now(), usage.Busy()
-	if w.rolling {
-		roll(pairs)
+	if w.rolling > 0 {
+		roll(pairs, w.rolling)
 	} else {
 		must(t, w.endTogether(pairs, without, with))
 	}
@@ -60,11 +60,11 @@ func (w wave) run(t *testing.T, without, with *node.Node, podsBefore int) (pairs
 
 // roll keeps the load even. Starting or ending many pods at once takes the whole
 // machine, and the times then tell of its scheduler and not of crishim.
-func roll(pairs []*pair) {
-	pairs = slices.Clone(pairs) // mixed, always alike, so that the costly restarts do not come in a row
+func roll(pairs []*pair, atOnce int) {
+	pairs = slices.Clone(pairs) // mixed, always alike, so that the costly ones do not come in a row
 	rand.New(rand.NewPCG(1, 1)).Shuffle(len(pairs), func(i, j int) { pairs[i], pairs[j] = pairs[j], pairs[i] })
 	var living errgroup.Group
-	living.SetLimit(*atOnce)
+	living.SetLimit(atOnce)
 	for _, p := range pairs {
 		living.Go(func() error {
 			p.onBoth(steps(p.create, p.awaitReady))
@@ -73,7 +73,7 @@ func roll(pairs []*pair) {
 			p.collect()
 			return nil
 		})
-		time.Sleep(15 * second / time.Duration(*atOnce))
+		time.Sleep(15 * second / time.Duration(atOnce))
 	}
 	_ = living.Wait() // the errors are in the pairs
 }
