@@ -7,7 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -39,7 +38,7 @@ func BenchmarkNode(b *testing.B) {
 
 		peak := usage.PeakMiB(unitPID(b, n))
 		if *benchStarts > 0 {
-			reportFigure(b, "start-ms", "start to first answer", medianMs(startTimes(b, n)), 200)
+			measureStarts(b, n)
 		}
 		if *benchIdle > 0 {
 			measureIdle(b, n)
@@ -102,15 +101,6 @@ func medianMs(samples []time.Duration) float64 { return usage.Quantile(samples, 
 
 func slowestMs(samples []time.Duration) float64 { return slices.Max(samples).Seconds() * 1000 }
 
-// unitNumber returns a property of crishim.service.
-func unitNumber(b *testing.B, n *node.Node, property string) int64 {
-	out, err := n.Run("systemctl", "show", "--value", "--property", property, "crishim")
-	must(b, err)
-	number, err := strconv.ParseInt(strings.TrimSpace(out), 10, 64)
-	must(b, err)
-	return number
-}
-
 // unitPID returns crishim's ID outside the node. It is the one that has locked the state folder.
 func unitPID(b *testing.B, n *node.Node) int {
 	pids := usage.Holders("crishim", n.File("state/lock"))
@@ -134,21 +124,29 @@ func measureIdle(b *testing.B, n *node.Node) {
 	reportFigure(b, "idle-core-%", "idle CPU, of one core", 100*used/benchIdle.Seconds(), 0)
 }
 
-// startTimes measures from when systemd forks crishim, before it sets up the
-// unit's sandbox, to the answer of a call that waits in the socket.
-func startTimes(b *testing.B, n *node.Node) (times []time.Duration) {
+// measureStarts restarts crishim. Its start counts from when systemd executes it, and
+// the whole gap also has systemd's pause and its setting up of the unit's sandbox.
+func measureStarts(b *testing.B, n *node.Node) {
+	var starts, gaps []time.Duration
 	for range *benchStarts {
 		pid := unitPID(b, n)
-		old := openExit(b, pid)
+		old, systemd := openExit(b, pid), usage.Parent(pid)
+		others := usage.Children(systemd)
 		must(b, unix.Kill(pid, unix.SIGTERM))
 		<-old.reported
+		isSuccessor := func(child int) bool { return !slices.Contains(others, child) && usage.Name(child) == "crishim" }
+		for !slices.ContainsFunc(usage.Children(systemd), isSuccessor) {
+			if time.Sleep(time.Millisecond); time.Since(old.at) > time.Minute {
+				b.Fatal("systemd did not restart crishim")
+			}
+		}
+		executed := time.Now()
 		_, err := daemon.Probe(context.Background(), n.Inside(install.Socket))
-		var answered unix.Timespec
-		must(b, unix.ClockGettime(unix.CLOCK_MONOTONIC, &answered))
+		starts, gaps = append(starts, time.Since(executed)), append(gaps, time.Since(old.at))
 		must(b, err)
-		times = append(times, time.Duration(answered.Nano())-time.Duration(unitNumber(b, n, "ExecMainStartTimestampMonotonic"))*time.Microsecond)
-		time.Sleep(3 * second) // for the kubelet to come back
+		time.Sleep(second) // for the kubelet to come back
 	}
+	reportFigure(b, "start-ms", "start to first answer", medianMs(starts), 200)
+	reportFigure(b, "gap-ms", "a restart by systemd: exit to first answer", medianMs(gaps), 0)
 	time.Sleep(10 * second)
-	return times
 }

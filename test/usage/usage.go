@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -30,24 +29,6 @@ func PeakMiB(pid int) float64 {
 	var kib float64
 	_, _ = fmt.Sscan(rest, &kib)
 	return kib / 1024
-}
-
-// Holders returns the processes of one name that have a file open.
-func Holders(name, file string) (pids []int) {
-	wanted, _ := os.Stat(file)
-	names, _ := filepath.Glob("/proc/[0-9]*/comm")
-	for _, comm := range names {
-		if have, _ := os.ReadFile(comm); string(have) != name+"\n" {
-			continue
-		}
-		dir := filepath.Dir(comm)
-		open, _ := filepath.Glob(dir + "/fd/*")
-		if slices.ContainsFunc(open, func(fd string) bool { info, _ := os.Stat(fd); return os.SameFile(info, wanted) }) {
-			pid, _ := strconv.Atoi(filepath.Base(dir))
-			pids = append(pids, pid)
-		}
-	}
-	return pids
 }
 
 // Busy returns a function that gives the share of all cores' time that was in use since this call.
