@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -10,14 +11,20 @@ import (
 	"syscall"
 
 	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/test/node"
 )
+
+// agentProcesses returns the IDs of the processes in the container of a node's agent.
+func (p proof) agentProcesses(n *node.Node) []string {
+	p.Helper()
+	id := strings.TrimPrefix(p.awaitChartPod(n, "to run", isRunning).Status.ContainerStatuses[0].ContainerID, "containerd://")
+	return submatches(`(?m)^(\d+)`, p.onNode(n, "ctr -n k8s.io tasks ps "+id))
+}
 
 // checkPrivileges asks each node's kernel about its agent.
 func (p proof) checkPrivileges() {
 	for _, n := range p.nodes() {
-		pod := p.awaitChartPod(n, "to run", isRunning)
-		id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-		process := "/proc/" + strings.Fields(lineWith(p.onNode(n, "ctr -n k8s.io tasks list"), id))[1]
+		process := "/proc/" + p.agentProcesses(n)[0]
 		p.expectText("the agent's command line", p.onNode(n, "cat "+process+"/cmdline"), "crishim\x00agent\x00")
 		const none = "\t0000000000000000\n"
 		p.expectText("the agent's status on "+n.Hostname, p.onNode(n, "cat "+process+"/status"),
@@ -38,6 +45,33 @@ func (p proof) checkPrivileges() {
 		r := p.try("admin", strings.Fields("kubectl "+change+" --dry-run=server --as system:serviceaccount:"+releaseNamespace+":crishim")...)
 		p.expectText("the answer to "+change, r.stderr, "a crishim pod may")
 	}
+}
+
+// followLogs sees a pod end well through logs --follow. Killing that command must leave nothing behind on the nodes.
+func (p proof) followLogs() {
+	awaitProcesses := func(want int) {
+		for _, n := range p.nodes() {
+			p.await(fmt.Sprintf("the agent of %s to have %d processes", n.Hostname, want), func() error {
+				if have := p.agentProcesses(n); len(have) != want {
+					return fmt.Errorf("it has %v", have)
+				}
+				return nil
+			})
+		}
+	}
+	p.awaitScrapes()
+	follow, err := p.plane.Serve("follow", "kubectl", "crishim", "logs", "--follow", "--pod", "shop/tidy", "--kubeconfig", p.plane.File("admin.kubeconfig"))
+	must(p, err)
+	awaitProcesses(2)
+	p.kubectl("delete pod -n shop tidy")
+	p.await("the exit to be printed", func() error {
+		if printed := p.plane.Read("follow.log"); lineWith(printed, "exited") == "" {
+			return errors.New("there is only\n" + printed)
+		}
+		return nil
+	})
+	must(p, follow.Stop(syscall.SIGKILL))
+	awaitProcesses(1)
 }
 
 // replaceAgent deletes the agent of node-1, and kills a pod there before that, while there is no agent, and afterwards.

@@ -62,9 +62,8 @@ func (p proof) awaitPodEnding(user, pod string, words ...string) (row string) {
 	return row
 }
 
-// endPodsBadly has pods go wrong in each way that earns an Event, beside one that ends well.
+// endPodsBadly has pods go wrong in each way that earns an Event.
 func (p proof) endPodsBadly() {
-	p.awaitScrapes()
 	p.kubectl("exec -n shop shaky -- touch /tmp/crash")
 	p.kubectl("exec -n shop hungry -- touch /tmp/grow")
 	p.await("hungry's child to be killed", func() error {
@@ -81,7 +80,7 @@ func (p proof) endPodsBadly() {
 	for _, pod := range p.pods("shop", "", "") {
 		created[pod.Name] = pod
 	}
-	p.kubectl("delete pods -n shop tidy stubborn deaf hungry busy held")
+	p.kubectl("delete pods -n shop stubborn deaf hungry busy held")
 	for _, trouble := range troubles {
 		event := p.awaitEvent(trouble.pod)
 		p.Logf("%s: %s: %s", trouble.pod, event.Reason, event.Message)

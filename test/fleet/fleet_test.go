@@ -13,6 +13,7 @@ func TestFleet(t *testing.T) {
 		run  func(proof)
 	}{
 		{"InstallOnBrokenNodes", proof.install},
+		{"OldPodEndings", proof.addOldPodEndings},
 		{"LateNode", proof.joinLate},
 		{"StartPods", proof.startPods},
 		{"StartPrometheus", proof.startPrometheus},
@@ -22,6 +23,7 @@ func TestFleet(t *testing.T) {
 		{"AgentIsUnprivileged", proof.checkPrivileges},
 		{"Observe", proof.observe},
 		{"EnforceOneNamespace", proof.enforceShop},
+		{"FollowLogs", proof.followLogs},
 		{"Events", proof.endPodsBadly},
 		{"Metrics", proof.countEndings},
 		{"AgentResumes", proof.replaceAgent},
@@ -32,6 +34,7 @@ func TestFleet(t *testing.T) {
 		{"AppTeamAsks", proof.askAsAppTeam},
 		{"OtherTeamIsRefused", proof.askAsOtherTeam},
 		{"NoEventIsRepeated", proof.countEvents},
+		{"OldPodEndingExpires", proof.awaitExpiry},
 		{"Uninstall", proof.uninstall},
 	} {
 		finished := false

@@ -24,7 +24,7 @@ func (p proof) loseNode() {
 	p.saveState()
 	p.node3.Close()
 	for command, answer := range map[string]string{"report": "deployment/web", "status": "node-2", "logs": "stubborn"} {
-		r := p.try("admin", "kubectl", "crishim", command)
+		r := p.try("admin", "kubectl", "crishim", command, "--node-timeout=8s")
 		p.Logf("%s: %s", command, r.stderr)
 		if r.code != 3 || !strings.Contains(r.stderr, "node-3") || strings.Contains(r.stderr, "node-1") || !strings.Contains(r.stdout, answer) {
 			p.Errorf("%s should give what the others have, name node-3 and exit with 3: %v", command, r)
@@ -67,12 +67,13 @@ func (p proof) askAsAppTeam() {
 func (p proof) askAsOtherTeam() {
 	p.addViewer("blogger", "blog")
 	p.expectText("explain in the user's own namespace", p.as("blogger", "kubectl", "crishim", "explain", "deployment/web", "-n", "blog"), "blog/web-", "istio-proxy")
-	for _, line := range []string{
-		"get podendings -n shop", "get podendings --all-namespaces", "crishim explain -n shop " + p.drained, "crishim explain shop/stubborn",
-		"crishim report -n shop", "crishim logs -n shop", "crishim status",
+	for line, refusal := range map[string]string{
+		"get podendings -n shop": "forbidden", "get podendings --all-namespaces": "forbidden",
+		"crishim explain -n shop " + p.drained: "forbidden", "crishim explain shop/stubborn": "forbidden", "crishim report -n shop": "forbidden",
+		"crishim logs -n shop": "you may not", "crishim status": "you may not",
 	} {
 		r := p.try("blogger", strings.Fields("kubectl "+line)...)
-		if p.Logf("%s: %s", line, r.stderr); r.code != 1 || r.stdout != "" || !strings.Contains(strings.ToLower(r.stderr), "forbidden") {
+		if p.Logf("%s: %s", line, r.stderr); r.code != 1 || r.stdout != "" || !strings.Contains(r.stderr, refusal) {
 			p.Errorf("kubectl %s was not refused: %v", line, r)
 		}
 	}
