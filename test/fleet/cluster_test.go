@@ -226,7 +226,7 @@ func (p proof) awaitPod(namespace, labels, fields, what string, reached func(cor
 			return fmt.Errorf("there are %d", len(pods))
 		}
 		if pod = pods[0]; !reached(pod) {
-			return errors.New(pod.Status.String())
+			return stateOf(pod)
 		}
 		return nil
 	})
@@ -244,6 +244,12 @@ func (p proof) awaitChartPod(n *node.Node, what string, reached func(corev1.Pod)
 	return p.awaitPod(releaseNamespace, "app.kubernetes.io/name=crishim", "spec.nodeName="+n.Hostname, what, reached)
 }
 
+// stateOf is the error for a pod that is not as it should be.
+func stateOf(pod corev1.Pod) error {
+	status, err := json.Marshal(pod.Status)
+	return errors.Join(fmt.Errorf("%s has the status %s", pod.Name, status), err)
+}
+
 func isRunning(pod corev1.Pod) bool {
 	for _, c := range pod.Status.ContainerStatuses {
 		if c.State.Running == nil {
@@ -257,7 +263,7 @@ func (p proof) awaitGone(namespace, name string) {
 	p.Helper()
 	p.await(namespace+"/"+name+" to be gone", func() error {
 		if pods := p.pods(namespace, "", "metadata.name="+name); len(pods) > 0 {
-			return errors.New(pods[0].Status.String())
+			return stateOf(pods[0])
 		}
 		return nil
 	})
