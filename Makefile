@@ -7,8 +7,8 @@ RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >
 
 .PHONY: build demo test e2e twin fleet vm lint soak bench bench-node bench-fleet bench-rollout fuzz package clean
 
-build: ## bin/crishim, one static binary
-	CGO_ENABLED=0 go build -trimpath -o bin/crishim ./cmd/crishim
+build: ## bin/crishim, one static binary, and bin/kubectl-crishim
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/crishim ./cmd/kubectl-crishim
 
 demo: ## the same pods without and with crishim
 	@go run ./test/demo
@@ -47,7 +47,7 @@ bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
 	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkNode -benchtime 1x ./test/e2e $(ARGS)
 
 bench-fleet: ## writes, objects and a report of 1,000 agents, against a real API server; needs root
-	go test -tags e2e -timeout 60m -run '^$$' -bench BenchmarkFleet -benchtime 1x -v ./test/fleet $(ARGS)
+	go test -tags e2e -timeout 40m -run '^$$' -bench BenchmarkFleet -benchtime 1x -v ./test/fleet $(ARGS)
 
 bench-rollout: ## requests lost in real rollouts, with preStop sleeps and with drain; needs root
 	go run ./test/rollout/bench $(ARGS)
@@ -56,8 +56,9 @@ fuzz: ## each fuzz target for FUZZTIME
 	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|(.*)/[^/]*:func (Fuzz[A-Za-z]*).*|./\1 \2|' | \
 		while read -r package target; do go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$$package" || exit; done
 
-package: ## deb, rpm, tarballs, checksums and an OCI image in dist/
+package: ## deb, rpm, tarballs, checksums, an OCI image and the kubectl plugin in dist/
 	VERSION=$(VERSION) NFPM=$(call TOOL,package,nfpm) deploy/package/build dist
+	VERSION=$(VERSION) deploy/package/build-plugin dist
 
 clean:
 	rm -rf bin dist

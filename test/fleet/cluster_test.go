@@ -79,9 +79,7 @@ func startCluster(t *testing.T) *cluster {
 			return nodes[i].Join("--node-labels=crishim.io/install=true,pool=steady")
 		})
 	}
-	group.Go(func() error {
-		return errors.Join(buildImage(plane.File("dist")), tools.Build(os.Stderr, "kubectl-crishim"))
-	})
+	group.Go(func() error { return buildRelease(plane.File("dist")) })
 	must(t, group.Wait())
 	for _, n := range nodes {
 		group.Go(func() error {
@@ -95,11 +93,14 @@ func startCluster(t *testing.T) *cluster {
 	return c
 }
 
-func buildImage(dist string) error {
-	build := exec.Command("deploy/package/build", dist)
-	build.Dir, build.Env = tools.Checkout, append(os.Environ(), "VERSION="+imageVersion, "ARCHES="+runtime.GOARCH, "NFPM="+tools.Bin("nfpm"))
+// buildRelease writes the packages to dist as make package does, and puts the plugin from its archive among the tools.
+func buildRelease(dist string) error {
+	build := exec.Command("sh", "-ec", `deploy/package/build "$1"; deploy/package/build-plugin "$1"
+tar -xzf "$1"/kubectl-crishim_*.tar.gz -C "$2" kubectl-crishim`, "sh", dist, tools.Bin(""))
+	build.Dir = tools.Checkout
+	build.Env = append(os.Environ(), "VERSION="+imageVersion, "ARCHES="+runtime.GOARCH, "PLATFORMS=linux/"+runtime.GOARCH, "NFPM="+tools.Bin("nfpm"))
 	if out, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the image: %w: %s", err, out)
+		return fmt.Errorf("build the release: %w: %s", err, out)
 	}
 	return nil
 }
