@@ -90,7 +90,12 @@ func (p proof) installPastFailure() { p.retry(p.node1) }
 // keepError looks at node-2's installer again, when the kubelet no longer has the log of its first try.
 func (p proof) keepError() {
 	pod := p.awaitFailedInstaller(p.node2, 2)
-	p.expectText("the installer's log", p.kubectl("logs -c install -n", releaseNamespace, pod.Name), brokenSays)
+	p.await("the error in the installer's log", func() error { // which is empty for a moment at each restart
+		if r := p.try("admin", "kubectl", "logs", "-c", "install", "-n", releaseNamespace, pod.Name); !strings.Contains(r.stdout, brokenSays) {
+			return fmt.Errorf("kubectl logs has %v", r)
+		}
+		return nil
+	})
 }
 
 // finishInstall mends the last node. Each Node must then show crishim, and no pod may have been restarted.

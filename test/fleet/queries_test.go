@@ -28,18 +28,16 @@ type query struct {
 // runQueries runs every query of the alerts and the dashboard. Prometheus answers one that names a metric
 // or a label that does not exist with an empty result, as it answers an alert that is quiet. So each is also taken apart.
 func (p proof) runQueries() {
-	for _, wrong := range []query{
-		{text: `crishim_no_such_total > 0`},
-		{text: `sum(rate(crishim_calls_total{verb!="x"}[1m])) or vector(0)`},
-		{text: `up{job="no-such-job"} == 0`},
-		{text: `sum by (verb) (crishim_calls_total)`},
-		{text: `crishim_relay and on (host) up`},
-		{text: `sum by (method) (crishim_calls_total)`, shows: []string{"code"}},
-		{text: `histogram_quantile(0.9, sum by (rule) (crishim_held_seconds_bucket))`},
+	for complaint, wrong := range map[string]query{
+		"no series crishim_no_such_total": {text: `crishim_no_such_total > 0`},
+		"no series up{":                   {text: `up{job="no-such-job"} == 0`},
+		"no label verb":                   {text: `sum(rate(crishim_calls_total{verb!="x"}[1m])) or vector(0)`},
+		"no label zone":                   {text: `sum by (zone) (crishim_calls_total)`},
+		"no label host":                   {text: `crishim_relay and on (host) up`},
+		"no label code":                   {text: `sum by (method) (crishim_calls_total)`, shows: []string{"code"}},
+		"no label le":                     {text: `histogram_quantile(0.9, sum by (rule) (crishim_held_seconds_bucket))`},
 	} {
-		if p.checkQuery(wrong) == nil {
-			p.Errorf("the check passes %+v", wrong)
-		}
+		p.expectText("the verdict on "+wrong.text, fmt.Sprint(p.checkQuery(wrong)), complaint)
 	}
 	alerts, panels := p.alertQueries(), p.dashboardQueries()
 	if p.Logf("%d queries of alerts, and %d of the dashboard", len(alerts), len(panels)); len(alerts) == 0 || len(panels) == 0 {
