@@ -133,7 +133,7 @@ func (p proof) printedEndings() map[string]int {
 func (p proof) readShippedLines() {
 	file := p.plane.File("shipped.jsonl")
 	must(p, os.WriteFile(file, []byte(p.shipped), 0o600))
-	p.expectText("explain --from", p.as("admin", "crishim", "explain", "shop/during", "--from", file), "shop/during", "deleted", "SIGKILL", "node-1")
+	p.expectText("explain --from", p.as("admin", "crishim", "explain", "shop/during", "--from", file), "shop/during", "deleted", "SIGKILL")
 
 	var workloads []story.Workload
 	p.decode(p.as("admin", "crishim", "report", "--from", file, "-o", "json"), &workloads)

@@ -126,12 +126,11 @@ func (r result) String() string { return fmt.Sprintf("exit code %d\n%s%s", r.cod
 
 // try runs a user's command, such as kubectl, which may fail.
 func (p proof) try(user string, args ...string) result {
-	p.Helper()
 	var stdout, stderr strings.Builder
 	command := p.plane.As(user, append([]string{"timeout", fmt.Sprint(2 * patience.Seconds())}, args...)...)
 	command.Stdout, command.Stderr = &stdout, &stderr
 	if err := command.Run(); command.ProcessState == nil {
-		p.Fatal(err)
+		return result{stderr: err.Error(), code: -1}
 	}
 	return result{stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
 }

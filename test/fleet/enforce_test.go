@@ -73,7 +73,7 @@ func (p proof) observe() {
 	p.Log("\n" + report)
 	p.expectText("the report", report, "shop", "deployment/web", "istio-proxy")
 	p.kubectl("crishim report --html", p.plane.File("report.html"))
-	p.expectText("the page", p.plane.Read("report.html"), "<html", "deployment/web", "<svg")
+	p.expectText("the page", p.plane.Read("report.html"), "<html", "deployment/web", "on 2 nodes", ended[0].Name, ended[1].Name)
 
 	status := p.kubectl("crishim status")
 	p.Log("\n" + status)

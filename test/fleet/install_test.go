@@ -44,7 +44,6 @@ func (p proof) awaitFailedInstaller(n *node.Node, restarts int32) corev1.Pod {
 		}
 		return installer.RestartCount >= restarts && failure != nil && failure.ExitCode != 0
 	})
-	p.Logf("%s: %s", n.Hostname, failure.Message)
 	p.expectText("the status of "+n.Hostname+"'s installer", failure.Message, brokenSays)
 	p.expectNoCrishim(n)
 	return pod

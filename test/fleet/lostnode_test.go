@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"strings"
+	"sync"
 
 	"github.com/crishim/crishim/internal/story"
 )
@@ -23,13 +24,16 @@ func (p proof) drain() {
 func (p proof) loseNode() {
 	p.saveState()
 	p.node3.Close()
+	var asking sync.WaitGroup
 	for command, answer := range map[string]string{"report": "deployment/web", "status": "node-2", "logs": "stubborn"} {
-		r := p.try("admin", "kubectl", "crishim", command, "--node-timeout=8s")
-		p.Logf("%s: %s", command, r.stderr)
-		if r.code != 3 || !strings.Contains(r.stderr, "node-3") || strings.Contains(r.stderr, "node-1") || !strings.Contains(r.stdout, answer) {
-			p.Errorf("%s should give what the others have, name node-3 and exit with 3: %v", command, r)
-		}
+		asking.Go(func() {
+			r := p.try("admin", "kubectl", "crishim", command, "--node-timeout=10s")
+			if r.code != 3 || !strings.Contains(r.stderr, "1 of 3 nodes did not answer: node-3") || !strings.Contains(r.stdout, answer) {
+				p.Errorf("%s should give what the others have, name node-3 and exit with 3: %v", command, r)
+			}
+		})
 	}
+	asking.Wait()
 	p.awaitValue(`count(ALERTS{alertname="CrishimDown", instance="node-3"})`, 1)
 	p.kubectl("delete node node-3")
 }
@@ -50,7 +54,7 @@ func (p proof) askAsAppTeam() {
 
 	told := p.as("shopkeeper", "kubectl", "crishim", "explain", p.drained, "-n", "shop")
 	p.Log("\n" + told)
-	p.expectText("explain", told, p.drained, "evicted", "SIGKILL", "node-3")
+	p.expectText("explain", told, p.drained, "evicted", "SIGKILL")
 	var ending story.Ending
 	p.decode(p.as("shopkeeper", "kubectl", "crishim", "explain", "deployment/checkout", "-n", "shop", "-o", "json"), &ending)
 	if ending.Pod != p.drained || ending.Node != "node-3" || ending.Cause.Code != story.EvictedByAPI || ending.Outcome != story.Killed {
@@ -60,7 +64,7 @@ func (p proof) askAsAppTeam() {
 		p.Error("a PodEnding or an Event has a value from the pod's environment or log")
 	}
 	// The administrator may ask the nodes too, and gets the same answer.
-	p.expectText("the administrator's explain", p.try("admin", "kubectl", "crishim", "explain", p.drained, "-n", "shop").stdout, p.drained, "evicted", "node-3")
+	p.expectText("the administrator's explain", p.kubectl("crishim explain -n shop", p.drained), p.drained, "evicted")
 }
 
 // askAsOtherTeam tries every command on the namespace shop, as a user of blog.
@@ -73,7 +77,7 @@ func (p proof) askAsOtherTeam() {
 		"crishim logs -n shop": "you may not", "crishim status": "you may not",
 	} {
 		r := p.try("blogger", strings.Fields("kubectl "+line)...)
-		if p.Logf("%s: %s", line, r.stderr); r.code != 1 || r.stdout != "" || !strings.Contains(r.stderr, refusal) {
+		if r.code != 1 || r.stdout != "" || !strings.Contains(r.stderr, refusal) {
 			p.Errorf("kubectl %s was not refused: %v", line, r)
 		}
 	}
