@@ -101,7 +101,6 @@ func installByChart(m machine, image string) {
 	must(m, errors.Join(err, m.node.API.Patch(types.MergePatchType).Resource("nodes").Name("node").Body(patch).Do(ctx).Error()))
 
 	// Nor has it a service network, so the installer gets its account's token in a file, and the agent is left out.
-	m.write("/run/installer.kubeconfig", node.Kubeconfig(fmt.Sprintf(`{"token": %q}`, tokenOf(m, "resident"))))
 	installer := &pod.Spec.InitContainers[0]
 	installer.Args = slices.Insert(installer.Args, 1, "--kubeconfig=/host/run/installer.kubeconfig")
 	pod.Spec.NodeName, pod.Spec.NodeSelector, pod.Spec.Containers[0].Args = "node", nil, []string{"node-installer"}
@@ -110,6 +109,8 @@ func installByChart(m machine, image string) {
 	turn := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "crishim-turn-0"}}
 	must(m, m.node.API.Post().Namespace("default").Resource("configmaps").Body(turn).Do(ctx).Error())
 	must(m, m.node.API.Post().Namespace("default").Resource("pods").Body(pod).Do(ctx).Into(pod))
+	token := tokenOf(m, pod.Name)
+	m.write("/run/installer.kubeconfig", node.Kubeconfig(fmt.Sprintf(`{"token": %q}`, token)))
 	await := func(what string, reached func() bool) {
 		must(m, node.Await(2*time.Minute, what, func() error {
 			time.Sleep(200 * time.Millisecond)
@@ -133,7 +134,7 @@ func installByChart(m machine, image string) {
 	if now := m.nodeObject().Spec.Taints; !slices.EqualFunc(now, taints, func(a, b corev1.Taint) bool { return a.MatchTaint(&b) }) {
 		m.Errorf("the taints are %v, want %v", now, taints)
 	}
-	taintRightIsNarrow(m, tokenOf(m, pod.Name))
+	taintRightIsNarrow(m, token)
 
 	installed := m.files()
 	must(m, m.node.API.Delete().Namespace("default").Resource("pods").Name(pod.Name).Do(ctx).Error())

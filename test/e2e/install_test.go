@@ -208,6 +208,7 @@ func TestInstall(t *testing.T) {
 		m.sh("dpkg --purge crishim && ! ls -d /var/lib/crishim /run/crishim")
 		restored(m)
 	})
+	step("HelmReleases", upgradeAndShareTheCRD)
 	step("Helm", func(m machine) {
 		installByChart(m, image)
 		m.sh("/usr/local/bin/crishim uninstall --purge")
