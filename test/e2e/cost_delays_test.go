@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -21,57 +22,65 @@ import (
 
 const sidecarName = "istio-proxy"
 
-// exit is the kernel's report that a process has ended, as the benchmark hears it.
-type exit struct {
-	pidfd    *os.File
-	reported chan struct{} // closed once at is set
-	at       time.Time
+// moment is when the kernel said something of a file.
+type moment struct {
+	come chan struct{} // closed once at is set
+	at   time.Time
 }
 
-func openExit(b *testing.B, pid int) *exit {
-	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
-	must(b, err)
-	e := &exit{pidfd: os.NewFile(uintptr(fd), "pidfd"), reported: make(chan struct{})}
-	b.Cleanup(func() { _ = e.pidfd.Close() })
-	raw, err := e.pidfd.SyscallConn()
-	must(b, err)
+// awaitPoll waits on a thread of its own, since Go's poller may be 10 ms late. It closes fd.
+func awaitPoll(fd int, event int16) *moment {
+	m := &moment{come: make(chan struct{})}
 	go func() {
-		defer close(e.reported)
-		_ = raw.Read(func(fd uintptr) bool { // fails only once the benchmark is over
-			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return ready > 0
-		})
-		e.at = time.Now()
+		defer unix.Close(fd)
+		for ready := 0; ready <= 0; { // or else it was interrupted
+			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: event}}, -1)
+		}
+		m.at = time.Now()
+		close(m.come)
 	}()
-	return e
+	return m
 }
 
-// timedPod is a pod with the exits that its sidecar waits for.
+func (m *moment) wait() time.Time {
+	<-m.come
+	return m.at
+}
+
+// exitReport is when the kernel reports that a process has exited.
+func exitReport(b *testing.B, pid int) *moment {
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	must(b, err)
+	return awaitPoll(pidfd, unix.POLLIN)
+}
+
+// timedPod is a pod with the exits of the containers that its sidecar waits for. A container
+// has exited when its processes have closed their files. The kernel reports that once it has
+// also taken the container's namespaces down.
 type timedPod struct {
 	*node.Pod
-	app, worker *exit
+	exits, reports []*moment
 }
 
-func timeExits(b *testing.B, pods []*node.Pod) (timed []*timedPod) {
-	for _, pod := range pods {
-		// The shell is PID 1, and reports through the container's FIFO.
-		open := func(container string) *exit {
-			pids := usage.Holders("sh", pod.File(container))
-			if len(pids) != 1 {
-				b.Fatalf("expected one shell in %s's %s, not %v", pod.Spec.Name, container, pids)
-			}
-			return openExit(b, pids[0])
+func timeExits(b *testing.B, pod *node.Pod) *timedPod {
+	timed := &timedPod{Pod: pod}
+	for _, container := range []string{"app", "worker"} {
+		shells := usage.Holders("sh", pod.File(container))
+		if len(shells) != 1 {
+			b.Fatalf("expected one shell, PID 1, in %s's %s, not %v", pod.Spec.Name, container, shells)
 		}
-		timed = append(timed, &timedPod{pod, open("app"), open("worker")})
+		fifo, err := unix.Open(pod.File(container), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		must(b, err)
+		timed.exits, timed.reports = append(timed.exits, awaitPoll(fifo, unix.POLLHUP)), append(timed.reports, exitReport(b, shells[0]))
 	}
 	return timed
 }
 
-// reported waits for the kernel to report both exits, and returns when it had.
-func (p *timedPod) reported() time.Time {
-	<-p.app.reported
-	<-p.worker.reported
-	return grace.Latest(p.app.at, p.worker.at)
+func awaitLast(moments []*moment) (last time.Time) {
+	for _, m := range moments {
+		last = grace.Latest(last, m.wait())
+	}
+	return last
 }
 
 // releaseTime returns when a pod's sidecar was released. The pod is gone.
@@ -90,9 +99,8 @@ func releaseOnRecord(b *testing.B, pod *timedPod) time.Time {
 	return records[held].Time
 }
 
-// delays count from the exit of the last container that a sidecar waits for, which is
-// when its processes have closed their files. The kernel reports the exit once it has
-// also taken the container's namespaces down. The SIGTERM is the sidecar's own report.
+// delays count from the exit of the last container that a sidecar waits for.
+// The SIGTERM is the sidecar's own report.
 type delays struct{ toReport, toRelease, toSigterm, reportToRelease []time.Duration }
 
 // add deletes pods all at once.
@@ -110,10 +118,9 @@ func (d *delays) add(b *testing.B, released releaseTime, pods ...*timedPod) {
 	}
 	for _, pod := range pods {
 		must(b, pod.AwaitGone(time.Minute))
-		exit := grace.Latest(at(pod, "app", node.Died), at(pod, "worker", node.Died))
-		d.toReport = append(d.toReport, pod.reported().Sub(exit))
-		release := released(b, pod)
-		d.toRelease, d.reportToRelease = append(d.toRelease, release.Sub(exit)), append(d.reportToRelease, release.Sub(pod.reported()))
+		exit, report, release := awaitLast(pod.exits), awaitLast(pod.reports), released(b, pod)
+		d.toReport = append(d.toReport, report.Sub(exit))
+		d.toRelease, d.reportToRelease = append(d.toRelease, release.Sub(exit)), append(d.reportToRelease, release.Sub(report))
 		d.toSigterm = append(d.toSigterm, at(pod, sidecarName, node.Term).Sub(exit))
 	}
 }
@@ -131,8 +138,12 @@ func listenPromptly(b *testing.B) (undo func()) {
 			}
 		}
 	}
+	before := runtime.GOMAXPROCS(8) // so that a thread which wakes need not wait for Go's scheduler either
 	schedule(unix.SchedAttr{Policy: unix.SCHED_RR, Priority: 1})
-	return func() { schedule(unix.SchedAttr{Policy: unix.SCHED_NORMAL}) }
+	return func() {
+		schedule(unix.SchedAttr{Policy: unix.SCHED_NORMAL})
+		runtime.GOMAXPROCS(before)
+	}
 }
 
 // targets are in milliseconds, and 0 for none.

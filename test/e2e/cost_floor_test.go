@@ -55,7 +55,7 @@ func (h *holder) hold(b *testing.B, pod *timedPod) {
 	stop, released := &cri.StopContainerRequest{ContainerId: listed.GetContainers()[0].GetId(), Timeout: pod.Spec.Grace}, make(chan time.Time, 1)
 	h.released[pod] = released
 	h.hooks.HandleFunc("/"+pod.Spec.Name, func(_ http.ResponseWriter, r *http.Request) {
-		pod.reported()
+		awaitLast(pod.reports)
 		released <- time.Now()
 		if _, err := h.runtime.StopContainer(r.Context(), stop); err != nil {
 			b.Errorf("stop %s's sidecar: %v", pod.Spec.Name, err)

@@ -82,7 +82,10 @@ func fill(b *testing.B, n *node.Node, hook func(pod string) *corev1.LifecycleHan
 	for _, pod := range pods {
 		must(b, pod.AwaitStart())
 	}
-	timed := timeExits(b, pods)
+	var timed []*timedPod
+	for _, pod := range pods {
+		timed = append(timed, timeExits(b, pod))
+	}
 	time.Sleep(10 * second)
 	return timed
 }
@@ -130,19 +133,19 @@ func measureStarts(b *testing.B, n *node.Node) {
 	var starts, gaps []time.Duration
 	for range *benchStarts {
 		pid := unitPID(b, n)
-		old, systemd := openExit(b, pid), usage.Parent(pid)
+		old, systemd := exitReport(b, pid), usage.Parent(pid)
 		others := usage.Children(systemd)
 		must(b, unix.Kill(pid, unix.SIGTERM))
-		<-old.reported
+		exited := old.wait()
 		isSuccessor := func(child int) bool { return !slices.Contains(others, child) && usage.Name(child) == "crishim" }
 		for !slices.ContainsFunc(usage.Children(systemd), isSuccessor) {
-			if time.Sleep(time.Millisecond); time.Since(old.at) > time.Minute {
+			if time.Sleep(time.Millisecond); time.Since(exited) > time.Minute {
 				b.Fatal("systemd did not restart crishim")
 			}
 		}
 		executed := time.Now()
 		_, err := daemon.Probe(context.Background(), n.Inside(install.Socket))
-		starts, gaps = append(starts, time.Since(executed)), append(gaps, time.Since(old.at))
+		starts, gaps = append(starts, time.Since(executed)), append(gaps, time.Since(exited))
 		must(b, err)
 		time.Sleep(second) // for the kubelet to come back
 	}
