@@ -100,7 +100,7 @@ func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
 			n.Message = "Container " + r.Container + ": " + r.Reason
 		}
 		if n.Reason == harmEvent { // the agent tells of it too
-			n.Name = fleet.HarmEventName(r.Pod, r.UID)
+			n.Name, n.Message = fleet.HarmEventName(r.Pod, r.UID), n.Message+"."+fleet.SeeExplain(r.PodName())
 		}
 		return n, true
 	case !r.Intervened():

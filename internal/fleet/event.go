@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -34,6 +33,9 @@ type Notice struct {
 // the agent both use it, so the pod gets one, from whichever is first.
 func HarmEventName(pod, uid string) string { return validName(pod) + "." + hash(uid) }
 
+// SeeExplain is the last sentence of an Event on a pod's ending.
+func SeeExplain(pod string) string { return " See: kubectl crishim explain " + display.Text(pod) }
+
 // NoticeOf words an ending's Event, on some of its problems, of which the gravest is first.
 func NoticeOf(e story.Ending, problems []story.Finding) Notice {
 	lead := problems[0]
@@ -57,7 +59,7 @@ func NoticeOf(e story.Ending, problems []story.Finding) Notice {
 	if n.Message = display.Text(strings.Join(sentences, ". ")) + "."; len(n.Message) > maxMessage {
 		n.Message = strings.ToValidUTF8(n.Message[:maxMessage], "") + "…"
 	}
-	n.Message += fmt.Sprintf(" See: kubectl crishim explain %s", display.Text(e.Name()))
+	n.Message += SeeExplain(e.Name())
 	return n
 }
 

@@ -16,6 +16,7 @@ const (
 	AwaitedExit       Code = "awaited-exit"       // WaitedFor has exited
 	ReserveReached    Code = "reserve-reached"    // WaitedFor still ran, and the held container's reserve began
 	AwaitedInVain     Code = "awaited-in-vain"    // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
+	ExitedMeanwhile   Code = "exited-meanwhile"   // the held container itself exited, as it does at once where the hold is only observed
 	SiblingCheck      Code = "sibling-check"      // a short wait to see whether WaitedFor was stopping too
 	DeletionCheck     Code = "deletion-check"     // drain: a short wait to see whether the pod was deleted
 	AwaitedHook       Code = "awaited-hook"       // the container's own preStop hook came first

@@ -125,7 +125,10 @@ func (s *telling) words(c change) string {
 // on record, which crishim may not have known of at the time.
 func (s *telling) holdWords(c change) string {
 	length := " for " + display.Span(c.held)
-	if c.observed && c.sent == nil { // the real call went ahead, and ended first
+	if c.observed && (c.sent == nil || c.code == journal.ExitedMeanwhile) { // the real call went ahead, and ended first
+		if c.rule == ending.Drain && c.code != journal.DeletionCheck {
+			return ", for a drain"
+		}
 		if c.waitedFor == "" || c.code == journal.SiblingCheck {
 			return ""
 		}
@@ -142,15 +145,16 @@ func (s *telling) holdWords(c change) string {
 }
 
 var holdEnds = map[journal.Code]string{
-	journal.AwaitedExit:    ", until NAME had exited",
-	journal.ReserveReached: ", until its reserve began with NAME still running",
-	journal.AwaitedInVain:  ", until NAME turned out not to be stopping, or not to hear its signal",
-	journal.SiblingCheck:   ", to see whether NAME was stopping too",
-	journal.DeletionCheck:  ", to see whether the pod was deleted",
-	journal.AwaitedHook:    ", for its preStop hook",
-	journal.Overruled:      ", until the hold was overruled",
-	journal.CallerLeft:     ", until the call ended",
-	journal.TrafficCeased:  ", until requests had ceased",
-	journal.DrainFloor:     ", the least that drain waits",
-	journal.DrainLimit:     ", the most that drain waits, with requests still arriving",
+	journal.AwaitedExit:     ", until NAME had exited",
+	journal.ReserveReached:  ", until its reserve began with NAME still running",
+	journal.AwaitedInVain:   ", until NAME turned out not to be stopping, or not to hear its signal",
+	journal.ExitedMeanwhile: ", until it exited without it",
+	journal.SiblingCheck:    ", to see whether NAME was stopping too",
+	journal.DeletionCheck:   ", to see whether the pod was deleted",
+	journal.AwaitedHook:     ", for its preStop hook",
+	journal.Overruled:       ", until the hold was overruled",
+	journal.CallerLeft:      ", until the call ended",
+	journal.TrafficCeased:   ", until requests had ceased",
+	journal.DrainFloor:      ", the least that drain waits",
+	journal.DrainLimit:      ", the most that drain waits, with requests still arriving",
 }

@@ -58,7 +58,11 @@ func (e Ending) Summary() string {
 // Explain prints an ending: its cause, its timeline, what crishim did and what
 // to change. If at is set and nearer to a restart than to the end, that restart leads.
 func Explain(p *display.Printer, e Ending, at time.Time) {
-	p.Line("%s  UID %s  (%s)\n", e.Name(), e.UID, e.Workload)
+	where := ""
+	if e.Node != "" {
+		where = "  on node " + e.Node
+	}
+	p.Line("%s  UID %s  (%s)%s\n", e.Name(), e.UID, e.Workload, where)
 	if far := e.Distance(at); !at.IsZero() && far > linger {
 		p.Line("The log has no death of it at %s. This is the nearest, %s away.\n", display.Time(at), display.Span(far))
 	}

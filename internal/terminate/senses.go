@@ -137,7 +137,7 @@ func (o *owner) watchProcess(ctx context.Context, id string) {
 		o.sense(ctx, func(s *senses) bool { s.exitHeard[id] = false; return true })
 	})
 	for first := true; first || pause(running); first = false {
-		if first || o.wantsLook(id) {
+		if first || (o.wantsLook(id) && running.Err() == nil) { // a pod that has just ended has no list to go by
 			hearing := look(process)
 			o.sense(ctx, func(s *senses) bool { return s.heard(id, hearing) })
 		}

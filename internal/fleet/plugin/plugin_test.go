@@ -153,7 +153,7 @@ func TestAReportCountsEachEndingOnce(t *testing.T) {
 		w.expect("report", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
 		w.expect("logs", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
 		w.silent, w.cut = "b", ""
-		w.expect("report", cli.ExitUnhealthy, "deployment/web 4 ", "node b did not answer: it sent nothing for 30s", "asked 1 of 2 nodes")
+		w.expect("report", cli.ExitUnhealthy, "deployment/web 4 ", "node b did not answer: it sent nothing for 30s", "asked 1 of 2 nodes", "!nodes crishim: asked")
 		w.expect("report --html", cli.ExitUnhealthy, `<p class="bad">The counts are too low, since 1 of 2 nodes did not answer: b.`)
 	})
 }

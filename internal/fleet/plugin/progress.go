@@ -19,6 +19,8 @@ type progress struct {
 
 	mu         sync.Mutex
 	asked, all int
+	// shown is the count in the last line, plus one.
+	shown int
 }
 
 func startProgress(out io.Writer, all int, shown bool) *progress {
@@ -47,7 +49,10 @@ func (p *progress) show() {
 	end := "\n"
 	if p.onTerminal {
 		end = "\r"
+	} else if p.shown > p.asked {
+		return
 	}
+	p.shown = p.asked + 1
 	_, _ = fmt.Fprintf(p.out, "crishim: asked %d of %d nodes%s", p.asked, p.all, end)
 }
 
