@@ -86,6 +86,9 @@ func (h Host) switchFiles(ctx context.Context, p plan, options Options) error {
 	if err := h.startCrishim(ctx, p, options); err != nil {
 		return err
 	}
+	if err := h.checkPackage(ctx); err != nil {
+		return err
+	}
 	if err := h.apply(p.kubelets); err != nil {
 		return err
 	}

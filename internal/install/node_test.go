@@ -51,6 +51,9 @@ type node struct {
 	broken, deaf bool
 	// crashes keeps crishim from starting, and busy from making way for a new one.
 	crashes, busy bool
+	// older has crishim refuse the key "namespaces", as the first release does, and complaints is what it then shows.
+	older      bool
+	complaints []string
 	// bundle is the unit that runs the kubelet, if that has none of its own.
 	bundle string
 	// image says that nothing runs. enabled says that crishim starts at boot.
@@ -242,7 +245,9 @@ func (n *node) startCrishim() {
 		n.relay = "unknown flag: --bad"
 	}
 	n.labelled = n.labelled || n.up
-	n.loadConfig()
+	if n.loadConfig(); n.complaints != nil {
+		n.mode, n.complaints = config.Observe, []string{"only observing until the configuration is mended: unknown key"}
+	}
 }
 
 func (n *node) unlabel(ctx context.Context, kubeconfig, name string) error {
@@ -252,6 +257,10 @@ func (n *node) unlabel(ctx context.Context, kubeconfig, name string) error {
 }
 
 func (n *node) loadConfig() {
+	if n.complaints = nil; n.older && strings.Contains(n.get(configFile), "namespaces") {
+		n.complaints = []string{"kept the old configuration: unknown key"}
+		return
+	}
 	cfg, err := config.Parse([]byte(n.get(configFile)), daemon.RuleNames())
 	if n.mode = config.Observe; err == nil {
 		n.mode = cfg.Mode
@@ -319,7 +328,7 @@ func (n *node) status(context.Context, string) (daemon.Status, error) {
 	if !n.up {
 		return daemon.Status{}, errDown
 	}
-	status := daemon.Status{PID: n.processes, Relay: n.relay, Pending: n.pending, Mode: n.mode, RuntimeEndpoint: DefaultRuntime}
+	status := daemon.Status{PID: n.processes, Relay: n.relay, Pending: n.pending, Mode: n.mode, RuntimeEndpoint: DefaultRuntime, Problems: n.complaints, Version: "0.0.1"}
 	if n.calls++; n.uses == endpoint && n.pid != 0 {
 		status.Peers = []proxy.Peer{{PID: n.pid, Answered: n.calls}}
 	}

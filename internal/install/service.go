@@ -3,9 +3,13 @@ package install
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/version"
 )
 
 const (
@@ -51,6 +55,39 @@ func (h Host) startCrishim(ctx context.Context, p plan, options Options) error {
 		_, err := h.Probe(ctx, Socket)
 		return err == nil || !p.runtimeUp
 	})
+}
+
+// checkPackage sees that a package's crishim, which an install does not replace, has taken
+// the configuration. An older one may refuse what this program accepts, and would then only observe.
+func (h Host) checkPackage(ctx context.Context) error {
+	if service, err := h.unit(ctx, "crishim.service"); h.offline || err != nil || !isPackaged(service) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, changeOverLimit) // a reload takes a moment to clear an earlier refusal
+	defer cancel()
+	var (
+		running daemon.Status
+		refusal int
+	)
+	err := await(ctx, "crishim to take its configuration", func() bool {
+		if status, err := h.Status(ctx, Socket); err == nil {
+			running = status
+		}
+		refusal = slices.IndexFunc(running.Problems, refusesConfig)
+		return refusal < 0
+	})
+	if err != nil {
+		return fmt.Errorf("crishim %s, which runs here from a package, refuses the configuration; upgrade the package first (%s)", running.Version, running.Problems[refusal])
+	}
+	if running.Version != "" && running.Version != version.String() {
+		h.Say("note: crishim %s runs here from a package, and only a package can replace it; this program is %s", running.Version, version.String())
+	}
+	return nil
+}
+
+// refusesConfig goes by the words, since the first release's status has no field for it.
+func refusesConfig(problem string) bool {
+	return strings.HasPrefix(problem, "kept the old configuration") || strings.HasPrefix(problem, "only observing until the configuration is mended")
 }
 
 // startOrRenew returns the PID of a process that has been asked to make way, or

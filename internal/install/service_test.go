@@ -37,3 +37,30 @@ func TestAPlainRelayIsNoSuccess(t *testing.T) {
 		}
 	}, plain)
 }
+
+func TestAConfigurationThatAnOlderPackageRefusesIsRolledBack(t *testing.T) {
+	newer := Options{Config: []byte("mode: enforce\nnamespaces: {shop: {drain: true}}\n")}
+	for _, busy := range []bool{false, true} {
+		onNode(t, func(n *node) {
+			n.older = true
+			if n.must(n.install("enforce")); !strings.Contains(n.said.String(), "note: crishim 0.0.1 runs here from a package") {
+				n.Error(&n.said)
+			}
+			before := n.snapshot()
+			n.busy = busy
+			if err := n.do(n.Install, newer, 0); err == nil || !strings.Contains(err.Error(), "upgrade the package") || n.mode != "enforce" || n.starts != 2 {
+				n.Errorf("%v, in mode %s after %d starts of the kubelet", err, n.mode, n.starts)
+			}
+			n.expect(endpoint, before)
+			n.older = false
+			n.must(n.do(n.Install, newer, 0))
+		}, plain, packaged)
+	}
+
+	// With no package, the process that refuses is only waiting to make way for this program.
+	onNode(t, func(n *node) {
+		n.must(n.install("enforce"))
+		n.older, n.busy = true, true
+		n.must(n.do(n.Install, newer, 0))
+	}, plain)
+}
