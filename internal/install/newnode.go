@@ -45,23 +45,39 @@ func (h Host) Survey(ctx context.Context) (Survey, error) {
 
 // isNew reports whether the node should go ahead of a rollout, since waiting
 // would only give it more pods for the kubelet's restart to disturb.
-func (p Pod) isNew(ctx context.Context) bool {
+func (p Pod) isNew(ctx context.Context) (bool, error) {
 	if !p.Installs {
-		return false
+		return false, nil
 	}
 	node, err := p.Survey(ctx)
 	if err == nil && !node.Busy && slices.ContainsFunc(node.Taints, p.isStartupTaint) {
-		return true
+		return true, nil
 	}
 	// The nodes that a release found are paced however young they are, or a young fleet would restart all at once.
 	released := node.Joined
 	if err == nil && time.Since(node.Joined) < newFor {
 		released, err = p.released(ctx)
 	}
-	if err != nil {
-		p.say("note: cannot tell whether this node is new: " + err.Error())
+	return err == nil && node.Joined.After(released), err
+}
+
+// excuse returns a function that asks isNew until it has an answer. A node that
+// has just booted may not reach the API server at first, and must not queue for that.
+func (p Pod) excuse(ctx context.Context) func() bool {
+	var known, warned bool
+	return func() bool {
+		if known {
+			return false
+		}
+		isNew, err := p.isNew(ctx)
+		if known = err == nil; isNew {
+			p.say("this node is new, and needs no turn")
+		} else if !known && !warned {
+			warned = true
+			p.say("note: cannot tell whether this node is new: " + err.Error())
+		}
+		return isNew
 	}
-	return err == nil && node.Joined.After(released)
 }
 
 // released returns when the DaemonSet was made.

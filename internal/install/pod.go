@@ -44,9 +44,7 @@ func (p Pod) Run(ctx context.Context) error {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if p.isNew(ctx) {
-		p.say("this node is new, and needs no turn")
-	} else if had, err := p.take(ctx, p.say); err != nil {
+	if had, err := p.take(ctx, p.excuse(ctx), p.say); err != nil {
 		return err
 	} else if had && p.AttemptFile == "" {
 		return errors.New("this pod's earlier try failed, and it keeps its turn so that the rollout stops; delete the pod to try again")

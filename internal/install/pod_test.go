@@ -296,6 +296,24 @@ func TestOnlyANewNodeGoesPastAStoppedRollout(t *testing.T) {
 	}
 }
 
+func TestANewNodeThatCouldNotBeAskedAtFirstLeavesTheQueue(t *testing.T) {
+	inRollout(t, func(r *rollout) {
+		r.stop()
+		var output strings.Builder
+		pod, joined := r.pod("node", nil), time.Now()
+		pod.Output, pod.Survey = &output, func(context.Context) (Survey, error) {
+			if time.Since(joined) < time.Minute {
+				return Survey{}, errDown
+			}
+			return Survey{Joined: joined}, nil
+		}
+		r.start(pod)
+		if r.expect(2*time.Minute, 1, 1, allHeld); strings.Count(output.String(), "cannot tell") != 1 {
+			r.Error(&output)
+		}
+	})
+}
+
 func TestOnlyTheStartupTaintGoesAndOnlyAfterSuccess(t *testing.T) {
 	notReady := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
 	for result, want := range map[error][]corev1.Taint{nil: {notReady}, errWork: {startupTaint}, ErrUnchanged: {startupTaint}} {

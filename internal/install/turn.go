@@ -55,13 +55,13 @@ func heldBy(uid string) func(corev1.ConfigMap) bool {
 	return func(held corev1.ConfigMap) bool { return held.Data["uid"] == uid }
 }
 
-// take waits for a turn, and reports whether this pod had one already.
-func (t Turns) take(ctx context.Context, say func(string)) (had bool, err error) {
+// take waits for a turn, or until the pod is excused, and reports whether it had one already.
+func (t Turns) take(ctx context.Context, excused func() bool, say func(string)) (had bool, err error) {
 	claim := corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: t.Pod, UID: types.UID(t.UID)}}},
 		Data:       map[string]string{"pod": t.Pod, "uid": t.UID, "node": t.Node},
 	}
-	for said := ""; ; {
+	for said := ""; !excused(); {
 		held, free, err := t.read(ctx, t.turnNames())
 		if had := slices.ContainsFunc(held, heldBy(t.UID)); had || err != nil {
 			return had, err
@@ -89,6 +89,7 @@ func (t Turns) take(ctx context.Context, say func(string)) (had bool, err error)
 		case <-time.After(pause/2 + rand.N(pause)): //nolint:gosec // jitter
 		}
 	}
+	return false, nil
 }
 
 // setAsideOverdue returns the pods that are overdue and keep their turns all the same.
