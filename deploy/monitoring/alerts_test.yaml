@@ -88,4 +88,4 @@ tests:
         exp_alerts:
           - exp_labels: {namespace: shop, workload: bad, severity: warning}
             exp_annotations:
-              summary: A pod of shop/bad ended worse because of crishim. See kubectl get podendings.
+              summary: A container of shop/bad was killed, or had its hook cut short, after crishim held it. See kubectl get podendings.

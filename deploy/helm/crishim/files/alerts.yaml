@@ -89,7 +89,7 @@ groups:
         expr: sum by (namespace, workload) (increase(crishim_harms_total[1h])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A pod of {{ $labels.namespace }}/{{ $labels.workload }} ended worse because of crishim. See kubectl get podendings.
+          summary: A container of {{ $labels.namespace }}/{{ $labels.workload }} was killed, or had its hook cut short, after crishim held it. See kubectl get podendings.
       - alert: CrishimPodsKilled
         expr: sum by (namespace, workload) (increase(crishim_kills_total[1h])) > 0
         labels: {severity: info}
