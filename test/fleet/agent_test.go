@@ -97,8 +97,11 @@ func (p proof) replaceAgent() {
 	next := p.awaitChartPod(p.node1, "to run", isRunning)
 	p.kubectl("delete pod -n shop after")
 
+	// If the container is removed before the kubelet has seen it exit, the stream ends in an error with no newline.
+	oldLines := p.plane.Read("old-agent.jsonl")
+	oldLines = oldLines[:strings.LastIndex(oldLines, "\n")+1]
 	p.await("the next agent's line on the last pod", func() error {
-		p.shipped = p.plane.Read("old-agent.jsonl") + p.kubectl("logs -c agent -n", releaseNamespace, next.Name)
+		p.shipped = oldLines + p.kubectl("logs -c agent -n", releaseNamespace, next.Name)
 		if printed := p.printedEndings(); printed["after"] == 0 {
 			return fmt.Errorf("there are only %v", printed)
 		}

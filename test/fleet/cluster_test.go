@@ -162,6 +162,17 @@ func (p proof) awaitRollout(namespace, workload string) {
 	p.kubectl("rollout status", workload, "--namespace", namespace, "--timeout", patience.String())
 }
 
+// awaitKind waits until clients can discover the resource of a new CRD.
+func (p proof) awaitKind(resource string) {
+	p.Helper()
+	p.await(resource, func() error {
+		if lineWith(p.kubectl("api-resources -o name"), resource) == "" {
+			return errors.New("the API server does not list it")
+		}
+		return nil
+	})
+}
+
 func testdata(name string) string { return filepath.Join(tools.Checkout, "test/fleet/testdata", name) }
 
 // onNode runs a script on a node. A user could not: it is for setting a fault, and for checking on crishim.

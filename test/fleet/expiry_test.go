@@ -21,7 +21,7 @@ func (p proof) addOldPodEndings() {
 	daysAgo := func(days int) string { return time.Now().AddDate(0, 0, -days).UTC().Format(time.RFC3339) }
 	objects := fmt.Sprintf(oldPodEnding, "eight-days-old", daysAgo(8)) + fmt.Sprintf(oldPodEnding, "six-days-old", daysAgo(6))
 	must(p, os.WriteFile(p.plane.File("old.yaml"), []byte(objects), 0o600))
-	p.kubectl("wait crd/podendings.crishim.io --for condition=Established")
+	p.awaitKind("podendings.crishim.io")
 	p.kubectl("create -f", p.plane.File("old.yaml"))
 }
 

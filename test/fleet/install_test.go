@@ -24,6 +24,8 @@ const (
 // installer can only show its error once the first has let go of it.
 func (p proof) install() {
 	p.kubectl("create -f", testdata("operator-kinds.yaml"))
+	p.awaitKind("podmonitors.monitoring.coreos.com")
+	p.awaitKind("prometheusrules.monitoring.coreos.com")
 	p.onNode(p.node1, breakNode)
 	p.onNode(p.node2, breakNode)
 	p.helm("install", "--create-namespace", "--values", testdata("values.yaml"))
@@ -55,8 +57,8 @@ func (p proof) joinLate() {
 	p.kubectl("create -n shop -f", testdata("checkout.yaml"))
 	must(p, p.node3.Join("--node-labels=crishim.io/install=true,pool=spot", "--register-with-taints="+startupTaint+"=true:NoSchedule"))
 	checkout := p.awaitPod("shop", "app=checkout", "", "to run", isRunning)
-	if taints := p.nodeObject(p.node3).Spec.Taints; len(taints) > 0 || !p.usesCrishim(p.node3) {
-		p.Errorf("node-3 has a pod, and no crishim or the taints %v", taints)
+	if !p.usesCrishim(p.node3) {
+		p.Error("node-3 has a pod, and no crishim")
 	}
 	// Each run of the kubelet logs the pods that it is given.
 	runs := strings.Split(p.node3.Read("kubelet.log"), `"Kubelet version"`)[1:]

@@ -80,4 +80,4 @@ spec:
   containers:
     - name: app
       image: localhost/busybox:test
-      command: [sh, -c, 'trap "exit 0" TERM; until [ -e /tmp/crash ]; do sleep 0.5; done; exit 3']
+      command: [sh, -c, 'trap "exit 0" TERM; until [ -e /tmp/crash ]; do sleep 0.5; done; sleep 1; exit 3']
