@@ -24,6 +24,8 @@ import (
 const (
 	// releaseVariable names the Helm release, to the chart's pod and to the install that it runs.
 	releaseVariable = "CRISHIM_RELEASE"
+	// agentVariable has the agent's flags, where the chart's pod is to run it.
+	agentVariable = "CRISHIM_AGENT_ARGS"
 	// exitUnchanged is how that install tells the pod that it failed before it changed anything.
 	exitUnchanged = 5
 )
@@ -41,7 +43,7 @@ func nodeInstallerCommand() *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:         "node-installer [-- install|uninstall FLAG...]",
-		Short:       "From a pod: wait for a turn, and run a command on its node with $CRISHIM_CONFIG as input; with none, idle",
+		Short:       "From a pod: wait for a turn, and run a command on its node with $CRISHIM_CONFIG as input; with none, be the agent or idle",
 		Hidden:      true,
 		Annotations: map[string]string{cli.WindsDown: "true"},
 		RunE: func(command *cobra.Command, args []string) (err error) {
@@ -52,6 +54,8 @@ func nodeInstallerCommand() *cobra.Command {
 					return err
 				}
 				return json.NewEncoder(command.OutOrStdout()).Encode(found)
+			case len(args) == 0 && os.Getenv(agentVariable) != "":
+				return becomeAgent(strings.Fields(os.Getenv(agentVariable)))
 			case len(args) == 0:
 				<-command.Context().Done()
 				return nil
@@ -74,6 +78,14 @@ func nodeInstallerCommand() *cobra.Command {
 	flags.IntVar(&pod.AtOnce, "at-once", 1, "how many nodes may change at once")
 	flags.BoolVar(&survey, "survey", false, "on the node itself: print what tells whether it is new")
 	return command
+}
+
+func becomeAgent(flags []string) error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(program, append([]string{program, "agent"}, flags...), os.Environ()) //nolint:gosec // this very program
 }
 
 // hostRoot is where a pod has its node's root.

@@ -153,8 +153,8 @@ func TestChartRefusesAndNamesBadValues(t *testing.T) {
 func TestChartAsksForNoMoreThanItUses(t *testing.T) {
 	t.Parallel()
 	bare := render(t, chart, "r", "agent.enabled=false")
-	if pod := bare.pod(t); bare.clusterScoped() != nil || pod.PriorityClassName != "" || !slices.Equal(pod.Containers[0].Args, []string{"node-installer"}) {
-		t.Errorf("without the agent: %v, and %v", bare.clusterScoped(), pod.Containers[0].Args)
+	if pod := bare.pod(t); bare.clusterScoped() != nil || pod.PriorityClassName != "" || pod.Containers[0].Env != nil {
+		t.Errorf("without the agent: %v, and %v", bare.clusterScoped(), pod.Containers[0].Env)
 	}
 	usual := render(t, chart, "r", "")
 	if strings.Contains(usual.text("ClusterRole"), "nodes") || !strings.Contains(usual.text("PriorityClass"), "preemptionPolicy: Never") {
@@ -167,7 +167,7 @@ func TestChartAsksForNoMoreThanItUses(t *testing.T) {
 		"podMonitor.enabled=true":       "--metrics-address=:9465",
 		"podMonitor.enabled=true,agent.metricsPort=0": "",
 	} {
-		if args := render(t, chart, "r", values).pod(t).Containers[0].Args; strings.Join(args[2:], " ") != want {
+		if args := strings.Fields(render(t, chart, "r", values).pod(t).Containers[0].Env[0].Value); strings.Join(args[1:], " ") != want {
 			t.Errorf("with %q, the agent has %q", values, args)
 		}
 	}

@@ -103,7 +103,7 @@ func installByChart(m machine, image string) {
 	// Nor has it a service network, so the installer gets its account's token in a file, and the agent is left out.
 	installer := &pod.Spec.InitContainers[0]
 	installer.Args = slices.Insert(installer.Args, 1, "--kubeconfig=/host/run/installer.kubeconfig")
-	pod.Spec.NodeName, pod.Spec.NodeSelector, pod.Spec.Containers[0].Args = "node", nil, []string{"node-installer"}
+	pod.Spec.NodeName, pod.Spec.NodeSelector, pod.Spec.Containers[0].Env = "node", nil, nil
 
 	// Another node has the only turn. This one is busy, so its taint does not make it new.
 	turn := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "crishim-turn-0"}}

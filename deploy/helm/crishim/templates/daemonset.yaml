@@ -96,14 +96,14 @@ spec:
         # It starts once the installer is done, so a Ready pod means a finished node.
         - name: {{ ternary "agent" "done" $s.runsAgent }}
           image: {{ .Values.image | quote }}
+          args: [node-installer]
           {{- if $s.runsAgent }}
-          args:
-            - agent
-            - --daemon-set={{ .Release.Name }}
-            {{- with $s.agentPort }}
-            - {{ print "--metrics-address=" $s.metricsHost ":" . | quote }}
-            {{- end }}
           env:
+            # With this, it becomes `crishim agent`. An image that is too old to have one idles.
+            - name: CRISHIM_AGENT_ARGS
+              {{- $agentArgs := print "--daemon-set=" .Release.Name }}
+              {{- with $s.agentPort }}{{ $agentArgs = print $agentArgs " --metrics-address=" $s.metricsHost ":" . }}{{ end }}
+              value: {{ quote $agentArgs }}
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
             - name: POD_NAMESPACE
@@ -117,7 +117,6 @@ spec:
             - name: agent-state
               mountPath: /var/lib/crishim/agent
           {{- else }}
-          args: [node-installer]
           resources:
             requests: {cpu: 1m, memory: 16Mi}
           {{- end }}
