@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/journal"
@@ -38,9 +40,13 @@ func start(b *testing.B) node {
 	return n
 }
 
+// shortReserve lets the sidecar be held in a grace of 5 s, all of which istio-proxy would otherwise keep.
+var shortReserve = map[string]string{"crishim.io/reserve": "istio-proxy=2s"}
+
 func (n node) run(i int, grace int64, app, sidecar time.Duration) *mem.Pod {
 	pod, err := n.Kubelet.Run(n.Context(), mem.Pod{
-		Name: fmt.Sprint("pod-", i), Grace: grace, Containers: []mem.Container{{Name: "app", Drain: app}, {Name: "istio-proxy", Drain: sidecar}},
+		Name: fmt.Sprint("pod-", i), Grace: grace, Annotations: shortReserve,
+		Containers: []mem.Container{{Name: "app", Drain: app}, {Name: "istio-proxy", Drain: sidecar}},
 	})
 	if err != nil {
 		n.Error(err)
@@ -55,7 +61,7 @@ const replayed = 512
 // end deletes a pod, with the watch on, and removes it. It is one of atOnce that do so.
 func (n node) end(pod *mem.Pod, atOnce int) {
 	sighting := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Grace: &pod.Grace}
-	sighting.Regular = []string{"app", "istio-proxy"}
+	sighting.Regular, sighting.Annotations = []string{"app", "istio-proxy"}, shortReserve
 	n.daemon.Pods().Sight(sighting)
 	if err := n.Kill(n.Context(), pod); err != nil {
 		n.Errorf("%s: %v", pod.Name, err)
@@ -126,7 +132,6 @@ func endAtOnce(n node, count int) {
 // BenchmarkLifecycles compares the heap after 100,000 pods with that after the
 // first 20,000, which fill every cache to its bound.
 func BenchmarkLifecycles(b *testing.B) {
-	const settle = 35 * time.Second // past the longest timer
 	for b.Loop() {
 		n, lived := start(b), 0
 		live := func(count int) (heap float64, goroutines int) {
@@ -141,10 +146,14 @@ func BenchmarkLifecycles(b *testing.B) {
 			}
 			all.Wait()
 			lived += count
-			time.Sleep(settle)
+			time.Sleep(time.Minute) // after which an idle kubelet's next list has the witness forget the pods that are gone
+			if _, err := n.ListPodSandbox(n.Context(), &cri.ListPodSandboxRequest{}); err != nil {
+				b.Fatal(err)
+			}
+			time.Sleep(time.Second)
 			return heapMiB(), runtime.NumGoroutine()
 		}
-		time.Sleep(settle) // for what earlier benchmarks left
+		time.Sleep(35 * time.Second) // past the longest timer that earlier benchmarks left
 		empty := heapMiB()
 		heap, goroutines := live(20_000)
 		heapAfter, goroutinesAfter := live(100_000)
