@@ -136,7 +136,7 @@ func (p proof) printedEndings() map[string]int {
 func (p proof) readShippedLines() {
 	file := p.plane.File("shipped.jsonl")
 	must(p, os.WriteFile(file, []byte(p.shipped), 0o600))
-	p.expectText("explain --from", p.as("admin", "crishim", "explain", "shop/during", "--from", file), "shop/during", "deleted", "SIGKILL")
+	p.expectText("explain --from", p.as("admin", "crishim", "explain", "shop/during", "--from", file), "shop/during", "deleted", "SIGKILL", "on node node-1")
 
 	var workloads []story.Workload
 	p.decode(p.as("admin", "crishim", "report", "--from", file, "-o", "json"), &workloads)

@@ -75,6 +75,10 @@ func (p proof) observe() {
 	p.kubectl("crishim report --html", p.plane.File("report.html"))
 	p.expectText("the page", p.plane.Read("report.html"), "<html", "deployment/web", "on 2 nodes", ended[0].Name, ended[1].Name)
 
+	if told := p.kubectl("crishim explain -n shop", ended[0].Name); !strings.Contains(told, "Would have held istio-proxy's SIGTERM") || strings.Contains(told, "turned out not") {
+		p.Errorf("explain should tell of a hold, and not that it was in vain:\n%s", told)
+	}
+
 	status := p.kubectl("crishim status")
 	p.Log("\n" + status)
 	for _, n := range p.nodes() {

@@ -20,7 +20,7 @@ var troubles = []struct{ pod, problem, says string }{
 	{"deaf", "unheard", "PID 1"},
 	{"hungry", "child-out-of-memory", "memory"},
 	{"busy", "late-requests", "after the app's SIGTERM"},
-	{"held", "killed-after-hold", "crishim"},
+	{"held", "killed-after-hold", " held "},
 }
 
 // events returns what crishim has posted in the namespace shop, by the pod's name.
@@ -84,7 +84,7 @@ func (p proof) endPodsBadly() {
 	for _, trouble := range troubles {
 		event := p.awaitEvent(trouble.pod)
 		p.Logf("%s: %s: %s", trouble.pod, event.Reason, event.Message)
-		p.expectText("the Event on "+trouble.pod, event.Message, trouble.says)
+		p.expectText("the Event on "+trouble.pod, event.Message, trouble.says, "See: kubectl crishim explain shop/"+trouble.pod)
 		pod := created[trouble.pod]
 		if event.Type != corev1.EventTypeWarning || event.InvolvedObject.UID != pod.UID || event.Source.Host != pod.Spec.NodeName {
 			p.Errorf("this is no warning from %s on the pod %s: %v", pod.Spec.NodeName, pod.UID, event)

@@ -54,7 +54,7 @@ func (p proof) askAsAppTeam() {
 
 	told := p.as("shopkeeper", "kubectl", "crishim", "explain", p.drained, "-n", "shop")
 	p.Log("\n" + told)
-	p.expectText("explain", told, p.drained, "evicted", "SIGKILL")
+	p.expectText("explain", told, p.drained, "evicted", "SIGKILL", "on node node-3")
 	var ending story.Ending
 	p.decode(p.as("shopkeeper", "kubectl", "crishim", "explain", "deployment/checkout", "-n", "shop", "-o", "json"), &ending)
 	if ending.Pod != p.drained || ending.Node != "node-3" || ending.Cause.Code != story.EvictedByAPI || ending.Outcome != story.Killed {
@@ -64,7 +64,7 @@ func (p proof) askAsAppTeam() {
 		p.Error("a PodEnding or an Event has a value from the pod's environment or log")
 	}
 	// The administrator may ask the nodes too, and gets the same answer.
-	p.expectText("the administrator's explain", p.kubectl("crishim explain -n shop", p.drained), p.drained, "evicted")
+	p.expectText("the administrator's explain", p.kubectl("crishim explain -n shop", p.drained), p.drained, "evicted", "on node node-3")
 }
 
 // askAsOtherTeam tries every command on the namespace shop, as a user of blog.
