@@ -75,6 +75,9 @@ func (v view) callRecord(c *call) journal.Record {
 // callLeft records a call that has ended while it was held.
 func (s *step) callLeft(c *call) {
 	record := s.callRecord(c)
-	record.Code, record.Reason = journal.CallerLeft, s.awaits(c.hold)+", and the call ended first"
+	record.Reason = s.awaits(c.hold) + ", and the call ended first"
+	if c.hold.kind != forDeletion && c.hold.kind != forSibling { // a short check keeps its code, so that it is not taken for a hold
+		record.Code = journal.CallerLeft
+	}
 	s.record(s.container(c.container), record)
 }

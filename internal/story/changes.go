@@ -126,10 +126,12 @@ func (s *telling) words(c change) string {
 func (s *telling) holdWords(c change) string {
 	length := " for " + display.Span(c.held)
 	if c.observed && (c.sent == nil || c.code == journal.ExitedMeanwhile) { // the real call went ahead, and ended first
-		if c.rule == ending.Drain && c.code != journal.DeletionCheck {
+		switch {
+		case c.code == journal.SiblingCheck, c.code == journal.DeletionCheck:
+			return " for a moment" + strings.Replace(holdEnds[c.code], "NAME", c.waitedFor, 1)
+		case c.rule == ending.Drain:
 			return ", for a drain"
-		}
-		if c.waitedFor == "" || c.code == journal.SiblingCheck {
+		case c.waitedFor == "":
 			return ""
 		}
 		return ", to wait for " + c.waitedFor
@@ -148,7 +150,7 @@ var holdEnds = map[journal.Code]string{
 	journal.AwaitedExit:     ", until NAME had exited",
 	journal.ReserveReached:  ", until its reserve began with NAME still running",
 	journal.AwaitedInVain:   ", until NAME turned out not to be stopping, or not to hear its signal",
-	journal.ExitedMeanwhile: ", until it exited without it",
+	journal.ExitedMeanwhile: ", until it exited by itself",
 	journal.SiblingCheck:    ", to see whether NAME was stopping too",
 	journal.DeletionCheck:   ", to see whether the pod was deleted",
 	journal.AwaitedHook:     ", for its preStop hook",

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/story"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"
@@ -83,4 +84,16 @@ func TestAnObservedHoldIsNotSaidToHaveBeenInVain(t *testing.T) {
 		r.Must(r.Kubelet.Kill(r.Context(), pod))
 		expectWords(t, strings.Join(endings(r)[0].Changes, "\n"), words{"Would have held istio-proxy's SIGTERM, to wait for app"}, words{"turned out"})
 	})
+}
+
+func TestAnObservedCheckIsNotToldAsAHold(t *testing.T) {
+	for name, says := range map[string]string{"app": "to see whether the pod was deleted", "istio-proxy": "to see whether app was stopping too"} {
+		rig.Run(t, "mode: observe", func(r *rig.Rig) {
+			asks := map[string]string{"crishim.io/drain": fmt.Sprint(name == "app")}
+			pod := r.Pod(mem.Pod{Name: "web", Annotations: asks, Containers: containers{{Name: "app", Drain: s / 20}, {Name: "istio-proxy", Drain: s / 20}}})
+			r.Sight(pod, pods.Object{})
+			r.Must(r.StopContainer(r.Context(), pod.IDs[name], 30))
+			expectWords(t, strings.Join(endings(r)[0].Changes, "\n"), words{says}, words{"for a drain", "to wait for"})
+		})
+	}
 }
