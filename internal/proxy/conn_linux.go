@@ -1,5 +1,3 @@
-//go:build !race
-
 package proxy
 
 import (
@@ -19,7 +17,7 @@ type quietConn struct {
 	raw syscall.RawConn
 }
 
-func quiet(conn *net.UnixConn) net.Conn {
+func newQuietConn(conn *net.UnixConn) net.Conn {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return conn

@@ -27,6 +27,6 @@ func TestQuietConnIsAConn(t *testing.T) {
 			return nil, nil, nil, err
 		}
 		server, err := listener.AcceptUnix()
-		return quiet(client), quiet(server), func() { _, _ = client.Close(), server.Close() }, err
+		return newQuietConn(client), newQuietConn(server), func() { _, _ = client.Close(), server.Close() }, err
 	})
 }
