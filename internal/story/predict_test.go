@@ -80,7 +80,11 @@ func TestAnObservedHoldIsNotSaidToHaveBeenInVain(t *testing.T) {
 	expectWords(t, changes, words{"Would have held ship's SIGTERM, to wait for app"}, words{"turned out"})
 	rig.Run(t, "mode: observe", func(r *rig.Rig) {
 		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 3 * s}, {Name: "istio-proxy", Drain: s}}})
-		go func() { time.Sleep(s / 2); r.Runtime.Exit(pod.IDs["istio-proxy"], 0); r.Daemon().Pods().Exited(pod.IDs["istio-proxy"]) }()
+		go func() {
+			time.Sleep(s / 2)
+			r.Runtime.Exit(pod.IDs["istio-proxy"], 0)
+			r.Daemon().Pods().Exited(pod.IDs["istio-proxy"])
+		}()
 		r.Must(r.Kubelet.Kill(r.Context(), pod))
 		expectWords(t, strings.Join(endings(r)[0].Changes, "\n"), words{"Would have held istio-proxy's SIGTERM, to wait for app"}, words{"turned out"})
 	})
