@@ -105,6 +105,8 @@ func (w *Witness) sweep() {
 	maps.DeleteFunc(w.specs, func(_ string, s *podSpec) bool {
 		return (s.gone || (len(s.finalizers) == 0 && time.Since(s.seen) > keepSpec)) && len(w.sandboxesOf(s.pod)) == 0
 	})
+	// A map keeps the room that its busiest minute needed.
+	w.runs, w.teardowns, w.specs = maps.Collect(maps.All(w.runs)), maps.Collect(maps.All(w.teardowns)), maps.Collect(maps.All(w.specs))
 }
 
 // sandboxesOf returns all sandboxes with a pod's UID.
