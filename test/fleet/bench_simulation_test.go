@@ -26,6 +26,8 @@ import (
 
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/fleet/agent"
+	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -58,7 +60,6 @@ func startSimulation(b *testing.B, nodes int) *simulation {
 	s.run("helm", "install", "crishim", filepath.Join(tools.Checkout, "deploy/helm/crishim"), "--namespace", releaseNamespace, "--create-namespace")
 	s.run("kubectl", "wait", "--for=condition=Established", "crd/podendings.crishim.io")
 	s.addNodes(root)
-	s.startAgents(s.run("kubectl", "create", "token", "crishim", "--namespace", releaseNamespace, "--duration=2h"))
 	return s
 }
 
@@ -106,7 +107,8 @@ func (s *simulation) addNodes(root string) {
 	})
 }
 
-func (s *simulation) startAgents(token string) {
+func (s *simulation) startAgents() {
+	token := s.run("kubectl", "create", "token", "crishim", "--namespace", releaseNamespace, "--duration=2h")
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	s.Cleanup(func() { stop(); running.Wait() })
@@ -133,12 +135,16 @@ func (s *simulation) count(group, resource string) int {
 	return len(first.Items) + int(*cmp.Or(first.RemainingItemCount, new(int64)))
 }
 
-// fill adds copies of a stored ending, each of a Job of its own on a node that is gone.
+// fill adds copies of an ending with a held sidecar, each of a Job of its own on a node that is gone.
 func (s *simulation) fill(objects int) {
-	kept, err := s.admin.Kept(s.Context(), team(0), "deployment/web-0")
-	must(s, err)
+	var model story.Ending
+	must(s, (&history.Sources{StateDir: s.dirs[0]}).Each(history.Scope{}, func(e story.Ending) {
+		if e.Changed {
+			model = e
+		}
+	}))
 	s.times(objects, func(i int) error {
-		e := kept[0].Ending
+		e := model
 		e.Namespace, e.Pod, e.Workload, e.Node = team(i), fmt.Sprint("old-", i), fmt.Sprint("job/old-", i), "gone"
 		return s.admin.Store(s.Context(), fleet.Place(e, nil))
 	})

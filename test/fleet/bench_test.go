@@ -17,10 +17,7 @@ import (
 	"github.com/crishim/crishim/test/calllog"
 )
 
-var (
-	agentCount = flag.Int("agents", 1000, "how many agents BenchmarkFleet simulates")
-	skipFull   = flag.Bool("skip-full", false, "leave out the part with a full store")
-)
+var agentCount = flag.Int("agents", 1000, "how many nodes the benchmarks simulate")
 
 const (
 	podsANode      = 10
@@ -37,8 +34,10 @@ const (
 // crashes is when the kubelet's back-off has a container die.
 var crashes = []time.Duration{0, 10 * time.Second, 30 * time.Second, 70 * time.Second, 150 * time.Second}
 
-func BenchmarkFleet(b *testing.B) {
+// BenchmarkFleetWrites takes some 20 minutes, since the agents keep to their rate.
+func BenchmarkFleetWrites(b *testing.B) {
 	s := startSimulation(b, *agentCount)
+	s.startAgents()
 	pods := len(s.dirs) * podsANode
 
 	fmt.Printf("\nA rollout of %d pods on %d nodes in %v, of which every other is killed, and a crash loop on each node\n", pods, len(s.dirs), rolloutTakes)
@@ -53,9 +52,6 @@ func BenchmarkFleet(b *testing.B) {
 	if shutdowns, restarts := s.report(); shutdowns != pods || restarts != len(s.dirs)*len(crashes) {
 		b.Errorf("the report has %d shutdowns and %d restarts", shutdowns, restarts)
 	}
-	if *skipFull {
-		return
-	}
 
 	fmt.Printf("\nThe store is nearly full, and each node ends a Job of its own\n")
 	s.fill(fleet.InAll - len(s.dirs)/10 - objects)
@@ -63,7 +59,38 @@ func BenchmarkFleet(b *testing.B) {
 		calllog.Pod{Namespace: team(i), Name: fmt.Sprint("batch-", i), Workload: fmt.Sprint("job/batch-", i)}.Append(b, dir, calllog.Ordered)
 	}
 	s.judge("PodEndings stored, at the most", float64(s.awaitBacklog()), maxObjects)
-	s.report()
+}
+
+// BenchmarkFleetReport is the report's worst case: no node has the endings that fill the store.
+func BenchmarkFleetReport(b *testing.B) {
+	s := startSimulation(b, *agentCount)
+	fmt.Printf("\nThe logs of that rollout on %d nodes, and %d PodEndings of nodes that are gone\n", len(s.dirs), fleet.InAll)
+	for i := range len(s.dirs) * podsANode {
+		s.endPod(i)
+	}
+	for earlier := range crashes {
+		s.crash(earlier)
+	}
+	s.fill(fleet.InAll)
+	if shutdowns, restarts := s.report(); shutdowns < len(s.dirs)*podsANode || restarts != len(s.dirs)*len(crashes) {
+		b.Errorf("the report has %d shutdowns and %d restarts", shutdowns, restarts)
+	}
+}
+
+// endPod ends one pod of the rollout. Every other pod of each workload, and of each node, is killed.
+func (s *simulation) endPod(i int) {
+	workload, script := i/podsAWorkload, calllog.Ordered
+	if (i+i/len(s.dirs))%2 == 0 {
+		script = calllog.Killed
+	}
+	calllog.Pod{Namespace: team(workload), Name: fmt.Sprint("web-", i), Workload: fmt.Sprint("deployment/web-", workload)}.Append(s, s.dirs[i%len(s.dirs)], script)
+}
+
+// crash has the DaemonSet's container die on every node.
+func (s *simulation) crash(earlier int) {
+	for i, dir := range s.dirs {
+		calllog.Pod{Namespace: team(0), Name: fmt.Sprint("shipper-", i), Workload: "daemonset/shipper"}.Append(s, dir, calllog.Crash(earlier))
+	}
 }
 
 func team(i int) string { return fmt.Sprint("team-", i%teams) }
@@ -72,20 +99,14 @@ func (s *simulation) rollOut() {
 	start, pods, died := time.Now(), len(s.dirs)*podsANode, 0
 	crashIfDue := func() {
 		if died < len(crashes) && time.Since(start) >= crashes[died] {
-			for i, dir := range s.dirs {
-				calllog.Pod{Namespace: team(0), Name: fmt.Sprint("shipper-", i), Workload: "daemonset/shipper"}.Append(s, dir, calllog.Crash(died))
-			}
+			s.crash(died)
 			died++
 		}
 	}
 	for i := range pods {
 		time.Sleep(time.Until(start.Add(rolloutTakes * time.Duration(i) / time.Duration(pods))))
 		crashIfDue()
-		workload, script := i/podsAWorkload, calllog.Ordered
-		if (i+i/len(s.dirs))%2 == 0 {
-			script = calllog.Killed
-		}
-		calllog.Pod{Namespace: team(workload), Name: fmt.Sprint("web-", i), Workload: fmt.Sprint("deployment/web-", workload)}.Append(s, s.dirs[i%len(s.dirs)], script)
+		s.endPod(i)
 	}
 	for ; died < len(crashes); time.Sleep(time.Second) {
 		crashIfDue()

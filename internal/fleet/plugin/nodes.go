@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/fleet"
 )
 
@@ -22,8 +23,6 @@ const (
 	agentSelector  = "app.kubernetes.io/name=crishim"
 	agentContainer = "agent"
 	stateDir       = "/var/lib/crishim"
-	versionLabel   = "crishim.io/version"
-	modeLabel      = "crishim.io/mode"
 )
 
 // errNotAllowed is for a user who may not ask the nodes.
@@ -113,14 +112,14 @@ func (c *cluster) addLabels(ctx context.Context, nodes map[string]*node) (withou
 		return c.client.At(http.MethodGet, "v1", "", "nodes").SetHeader("Accept", fleet.MetadataOnly)
 	}, func(object metav1.PartialObjectMetadata) {
 		n := nodes[object.Name]
-		if n == nil && object.Labels[versionLabel] == "" {
+		if n == nil && object.Labels[apiwatch.VersionLabel] == "" {
 			without++
 			return
 		}
 		if n == nil {
 			n = &node{name: object.Name, err: errors.New("it has crishim, and no agent")}
 		}
-		n.version, n.mode, nodes[n.name] = object.Labels[versionLabel], object.Labels[modeLabel], n
+		n.version, n.mode, nodes[n.name] = object.Labels[apiwatch.VersionLabel], object.Labels[apiwatch.ModeLabel], n
 	})
 	return without, err
 }
