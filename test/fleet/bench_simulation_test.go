@@ -43,6 +43,8 @@ type simulation struct {
 }
 
 func startSimulation(b *testing.B, nodes int) *simulation {
+	_, err := node.Fetch(os.Stderr, "bench")
+	must(b, err)
 	plane, err := node.StartControlPlane(tools, node.PlaneOptions{Name: "fleet-bench", Versions: node.Pairs()[0]})
 	must(b, err)
 	b.Cleanup(plane.Close)

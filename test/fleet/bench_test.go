@@ -136,7 +136,7 @@ func (s *simulation) awaitBacklog() (most int) {
 func (s *simulation) report() (shutdowns, restarts int) {
 	var complaints strings.Builder
 	// A child of this large process would be charged with its memory, so a small one starts the plugin.
-	command := s.plane.As("admin", "busybox", "time", "-f", "%M", "-o", s.plane.File("report-kib"), "kubectl-crishim", "report", "-o", "json")
+	command := s.plane.As("admin", "/usr/bin/time", "-f", "%M", "-o", s.plane.File("report-kib"), "kubectl-crishim", "report", "-o", "json")
 	command.Stderr = &complaints
 	began := time.Now()
 	out, err := command.Output()
