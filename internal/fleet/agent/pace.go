@@ -100,7 +100,7 @@ func (l *lease) sinceSweep(now time.Time) time.Duration {
 // take holds the Lease for long enough to make some writes. It ends by itself, which saves a write.
 func (p *pace) take(ctx context.Context, l *lease, writes int, sweeps bool) (until time.Time, err error) {
 	now, length := time.Now(), min(time.Duration(writes/leaseRate+1)*time.Second, maxLease)
-	l.Spec = coordinationv1.LeaseSpec{HolderIdentity: &p.Node, RenewTime: new(metav1.NewMicroTime(now)), LeaseDurationSeconds: new(int32(length.Seconds()))}
+	l.Spec = coordinationv1.LeaseSpec{HolderIdentity: new(p.Node), RenewTime: new(metav1.NewMicroTime(now)), LeaseDurationSeconds: new(int32(length.Seconds()))}
 	if sweeps {
 		metav1.SetMetaDataAnnotation(&l.ObjectMeta, sweptAnnotation, now.UTC().Format(time.RFC3339))
 	}
