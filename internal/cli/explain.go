@@ -51,14 +51,16 @@ func (x *Explain) Print(out io.Writer, endings []story.Ending, logs []keptlogs.E
 	}
 	p := display.NewPrinter(out)
 	if story.Explain(p, endings[0], x.At); logs != nil {
-		printKeptLogs(p, logs)
+		printKeptLogs(p, endings[0], logs)
 	}
 	printOthers(p, endings[1:])
 	return p.Err()
 }
 
-func printKeptLogs(p *display.Printer, entries []keptlogs.Entry) {
-	if len(entries) == 0 {
+func printKeptLogs(p *display.Printer, ending story.Ending, entries []keptlogs.Entry) {
+	if len(entries) == 0 && ending.Outcome == story.UnderWay {
+		p.Line("\nNo logs are kept of this pod yet.")
+	} else if len(entries) == 0 {
 		p.Line("\nNo logs are kept of this pod. %s", `With crishim.io/keep-logs: "true" they are, for a week, of a container that ends badly.`)
 	}
 	for _, e := range entries {

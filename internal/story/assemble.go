@@ -233,7 +233,8 @@ func (s *telling) gaps() []string {
 	for _, r := range s.cast {
 		lacks(s.witnessed && !r.profiled, "It lacks the first lines on "+r.Container+", which may have been rotated away")
 		lacks(r.profiled && r.exited() && !r.stopped() && !r.unasked, "It does not show what stopped "+r.Container)
-		lacks(!r.exited() && s.e.Over, "It has no exit of "+r.Container)
+		lacks(!r.exited() && s.e.Over && !s.awaitsExit(), "It has no exit of "+r.Container)
+		lacks(!r.exited() && s.awaitsExit(), "It does not have the exit of "+r.Container+" yet")
 		lacks(r.stopped() && r.hookKind == "httpGet" && r.HookResult == "", "It does not show whether "+r.Container+"'s HTTP preStop hook succeeded; the pod's Events would")
 		lacks(r.stopped() && r.exited() && r.hookKind == "exec" && (r.HookBegan.IsZero() || r.HookResult == ""), "It does not show whether "+r.Container+"'s preStop hook succeeded")
 	}
@@ -248,7 +249,7 @@ func (s *telling) outcome() Outcome {
 		return RunningOn
 	case slices.ContainsFunc(e.Bars, killed):
 		return Killed
-	case !e.Over && (len(e.Bars) > 0 || e.Deleted) && s.options.Now.Sub(s.last) < linger+e.Grace():
+	case s.awaitsExit(), !e.Over && (len(e.Bars) > 0 || e.Deleted) && s.options.Now.Sub(s.last) < linger+e.Grace():
 		return UnderWay
 	case len(e.Problems) > 0:
 		return Troubled

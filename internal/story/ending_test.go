@@ -242,6 +242,22 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 	}
 }
 
+func TestThereIsNoVerdictWhileAnExitMayStillCome(t *testing.T) {
+	log := script(t, "web", zero, deleteBegins+tornDown)
+	for after, want := range map[time.Duration]struct {
+		outcome story.Outcome
+		says    words
+	}{
+		40 * time.Second: {story.UnderWay, words{"still ending", "exit of app yet"}},
+		42 * time.Second: {story.Unproven, words{"It has no exit of app"}},
+	} {
+		endings := read(t, log, story.Options{Now: zero.Add(after)})
+		if expectWords(t, told(endings), want.says, nil); endings[0].Outcome != want.outcome {
+			t.Errorf("after %v the outcome is %s, not %s", after, endings[0].Outcome, want.outcome)
+		}
+	}
+}
+
 func TestNoPartOfABadEndsRecordReadsAsClean(t *testing.T) {
 	expectNoCleanPart(t, deleteBegins+killedInTheEnd)
 	expectNoCleanPart(t, hooked+`

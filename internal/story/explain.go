@@ -95,6 +95,8 @@ func Explain(p *display.Printer, e Ending, at time.Time) {
 	switch list("What went wrong", display.Red, e.Problems); e.Outcome {
 	case Clean:
 		p.Line("\nNothing went wrong.")
+	case UnderWay:
+		p.Line("\nThe pod is still ending, so more may follow.")
 	case Unproven:
 		p.Line("\nWhether all went well is unknown, because the record is not whole.")
 	}

@@ -16,10 +16,10 @@ const (
 
 // Look is for a reader that follows the log, and sets Now before it adds records.
 // It hands over the open pods as they stand, and keeps them open. It tells of a pod once
-// its records have rested, and then at doubling intervals, since time alone can make a pod stuck.
+// its records have rested and no exit is awaited, and then at doubling intervals, since time alone can make a pod stuck.
 func (b *Builder) Look() {
 	for _, t := range b.open.Values() {
-		if !b.Now.Before(t.nextLook) {
+		if !b.Now.Before(t.nextLook) && !t.awaitsExit() {
 			t.unseenSince, t.nextLook = time.Time{}, b.Now.Add(max(b.Now.Sub(t.heard), firstLook))
 			b.tell(t.clone())
 		}

@@ -121,6 +121,12 @@ func (t *trail) over() bool {
 	return t.teardown.calls > 0 && t.teardown.calls < failingCalls
 }
 
+// awaitsExit reports whether the sandbox has stopped, and a container's exit is yet to be on record.
+// The kubelet reads the exits only after that stop, and seconds later when it is busy.
+func (t *trail) awaitsExit() bool {
+	return t.over() && t.options.Now.Sub(t.last).Abs() < kubeletLag && slices.ContainsFunc(t.runs, func(r *run) bool { return !r.exited() })
+}
+
 // settled reports whether no more is to come but what follows any ending.
 func (t *trail) settled() bool { return t.over() && len(t.finalizers) == 0 }
 

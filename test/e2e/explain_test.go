@@ -73,6 +73,15 @@ func (want told) check(e story.Ending) error {
 	return errors.Join(problems...)
 }
 
+func (want told) checkSaid(text string) error {
+	for _, words := range want.says {
+		if !strings.Contains(text, words) {
+			return fmt.Errorf("it does not say %q", words)
+		}
+	}
+	return nil
+}
+
 // explain runs the command on the node's log.
 func (r *run) explain(args ...string) (string, error) {
 	out, err := exec.Command(tools.Bin("crishim"), append([]string{"explain", "--state-dir", r.node.File("state")}, args...)...).CombinedOutput()
@@ -82,6 +91,7 @@ func (r *run) explain(args ...string) (string, error) {
 // explains waits until explain tells what is wanted of a pod.
 func (r *run) explains(pod string, want told) {
 	r.Helper()
+	var text string
 	err := node.Await(60*second, "explain to tell what happened", func() error {
 		time.Sleep(second)
 		out, err := r.explain(pod, "-o", "json")
@@ -90,14 +100,11 @@ func (r *run) explains(pod string, want told) {
 		}
 		var e story.Ending
 		must(r, json.Unmarshal([]byte(out), &e))
-		return want.check(e)
+		text, _ = r.explain(pod, "--logs")
+		return errors.Join(want.check(e), want.checkSaid(text)) // kept logs are written in the background, after the exit's record
 	})
-	text, _ := r.explain(pod, "--logs")
 	r.Log(text)
 	must(r, err)
-	for _, words := range want.says {
-		r.expect(strings.Contains(text, words), "it says %q", words)
-	}
 	for _, words := range want.spares {
 		r.expect(!strings.Contains(text, words), "it does not say %q", words)
 	}

@@ -105,3 +105,40 @@ func TestAStoppingAgentTriesAgain(t *testing.T) {
 		w.expect(1, 1)
 	})
 }
+
+// The kubelet reads a container's exit only after it has stopped the sandbox, and seconds later when it is busy.
+func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
+	const stopped = `
+		-4 cause - code: pod-delete, asked: 4, count: 2
+		-4 profile app role: regular, restartPolicy: Always, grace: 4, handler: exec
+		-4 profile worker role: regular, restartPolicy: Always, grace: 4
+		-4 hook-began app
+		-4 hook-ended app code: hook-failed, exitCode: 7
+		-4 forwarded app sent: 4, deadline: 0
+		-4 forwarded worker sent: 4, deadline: 0`
+	for name, exits := range map[string]struct{ early, late string }{
+		"both":               {"", "-8 exited app exitCode: 137\n-8 exited worker exitCode: 137"},
+		"the second of them": {"\n0 exited app exitCode: 137", "-8 exited worker exitCode: 137"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, 3, func(w world) {
+				n := w.node("a")
+				n.log("web-0", stopped+exits.early+tornDown)
+				wait(8)
+				n.log("web-0", exits.late)
+				wait(30)
+				if w.expect(1, 1); w.events()[0].Reason != "Killed" || len(n.printed()) != 1 {
+					w.Errorf("after %d lines the Event is %+v", len(n.printed()), w.events()[0])
+				}
+				n.expectMetrics(`crishim_kills_total{`+web+`} 2`, `crishim_endings_total{cause="deleted",namespace="shop",outcome="killed",workload="deployment/web"} 1`)
+			})
+		})
+	}
+	t.Run("never", func(t *testing.T) {
+		inWorld(t, 3, func(w world) {
+			w.node("a").log("web-0", stopped+tornDown)
+			wait(12)
+			w.expect(1, 1)
+		})
+	})
+}
