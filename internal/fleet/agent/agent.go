@@ -79,12 +79,11 @@ func (a *Agent) Run(ctx context.Context) {
 	defer a.reader.Close()
 	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWriting()
-	allRead := make(chan struct{})
 	var writer sync.WaitGroup
-	writer.Go(func() { a.writer.run(writing, allRead) })
+	writer.Go(func() { a.writer.run(writing) })
 
 	a.follow(ctx)
-	close(allRead)
+	close(a.writer.allRead)
 	defer time.AfterFunc(lastWrites, stopWriting).Stop()
 	writer.Wait()
 	a.save()

@@ -23,6 +23,7 @@ func (r *retry) putOff(now time.Time) {
 // task is an ending to keep or a notice to post. One of the two is nil.
 type task struct {
 	entry  *entry
+	end    time.Time
 	ending *story.Ending
 	notice *fleet.Notice
 }
@@ -78,8 +79,8 @@ func (l *ledger) droppedWrites() int {
 	return l.dropped
 }
 
-// due returns the tasks to try now: the most urgent first, and of those the latest. It gives up on those that are too old.
-func (l *ledger) due(now time.Time) (tasks []task) {
+// eachDue visits the tasks to try now, and gives up on those that are too old.
+func (l *ledger) eachDue(now time.Time, visit func(task)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, en := range l.Entries {
@@ -90,15 +91,23 @@ func (l *ledger) due(now time.Time) (tasks []task) {
 		}
 		l.dropped, l.dirty = l.dropped+before-en.writes(), l.dirty || before != en.writes()
 		if en.unplaced != nil && !now.Before(en.object.at) {
-			tasks = append(tasks, task{entry: en, ending: en.unplaced})
+			visit(task{entry: en, end: en.End, ending: en.unplaced})
 		}
 		if len(en.Notices) > 0 && !now.Before(en.notices.at) {
-			tasks = append(tasks, task{entry: en, notice: new(en.Notices[0])})
+			visit(task{entry: en, end: en.End, notice: new(en.Notices[0])})
 		}
 	}
-	slices.SortFunc(tasks, func(a, b task) int {
-		return cmp.Or(cmp.Compare(b.urgency(), a.urgency()), b.entry.End.Compare(a.entry.End))
-	})
+}
+
+func (l *ledger) countDue(now time.Time) (tasks int) {
+	l.eachDue(now, func(task) { tasks++ })
+	return tasks
+}
+
+// due returns the tasks to try now: the most urgent first, and of those the latest.
+func (l *ledger) due(now time.Time) (tasks []task) {
+	l.eachDue(now, func(t task) { tasks = append(tasks, t) })
+	slices.SortFunc(tasks, func(a, b task) int { return cmp.Or(cmp.Compare(b.urgency(), a.urgency()), b.end.Compare(a.end)) })
 	return tasks
 }
 

@@ -101,3 +101,17 @@ func TestTheLargestNamespaceMakesRoom(t *testing.T) {
 		t.Errorf("%d go, first %s, or the small namespace's does", len(out), out[0].Name)
 	}
 }
+
+func TestAStoppingAgentLeavesItsSweepToAnother(t *testing.T) {
+	inWorld(t, 1000, func(w world) {
+		for i := range 2000 {
+			w.Put("podendings", metav1.PartialObjectMetadata{ObjectMeta: stale("batch", fmt.Sprint(i), fleet.Lifetime)})
+		}
+		n := w.node("a")
+		wait(60)
+		before := len(w.objects())
+		if n.stop(); before == 2000 || len(w.objects()) < before-1 {
+			w.Errorf("of 2000 objects %d were left at SIGTERM, and %d at the exit", before, len(w.objects()))
+		}
+	})
+}

@@ -19,7 +19,7 @@ var errFull = fmt.Errorf("the cluster has %d already, and a sweep is yet to make
 
 // writeOne makes at most one write.
 func (w *writer) writeOne(ctx context.Context) {
-	if len(w.doomed) > 0 && len(w.agent.ledger.due(time.Now())) == 0 {
+	if w.sweeping() && w.agent.ledger.countDue(time.Now()) == 0 {
 		w.wrote("expiry", w.agent.Client.Remove(ctx, w.doomed[0])) // or else the next sweep finds it again
 		w.doomed = w.doomed[1:]
 		return

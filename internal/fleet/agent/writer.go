@@ -12,6 +12,8 @@ type writer struct {
 	agent *Agent
 	pace  pace
 	woken chan struct{}
+	// allRead is closed once the agent reads no more of the call log.
+	allRead chan struct{}
 	// sweepAt is when to see whether a sweep is due, and doomed what the last one is yet to delete.
 	sweepAt time.Time
 	doomed  []metav1.ObjectMeta
@@ -19,7 +21,7 @@ type writer struct {
 }
 
 func newWriter(a *Agent) *writer {
-	return &writer{agent: a, pace: pace{Options: &a.Options, agents: assumedFleet}, woken: make(chan struct{}, 1)}
+	return &writer{agent: a, pace: pace{Options: &a.Options, agents: assumedFleet}, woken: make(chan struct{}, 1), allRead: make(chan struct{})}
 }
 
 // wake says that there may be work. It is safe for concurrent use.
@@ -30,56 +32,76 @@ func (w *writer) wake() {
 	}
 }
 
-func (w *writer) work() int { return len(w.agent.ledger.due(time.Now())) + len(w.doomed) }
+func (w *writer) stopping() bool {
+	select {
+	case <-w.allRead:
+		return true
+	default:
+		return false
+	}
+}
 
-// run returns when ctx ends, or allRead is closed and nothing is left to write.
-func (w *writer) run(ctx context.Context, allRead <-chan struct{}) {
-	for wasIdle := true; ctx.Err() == nil; {
-		stopping := closed(allRead)
-		if stopping {
-			w.doomed, w.sweepAt = nil, time.Now().Add(sweepEvery)
-			if w.work() == 0 && w.agent.ledger.backlog() > 0 && sleep(ctx, time.Second) {
-				w.agent.ledger.hurry()
-			}
+// sweeping reports whether a sweep has deletes left. An agent that stops leaves them to the next sweep.
+func (w *writer) sweeping() bool { return len(w.doomed) > 0 && !w.stopping() }
+
+func (w *writer) sweepMayBeDue() bool { return !time.Now().Before(w.sweepAt) && !w.stopping() }
+
+// work counts the writes that could be made now.
+func (w *writer) work() int {
+	writes := w.agent.ledger.countDue(time.Now())
+	if w.sweeping() {
+		writes += len(w.doomed)
+	}
+	return writes
+}
+
+// run writes and sweeps until allRead is closed. Then it makes the writes that are left, until ctx ends.
+func (w *writer) run(ctx context.Context) {
+	for rested := true; !w.stopping(); {
+		idle := w.work() == 0 && !w.sweepMayBeDue()
+		if idle {
+			w.rest()
+		} else {
+			w.writeSoon(ctx, rested, w.allRead)
 		}
-		if w.work() == 0 && time.Now().Before(w.sweepAt) {
-			if wasIdle = true; stopping {
-				return
-			}
-			w.rest(ctx, allRead)
-			continue
-		}
-		w.agent.troubles.report("the DaemonSet cannot be read, so writes are slow", w.pace.recount(ctx))
-		turn := time.Now().Add(w.pace.untilTurn(time.Now()))
-		if try := w.pace.untilTry(); (wasIdle || stopping) && w.pace.leaseHelps() && w.work() > 0 && try < time.Until(turn) {
-			if wasIdle = false; sleep(ctx, try) {
-				w.useLease(ctx)
-			}
-			continue
-		}
-		interrupt := allRead
-		if stopping {
-			interrupt = nil
-		}
-		select {
-		case <-ctx.Done():
-		case <-interrupt:
-		case <-time.After(time.Until(turn)):
-			wasIdle = false
-			w.takeTurn(ctx)
+		rested = idle
+	}
+	for ctx.Err() == nil && w.agent.ledger.backlog() > 0 {
+		if w.work() > 0 {
+			w.writeSoon(ctx, true, nil)
+		} else if sleep(ctx, time.Second) {
+			w.agent.ledger.hurry()
 		}
 	}
 }
 
+// writeSoon waits for the agent's turn and takes it, unless it is interrupted.
+// If it may go out of turn, it tries for the Lease where that is sooner.
+func (w *writer) writeSoon(ctx context.Context, outOfTurn bool, interrupt <-chan struct{}) {
+	w.agent.troubles.report("the DaemonSet cannot be read, so writes are slow", w.pace.recount(ctx))
+	turn := w.pace.untilTurn(time.Now())
+	if try := w.pace.untilTry(); outOfTurn && w.pace.leaseHelps() && w.work() > 0 && try < turn {
+		if sleep(ctx, try) {
+			w.useLease(ctx)
+		}
+		return
+	}
+	select {
+	case <-ctx.Done():
+	case <-interrupt:
+	case <-time.After(turn):
+		w.takeTurn(ctx)
+	}
+}
+
 // rest waits for work. A write that has failed comes due with no wake.
-func (w *writer) rest(ctx context.Context, allRead <-chan struct{}) {
+func (w *writer) rest() {
 	wait := time.Until(w.sweepAt)
 	if w.agent.ledger.backlog() > 0 {
 		wait = min(wait, time.Second)
 	}
 	select {
-	case <-ctx.Done():
-	case <-allRead:
+	case <-w.allRead:
 	case <-w.woken:
 	case <-time.After(wait):
 	}
@@ -87,7 +109,7 @@ func (w *writer) rest(ctx context.Context, allRead <-chan struct{}) {
 
 // takeTurn makes one write, which may be that of the Lease.
 func (w *writer) takeTurn(ctx context.Context) {
-	wantsLease := !time.Now().Before(w.sweepAt) || (w.pace.leaseHelps() && w.work() > 1)
+	wantsLease := w.sweepMayBeDue() || (w.pace.leaseHelps() && w.work() > 1)
 	if !wantsLease || !w.useLease(ctx) {
 		w.writeOne(ctx)
 	}
@@ -105,7 +127,7 @@ func (w *writer) useLease(ctx context.Context) (tried bool) {
 		w.agent.troubles.report("the Lease cannot be read, so nothing expires", err)
 		return false
 	}
-	sweeps := l.sinceSweep(now) >= every && len(w.doomed) == 0
+	sweeps := l.sinceSweep(now) >= every && len(w.doomed) == 0 && !w.stopping()
 	if !sweeps {
 		w.sweepAt = now.Add(every)
 	}
@@ -121,7 +143,7 @@ func (w *writer) useLease(ctx context.Context) (tried bool) {
 		w.doomed, err = sweep(ctx, w.agent.Client)
 		w.agent.troubles.report("PodEndings cannot be listed, so nothing expires", err)
 	}
-	for w.writeUntil(ctx, until); len(w.doomed) > 0 && w.pace.leaseHelps() && sleep(ctx, leasePace); w.writeUntil(ctx, until) {
+	for w.writeUntil(ctx, until); w.sweeping() && w.pace.leaseHelps() && sleep(ctx, leasePace); w.writeUntil(ctx, until) {
 		// A sweep keeps the Lease, since the whole fleet may be waiting for room.
 		until, err = w.pace.take(ctx, l, w.work(), true)
 		if w.wrote("Lease", err); err != nil {
@@ -143,14 +165,5 @@ func sleep(ctx context.Context, d time.Duration) (whole bool) {
 		return false
 	case <-time.After(d):
 		return true
-	}
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
