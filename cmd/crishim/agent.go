@@ -16,6 +16,7 @@ import (
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/fleet/agent"
+	"github.com/crishim/crishim/internal/journal"
 )
 
 const agentRequestTimeout = 15 * time.Second
@@ -43,9 +44,7 @@ wrong as Events and PodEnding objects. It needs $NODE_NAME and $POD_NAMESPACE.`,
 			if options.Client, err = agentClient(kubeconfig); err != nil {
 				return fmt.Errorf("load the API credentials: %w", err)
 			}
-			encoding := zap.NewProductionEncoderConfig()
-			encoding.TimeKey, encoding.EncodeTime = "time", zapcore.RFC3339NanoTimeEncoder
-			options.Log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.Lock(zapcore.AddSync(command.ErrOrStderr())), zap.InfoLevel))
+			options.Log = journal.NewLogger(zapcore.Lock(zapcore.AddSync(command.ErrOrStderr())), zap.InfoLevel)
 			options.Out = command.OutOrStdout()
 			a := agent.New(options)
 			if metricsAddress != "" {

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"google.golang.org/grpc/codes"
 
 	"github.com/crishim/crishim/internal/apiwatch"
@@ -19,10 +18,8 @@ import (
 
 // openOutputs sets up all that records go to. None of it can block a call.
 func (d *Daemon) openOutputs() {
-	encoding := zap.NewProductionEncoderConfig()
-	encoding.TimeKey, encoding.EncodeTime = "time", zapcore.RFC3339NanoTimeEncoder
 	d.logQueue = journal.NewQueue(d.options.Log, func(error) {})
-	d.log = zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(encoding), zapcore.AddSync(d.logQueue), d.options.LogLevel))
+	d.log = journal.NewLogger(d.logQueue, d.options.LogLevel)
 
 	d.journal = journal.NewWriter(d.options.CallLog, func(err error) {
 		d.log.Warn("the call log cannot be written", zap.Error(err))

@@ -77,7 +77,7 @@ func Digest(e story.Ending) string {
 }
 
 // harms are the kinds of finding that are crishim's doing.
-var harms = []string{"killed-after-hold", string(journal.HookCutAfterHold)}
+var harms = []string{string(journal.KilledAfterHold), string(journal.HookCutAfterHold)}
 
 // gravest has the kinds of finding that come before all others, in order.
 var gravest = slices.Concat(harms, []string{

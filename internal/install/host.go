@@ -22,13 +22,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/daemon"
+	"github.com/crishim/crishim/internal/journal"
 )
 
 // Where things are on a node.
 const (
 	Socket         = "/run/crishim/crishim.sock"
 	DefaultRuntime = "/run/containerd/containerd.sock"
-	StateDir       = "/var/lib/crishim"
+	StateDir       = journal.StateDir
 
 	endpoint    = "unix://" + Socket
 	configDir   = "/etc/crishim"

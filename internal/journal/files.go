@@ -10,6 +10,9 @@ import (
 	"time"
 )
 
+// StateDir is the folder that has a node's call log, unless crishim is told otherwise.
+const StateDir = "/var/lib/crishim"
+
 const (
 	currentFile = "calls.jsonl"
 	// rotatedLayout is the name of a rotated file, as a layout of its time in UTC.

@@ -17,12 +17,12 @@ import (
 
 	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/journal"
 )
 
 const (
 	agentSelector  = "app.kubernetes.io/name=crishim"
 	agentContainer = "agent"
-	stateDir       = "/var/lib/crishim"
 )
 
 // errNotAllowed is for a user who may not ask the nodes.
@@ -73,7 +73,7 @@ func (c *cluster) findNodes(ctx context.Context) (nodes []*node, without int, er
 // agentOf returns nil for a pod that only has the label. Any team can make one of
 // those, but only a pod that may mount the node's state folder is believed.
 func agentOf(pod *corev1.Pod) *node {
-	if pod.Spec.NodeName == "" || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil && v.HostPath.Path == stateDir }) {
+	if pod.Spec.NodeName == "" || !slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil && v.HostPath.Path == journal.StateDir }) {
 		return nil
 	}
 	n := &node{name: pod.Spec.NodeName, namespace: pod.Namespace, pod: pod.Name}

@@ -55,7 +55,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 			})
 			if time.Sleep(time.Minute); name != "gone" {
 				calllog.Pod{Name: "web-clean-" + name}.Append(t, w.dirs[name], calllog.Clean)
-				w.addPod("system", name, stateDir)
+				w.addPod("system", name, journal.StateDir)
 			}
 		}
 		w.addPod("intruder", "a", "/tmp")

@@ -14,6 +14,7 @@ import (
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/journal"
 )
 
 // maxStatus is far above the status of a node whose pods all end at once.
@@ -78,7 +79,7 @@ func (c *cluster) askStatus(nodes []*node) (statuses []*nodeStatus, unhealthy in
 		of[n] = &nodeStatus{Node: n.name, Version: n.version, Mode: n.mode}
 		statuses = append(statuses, of[n])
 	}
-	c.askAll(c.command.Context(), nodes, question{args: []string{"status", "--state-dir=" + stateDir, "--output=json"}, quiet: true, read: func(n *node, out io.Reader) error {
+	c.askAll(c.command.Context(), nodes, question{args: []string{"status", "--state-dir=" + journal.StateDir, "--output=json"}, quiet: true, read: func(n *node, out io.Reader) error {
 		var status daemon.Status
 		data, err := io.ReadAll(io.LimitReader(out, maxStatus))
 		if decodeErr := json.Unmarshal(data, &status); decodeErr != nil {
