@@ -77,6 +77,9 @@ func (v view) rememberedUntil(c container) time.Time {
 		if v.Pod.Running() { // it tells later siblings when the pod began to end
 			keep(c.callerDeadline.Add(rounding))
 		}
+		if c.preStop.own && v.Pod.Deleted() && !v.Pod.Stopped { // a late kubelet may yet ask for the hook, unaware of the exit
+			keep(grace.Latest(c.preStop.began, c.preStop.ended).Add(restartLimit))
+		}
 		return until
 	}
 	switch {

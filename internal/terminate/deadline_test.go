@@ -185,6 +185,19 @@ func TestAKubeletThatIsLateSharesTheHook(t *testing.T) {
 	})
 }
 
+// A kubelet that wakes up acts on the status that it last read.
+func TestAKubeletThatComesAfterTheExitSharesTheHook(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		hook := mem.ExecHook(s)
+		pod := r.Pod(mem.Pod{Containers: containers{{Name: "app", PreStop: hook}}})
+		r.Sight(pod, pods.Object{}, 30)
+		r.Until(time.Minute)
+		r.Expect(times{"app hook": 3 * s, "app died": 4 * s})
+		_, err := r.Kubelet.ExecSync(r.Context(), &cri.ExecSyncRequest{ContainerId: pod.IDs["app"], Cmd: hook.Exec.Command})
+		r.Must(err)
+	})
+}
+
 func TestAHungPostStartHook(t *testing.T) {
 	rig.Run(t, "", func(r *rig.Rig) {
 		pod, err := r.Kubelet.Run(r.Context(), mem.Pod{Containers: containers{{Name: "app", Drain: mem.Ignores, PreStop: sleepHook(3)}}})

@@ -5,12 +5,17 @@ package e2e
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -216,6 +221,7 @@ func TestFaultsWithWatch(t *testing.T) {
 		r.follows("app", "istio-proxy")
 		r.expect(r.count("app", node.Hook) == 1, "the hook runs once")
 	})
+	t.Run("KubeletWakesAfterTheExit", func(t *testing.T) { wakesAfterTheExit(t, n) })
 	t.Run("APIServerRestart", func(t *testing.T) {
 		r := midDrain(t, n, false, func() { must(t, n.APIServer.Stop(syscall.SIGKILL)) })
 		watchIs(t, "down")
@@ -245,4 +251,36 @@ func TestFaultsWithWatch(t *testing.T) {
 		must(t, n.Kubelet.Restart(syscall.SIGKILL, 0)) // its own watch backs off for long
 	})
 	t.Run("RotatedCertificate", shortens)
+}
+
+// wakesAfterTheExit has a kubelet ask for hooks that crishim has run, of containers that have exited since.
+// It does so only where it hears of the delete before the exit, so there are several pods.
+func wakesAfterTheExit(t *testing.T, n *node.Node) {
+	var runs []*run
+	for i := range 5 {
+		spec := node.PodSpec{Name: fmt.Sprint("woken-", i), Grace: 30, Containers: containers{{Name: "app", PreStop: node.ExecHook(0)}}}
+		runs = append(runs, newRun(t, n, create(t, n, spec), false))
+	}
+	for _, r := range runs {
+		must(t, r.pod.AwaitStart())
+		r.awaitStatus("the kubelet to know that it runs", func(s corev1.PodStatus) bool { return s.Phase == corev1.PodRunning })
+	}
+	must(t, n.Kubelet.Signal(syscall.SIGSTOP))
+	for _, r := range runs {
+		must(t, r.pod.Delete())
+	}
+	for _, r := range runs {
+		r.drains("app")
+	}
+	must(t, n.Kubelet.Signal(syscall.SIGCONT))
+	shared := 0
+	for _, r := range runs {
+		must(t, r.pod.AwaitGone(time.Minute))
+		r.expect(r.count("app", node.Hook) == 1, "the hook runs once")
+		shared += len(r.records(func(record journal.Record) bool { return record.Code == journal.SharedHook }))
+	}
+	t.Logf("the kubelet was given the result of %d hooks", shared)
+	if failed := regexp.MustCompile(`"PreStop hook failed".*default/woken-.*`).FindAllString(n.Read("kubelet.log"), -1); failed != nil {
+		t.Errorf("the kubelet blames hooks that succeeded:\n%s", strings.Join(failed, "\n"))
+	}
 }
