@@ -102,6 +102,8 @@ type Record struct {
 	// Mode is that of stop-order for the pod, and Asks has the opt-in features that are on for it.
 	Mode string   `json:"mode,omitempty"`
 	Asks []string `json:"asks,omitempty"`
+	// OptedOut says that the pod's own annotation keeps every rule from acting on it.
+	OptedOut bool `json:"optedOut,omitempty"`
 	// Settings is a hash that changes with the pod's mode, grace, limits and crishim.io annotations.
 	Settings      string `json:"settings,omitempty"`
 	Static        bool   `json:"static,omitempty"`

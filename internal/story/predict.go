@@ -31,7 +31,8 @@ const (
 	WouldGain    Verdict = "would-gain"
 	NoChange     Verdict = "no-change"
 	WouldBeWorse Verdict = "would-be-worse"
-	Enforced     Verdict = "enforced" // it was, so there is nothing to predict
+	OptedOut     Verdict = "opted-out" // it would be worse, but has the annotation that prevents that
+	Enforced     Verdict = "enforced"  // it was, so there is nothing to predict
 	NoVerdict    Verdict = "unknown"
 )
 
@@ -51,6 +52,9 @@ var alreadyEnforced = Prediction{Verdict: Enforced, Reason: "crishim enforces it
 
 // SafeWith returns the annotations under which enforcing does no harm.
 func (p Prediction) SafeWith() map[string]string {
+	if p.Verdict == OptedOut {
+		return nil
+	}
 	if p.CutShort {
 		return map[string]string{"crishim.io/mode": "observe"}
 	}
@@ -180,9 +184,12 @@ func (s *telling) predict() *Prediction {
 			gains = note(gains, c.rule+" would have "+gain)
 		}
 	}
-	if harms != nil {
+	switch {
+	case p.CutShort && s.optedOut:
+		p.Verdict, p.Reason = OptedOut, "Keep the annotation crishim.io/mode. Without it, "+strings.Join(harms, "; ")
+	case harms != nil:
 		p.Verdict, p.Reason = WouldBeWorse, strings.Join(harms, "; ")
-	} else if gains != nil {
+	case gains != nil:
 		p.Verdict, p.Reason = WouldGain, strings.Join(gains, "; ")
 	}
 	return p

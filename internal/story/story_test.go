@@ -70,6 +70,10 @@ func TestWhatIsTold(t *testing.T) {
 			config: "{mode: observe, grace: {max: 2s}}", pod: mem.Pod{Containers: meshed},
 			says: []string{"Would have killed app 3 s before it had finished", "would be worse", `crishim.io/mode: "observe"`},
 		},
+		"a ceiling that would do harm, and the annotation that was advised": {
+			config: "grace: {max: 2s}", pod: mem.Pod{Containers: meshed, Annotations: map[string]string{"crishim.io/mode": "observe"}},
+			says: []string{"has opted out", "Without it, clamp-grace would have killed app"}, spares: []string{"would be worse", "It is safe with", "remove any"},
+		},
 		"a second delete": {
 			pod: mem.Pod{Containers: stubborn}, spares: []string{"terminationGracePeriodSeconds"},
 			before: func(r *rig.Rig, pod *mem.Pod) {

@@ -24,7 +24,7 @@ type trail struct {
 	podKey
 	node, workload, mode, settings string
 	asks                           []string
-	static                         bool
+	static, optedOut               bool
 	// witnessed says that the log has evidence of causes, which that of an early crishim lacks.
 	witnessed bool
 	// last is the time of the latest record.
@@ -168,7 +168,8 @@ func (t *trail) add(r *journal.Record) {
 	t.last, t.records = grace.Latest(t.last, r.Time), t.records+oneIf(r.Rule != "remove-once")
 	switch r.Event {
 	case journal.Profile:
-		t.witnessed, t.node, t.mode, t.settings, t.asks, t.static = true, r.Node, r.Mode, r.Settings, r.Asks, t.static || r.Static
+		t.witnessed, t.node, t.static = true, r.Node, t.static || r.Static
+		t.mode, t.settings, t.asks, t.optedOut = r.Mode, r.Settings, r.Asks, r.OptedOut
 	case journal.Cause, journal.Teardown, journal.Finalizers:
 		t.witnessed = true
 	case journal.Ending:

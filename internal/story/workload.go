@@ -192,8 +192,11 @@ func (w *Workload) conclude() {
 			continue
 		}
 		// One ending that enforcing would harm outweighs those in which it would help.
-		if f.Kind == sidecarFirst && w.Verdict == WouldBeWorse {
+		switch {
+		case f.Kind == sidecarFirst && w.Verdict == WouldBeWorse:
 			f.Advice = "Enforcing would hold it, but do harm as the pod is now. " + verdict.Remedy()
+		case f.Kind == sidecarFirst && w.Verdict == OptedOut:
+			f.Advice = ""
 		}
 		if w.Findings = append(w.Findings, f.Finding); f.Advice != "" {
 			w.Advice = append(w.Advice, fmt.Sprintf("%s. %s", f.Sentence(), f.Advice))
@@ -209,7 +212,7 @@ func (w *Workload) verdict() Prediction {
 			latest = j
 		}
 	}
-	for _, verdict := range []Verdict{WouldBeWorse, WouldGain, Enforced, NoChange, NoVerdict} {
+	for _, verdict := range []Verdict{OptedOut, WouldBeWorse, WouldGain, Enforced, NoChange, NoVerdict} {
 		if j, known := w.verdicts[verdict]; known && !j.outdatedBy(latest) {
 			return j.Prediction
 		}

@@ -6,10 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/rule"
 )
 
 // profileLasts is how long a profile need not be repeated. One from long before
@@ -29,7 +31,7 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	r := journal.Record{
 		Event: journal.Profile, ContainerID: s.ID, Code: code, Node: w.node,
 		Mode: string(w.env.Mode(ending.StopOrder, s.pod)), Asks: w.asks(s.pod), Sidecar: w.plan(s.pod).Follower(s.Name),
-		Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
+		OptedOut: rule.AskedMode(s.pod) != config.Enforce, Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
 	}
 	if slices.Contains(r.Asks, ending.Drain) { // which holds the app too, up to its reserve
 		r.ReserveSeconds = journal.Seconds(w.plan(s.pod).Reserve(s.Name))
