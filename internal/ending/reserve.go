@@ -33,7 +33,8 @@ func (v view) holdLimit(c container, h hold) time.Time {
 func (v view) reserve(c container, h hold) time.Duration {
 	reserve, asked := v.Plan.Reserve(c.Name), v.Plan.Asked(c.Name)
 	if h.on == "" && h.kind != forExit { // a drain
-		reserve = max(reserve, v.Plan.Learned(c.Name))
+		plan := v.Plan.ForDrain()
+		reserve = max(plan.Reserve(c.Name), plan.Learned(c.Name))
 	}
 	if c.preStop.outcome == owed && c.ExecHook.Acts {
 		reserve = add(reserve, c.ExecHook.Sleeps)

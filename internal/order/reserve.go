@@ -85,6 +85,19 @@ func (p Plan) Learned(name string) time.Duration {
 	return p.Experience(name).reserve()
 }
 
+// ForDrain returns the plan without the lesson that the app may be waiting for
+// its sidecar. During a drain the app has had no SIGTERM, so it waits for nobody.
+func (p Plan) ForDrain() Plan {
+	if all := p.pod.Experience; all != nil {
+		p.pod.Experience = func(name string) Experience {
+			e := all(name)
+			e.Outlasted = 0
+			return e
+		}
+	}
+	return p
+}
+
 // Experience is zero for a container whose pod has set its reserve.
 func (p Plan) Experience(name string) Experience {
 	if _, set := p.pod.OwnReserves[name]; set || p.pod.Experience == nil {
