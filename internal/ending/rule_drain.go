@@ -18,7 +18,7 @@ func drain(v view, c container) hold {
 	case !v.Pod.Deleted():
 		return hold{kind: forDeletion, until: v.firstSign(c).Add(watchLagLimit)}
 	}
-	if v.Plan.Follower(c.Name) && !v.machine.pod.appSignalledAt.Before(deletion.Seen) {
+	if v.Plan.Follower(c.Name) && !v.machine.pod.appSignalledAt.Before(deletion.Seen) && !v.any(v.stillServes) {
 		return hold{} // the app's drain is over
 	}
 	limit, floor := v.drainLimit(c), deletion.Seen.Add(v.Drain.Floor)
@@ -26,6 +26,11 @@ func drain(v view, c container) hold {
 		return hold{kind: forFloor, until: grace.Earliest(floor, limit)}
 	}
 	return hold{kind: forTraffic, until: limit}
+}
+
+// stillServes reports whether a container is part of the app, and has had no SIGTERM.
+func (v view) stillServes(c container) bool {
+	return c.alive() && c.phase != signalled && v.Plan.TakesPart(c.Name) && !v.Plan.Sidecar(c.Name)
 }
 
 // requestsArrive is true too while crishim has not begun to look.
