@@ -2,6 +2,7 @@ package ending
 
 import (
 	"slices"
+	"time"
 
 	"github.com/crishim/crishim/internal/grace"
 )
@@ -19,10 +20,26 @@ func strandedSidecar(v view, c container) takeover {
 	switch first, waits := v.stoppedBefore(c); {
 	case !waits:
 		expected = grace.Latest(expected, c.turnAt.Add(nextCallLimit))
+		expected = grace.Latest(expected, v.repliesHeardBy(c))
 	case first.driver != crishim: // where crishim stops that one, it keeps the order too
 		expected = v.lastStopExpectedBy()
 	}
 	return v.begin(c, grace.Earliest(expected, v.lastStopExpectedBy()))
+}
+
+// repliesHeardBy is when the kubelet has acted on the replies to the stops before
+// a native sidecar's. It waits for those, and on a busy node they trail the exits by seconds.
+func (v view) repliesHeardBy(c container) (at time.Time) {
+	for other := range v.containers {
+		switch {
+		case !slices.Contains(v.Pod.API.Regular, other.Name) && !slices.Contains(v.laterNatives(c), other.Name):
+		case v.stopInFlight(other.ID):
+			return v.lastStopExpectedBy()
+		default:
+			at = grace.Latest(at, other.leftAt.Add(nextCallLimit))
+		}
+	}
+	return at
 }
 
 // strandedOrder keeps the order of the sidecars that the rule stops, also with native-order off.
