@@ -49,6 +49,8 @@ type progress struct {
 	// endedWithPod says that this was no restart.
 	endedWithPod bool
 	reviewed     bool
+	// unwatched says that only an earlier process has seen it run, so goneAt may be long after its exit.
+	unwatched bool
 
 	// callerDeadline is the earliest that a caller gave, and shortestTimeout the
 	// least time that one allowed.

@@ -42,6 +42,9 @@ func (v view) mayBeNative(c container) bool {
 // for the workload's next pod.
 func (s *step) review(id string) {
 	c := s.container(id)
+	if c.unwatched && c.alive() && !c.Seeded {
+		s.change(id).unwatched = false
+	}
 	if c.alive() || c.signalledAt.IsZero() {
 		return
 	}
@@ -121,6 +124,9 @@ func (v view) lesson(c container, harmed bool) (lesson order.Experience, counts 
 	lesson = order.Experience{Needed: took, Followed: c.followed}
 	if c.outlastedBy != "" {
 		lesson.Outlasted = 1
+	}
+	if c.unwatched && !harmed {
+		return lesson, false
 	}
 	// No reserve could have foreseen a grace that was cut.
 	if rule := v.deadline(c).rule; harmed && rule != ShortenedGrace && rule != ForceDelete {

@@ -143,7 +143,7 @@ func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	p := &progress{
 		firstSign: c.Began.time(boot), callerDeadline: c.Asked.time(boot), ownDeadline: c.Granted.time(boot),
 		shortestTimeout: grace.Duration(c.ShortestSeconds), awaited: c.Awaited, stopFailed: c.Failed,
-		delay: time.Duration(c.DelayMilliseconds) * time.Millisecond, delayedBy: c.DelayedBy, delivery: c.Delivery, leftAt: now,
+		delay: time.Duration(c.DelayMilliseconds) * time.Millisecond, delayedBy: c.DelayedBy, delivery: c.Delivery, leftAt: now, unwatched: true,
 	}
 	if at := c.Signalled.time(boot); !at.IsZero() {
 		p.becomeSignalled(at)
