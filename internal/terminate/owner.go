@@ -142,11 +142,24 @@ func (o *owner) signal(ctx context.Context, signal ending.Signal) {
 	o.Terminator.dispatch(o.sandbox, ending.SignalReturned{Signal: signal, Code: status.Code(reply.Err)})
 }
 
-// runHook runs a container's preStop hook, for no longer than the container lives.
+// execReplyLimit is how far an exec's reply may trail its container's exit.
+const execReplyLimit = 5 * time.Second
+
+// runHook runs a container's preStop hook, for no longer than the container
+// lives. An exec may have ended the container itself, so its reply is waited for.
 func (o *owner) runHook(ctx context.Context, c pods.Container) {
 	defer o.hooksRunning.Add(-1)
-	ctx, cancel := o.whileRunning(ctx, c.ID)
+	running, stop := o.whileRunning(ctx, c.ID)
+	defer stop()
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	defer context.AfterFunc(running, func() {
+		if c.PreStop.Exec != nil {
+			time.AfterFunc(execReplyLimit, cancel)
+		} else {
+			cancel()
+		}
+	})()
 	reply := prestop.Run(ctx, o.env.Runtime, o.sandbox, c)
 	o.with(o.sandbox, func(current *owner) {
 		current.hookReplies[c.ID] = reply
