@@ -32,9 +32,10 @@ func (v view) holdLimit(c container, h hold) time.Time {
 // reserve is the time before its deadline that a hold must leave a container.
 func (v view) reserve(c container, h hold) time.Duration {
 	reserve, asked := v.Plan.Reserve(c.Name), v.Plan.Asked(c.Name)
+	var learned time.Duration            // which includes the time in the hook
 	if h.on == "" && h.kind != forExit { // a drain
 		plan := v.Plan.ForDrain()
-		reserve = max(plan.Reserve(c.Name), plan.Learned(c.Name))
+		reserve, learned = plan.Reserve(c.Name), plan.Learned(c.Name)
 	}
 	if c.preStop.outcome == owed && c.ExecHook.Acts {
 		reserve = add(reserve, c.ExecHook.Sleeps)
@@ -42,7 +43,7 @@ func (v view) reserve(c container, h hold) time.Duration {
 			reserve, asked = max(reserve, v.Plan.Need(c.Name), order.DefaultReserve), false
 		}
 	}
-	if asked {
+	if reserve = max(reserve, learned); asked {
 		return reserve
 	}
 	// The kubelet stops native sidecars after it, one by one, out of the same grace.
