@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -140,5 +141,30 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 			wait(12)
 			w.expect(1, 1)
 		})
+	})
+}
+
+func TestAStoppingAgentWaitsForAnExit(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("web-0", `
+			-4 cause - code: pod-delete, asked: 4, count: 1
+			-4 profile app role: regular, restartPolicy: Always, grace: 4, handler: exec
+			-4 hook-began app
+			-4 hook-ended app code: hook-failed, exitCode: 7
+			-4 forwarded app sent: 4, deadline: 0`+tornDown)
+		time.AfterFunc(2*time.Second, func() { n.log("web-0", "-2 exited app exitCode: 137") })
+		n.stop()
+		pages := scrape(n.agent, zeroScrapes+1)[zeroScrapes]
+		wait(5)
+		n.start()
+		wait(30)
+		pages += scrape(n.agent, zeroScrapes+1)[zeroScrapes]
+		if w.expect(1, 1); w.events()[0].Reason != "Killed" {
+			w.Errorf("the Event is %s: %s", w.events()[0].Reason, w.events()[0].Message)
+		}
+		if strings.Contains(pages, `outcome="ending"`) || strings.Count(pages, `crishim_kills_total{`+web+`} 1`) != 1 {
+			w.Error("an agent counts the pod as still ending, or the two do not count one kill")
+		}
 	})
 }
