@@ -168,3 +168,21 @@ func TestAStoppingAgentWaitsForAnExit(t *testing.T) {
 		}
 	})
 }
+
+// The proxy records no delete of a pod that has nothing running: only its finalizers.
+func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("job", "-9 profile app role: regular, restartPolicy: Never\n0 exited app exitCode: 0"+tornDown)
+		wait(400)
+		n.log("job", "0 finalizers - finalizers: [example.com/hold]")
+		wait(40)
+		n.log("job", "0 finalizers -")
+		wait(3600)
+		for _, object := range w.objects() {
+			if object.Ending.Stuck != nil {
+				w.Errorf("an hour after its finalizer went, the object has the problem %s", object.Problem)
+			}
+		}
+	})
+}
