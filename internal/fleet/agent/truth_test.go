@@ -186,3 +186,14 @@ func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEndingCountsAfterALongTeardown(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n := w.node("a")
+		n.log("web-0", strings.Replace(calllog.Killed, "code: teardown-done", "code: teardown-failed, count: 1", 1))
+		wait(3700)
+		n.log("web-0", "0 teardown - code: teardown-done, count: 300")
+		wait(30)
+		n.expectMetrics(`crishim_kills_total{`+web+`} 1`, `crishim_endings_total{cause="deleted",namespace="shop",outcome="killed",workload="deployment/web"} 1`)
+	})
+}
