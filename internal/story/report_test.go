@@ -166,3 +166,10 @@ func TestThePageOpensWithItsScopeAndFindings(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingExitClearsNoHarm(t *testing.T) {
+	harmful, later := observed("a", 27, 5, 0.1, 2), observed("b", 10, 5, 0.1, 2)
+	if w := workloadOf(t, harmful, later, strings.Replace(later, "5 exited ship exitCode: 0", "5 profile app mode: observe, settings: b", 1)); w.Verdict != story.WouldBeWorse {
+		t.Errorf("it %s, and the advice is %q", w.Verdict, w.Advice)
+	}
+}
