@@ -173,3 +173,9 @@ func TestAMissingExitClearsNoHarm(t *testing.T) {
 		t.Errorf("it %s, and the advice is %q", w.Verdict, w.Advice)
 	}
 }
+
+func TestAMissingExitMendsNothing(t *testing.T) {
+	if w := workloadOf(t, deleteBegins+killedInTheEnd, strings.Replace(deleteBegins, "grace: 30", "grace: 30, settings: b", 1)+tornDown); len(w.Advice) == 0 {
+		t.Errorf("it has %d kills, and no advice", w.Killed)
+	}
+}
