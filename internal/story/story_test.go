@@ -133,3 +133,23 @@ func TestTextFromPodsStaysText(t *testing.T) {
 		expectWords(r.T, told(all), []string{`\x1b[2J\n`}, []string{"\x1b", "\u202e"})
 	})
 }
+
+func TestTheAnnotationThatWasAdvisedIsNotAdvisedAway(t *testing.T) {
+	rig.Run(t, "{mode: observe, grace: {max: 20s}}", func(r *rig.Rig) {
+		end := func(name string, drain time.Duration, annotations map[string]string) {
+			r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Name: name, Annotations: annotations, Containers: containers{{Name: "app", Drain: drain}, {Name: "istio-proxy"}}})))
+		}
+		end("slow", 25*s, nil)
+		end("quick", 5*s, map[string]string{"crishim.io/mode": "observe"})
+		all := endings(r)
+		for i := range all {
+			all[i].Workload = "deployment/web"
+		}
+		if w := report(all[:1]).Workloads()[0]; w.SafeWith["crishim.io/mode"] != "observe" {
+			r.Fatalf("at first it %s", w.Verdict)
+		}
+		if w := report(all).Workloads()[0]; strings.Contains(strings.Join(w.Advice, " "), "remove any crishim.io/mode") {
+			r.Errorf("it %s, and the advice is %q", w.Verdict, w.Advice)
+		}
+	})
+}
