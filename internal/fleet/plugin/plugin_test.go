@@ -199,3 +199,17 @@ func TestAPodEndingOutweighsALogThatHasRotated(t *testing.T) {
 		w.expect("report", 0, "deployment/web 5 ", "(3 times)")
 	})
 }
+
+// An Event ends with "See: kubectl crishim explain NAMESPACE/NAME".
+func TestANamespaceMayBeCalledLikeAKind(t *testing.T) {
+	inWorld(t, func(w *world) {
+		dir := w.TempDir()
+		calllog.Pod{Namespace: "jobs", Name: "migrate-x2x2x", Workload: "job/migrate"}.Append(w, dir, calllog.Killed)
+		_ = (&history.Sources{StateDir: dir}).Each(history.Scope{}, func(e story.Ending) { w.Put("podendings", fleet.Place(e, nil)) })
+		w.expect("explain jobs/migrate-x2x2x", 0, "was killed")
+		w.expect("explain jobs/migrate-x2x2x -n shop", cli.ExitNotFound)
+		w.expect("explain job/typo", cli.ExitNotFound, "namespace shop has no ending")
+		w.onlyIn("jobs")
+		w.expect("explain jobs/migrate-x2x2x", 0, "was killed")
+	})
+}
