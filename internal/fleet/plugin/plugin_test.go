@@ -81,7 +81,7 @@ func (w *world) onlyIn(namespace string) {
 	})
 }
 
-// exec passes over the flags: the tests on a real cluster have those.
+// exec passes over most flags: the tests on a real cluster have those.
 func (w *world) exec(ctx context.Context, n *node, args []string, streams remotecommand.StreamOptions) error {
 	w.mu.Lock()
 	w.asked = append(w.asked, n.namespace+"/"+n.pod)
@@ -95,7 +95,11 @@ func (w *world) exec(ctx context.Context, n *node, args []string, streams remote
 		<-ctx.Done()
 		return ctx.Err()
 	case args[1] == "endings":
-		return (&history.Sources{StateDir: w.dirs[n.name]}).Each(history.Scope{}, func(e story.Ending) { _ = out.Encode(e) })
+		var scope history.Scope
+		if since, given := strings.CutPrefix(args[len(args)-1], "--since="); given {
+			scope.Since, _ = time.Parse(time.RFC3339Nano, since)
+		}
+		return (&history.Sources{StateDir: w.dirs[n.name]}).Each(scope, func(e story.Ending) { _ = out.Encode(e) })
 	case args[1] == "logs":
 		return new(history.Skipped).ReadLog(journal.NewReader(w.dirs[n.name]), func(r journal.Record) error { return out.Encode(r) })
 	case n.name == "a":
@@ -211,5 +215,20 @@ func TestANamespaceMayBeCalledLikeAKind(t *testing.T) {
 		w.expect("explain job/typo", cli.ExitNotFound, "namespace shop has no ending")
 		w.onlyIn("jobs")
 		w.expect("explain jobs/migrate-x2x2x", 0, "was killed")
+	})
+}
+
+func TestSinceLeavesOutEarlierRestarts(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for i := range 24 {
+			time.Sleep(time.Hour)
+			calllog.Pod{Name: "loop", Workload: "pod/loop"}.Append(w, w.dirs["a"], calllog.Crash(i))
+		}
+		_ = (&history.Sources{StateDir: w.dirs["a"]}).Each(history.Scope{}, func(e story.Ending) {
+			if e.Node = "a"; e.Pod == "loop" {
+				w.Put("podendings", fleet.Place(e, nil))
+			}
+		})
+		w.expect("report --since 90m -o json", 0, `"restarts": 2,`)
 	})
 }
