@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 
@@ -55,5 +56,14 @@ func TestTheFullestAccountOfEachSandboxCounts(t *testing.T) {
 			t.Errorf("%v: %v", err, restarts)
 		}
 		slices.Reverse(lines)
+	}
+}
+
+func TestSinceBringsBackNoAccountThatWasCorrected(t *testing.T) {
+	const over = `"end":"2026-03-01T03:00:00Z","over":true,"overAt":"2026-03-01T03:00:01Z"`
+	sources := Sources{From: []string{"-"}, Stdin: strings.NewReader(line("a", `"records":5,"stuck":{"on":"finalizers"},`+over) + line("a", `"records":6,`+over))}
+	err := sources.Each(Scope{Since: time.Date(2026, 3, 8, 0, 0, 0, 0, time.UTC)}, func(e story.Ending) { t.Errorf("a week after it ended, it is stuck on %+v", e.Stuck) })
+	if err != nil {
+		t.Fatal(err)
 	}
 }
