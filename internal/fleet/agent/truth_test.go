@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
@@ -195,5 +197,26 @@ func TestAnEndingCountsAfterALongTeardown(t *testing.T) {
 		n.log("web-0", "0 teardown - code: teardown-done, count: 300")
 		wait(30)
 		n.expectMetrics(`crishim_kills_total{`+web+`} 1`, `crishim_endings_total{cause="deleted",namespace="shop",outcome="killed",workload="deployment/web"} 1`)
+	})
+}
+
+func TestTheLinesOfACrashLoopHaveEachDeath(t *testing.T) {
+	inWorld(t, 3, func(w world) {
+		n, query := w.node("a"), history.Query{At: time.Now()}
+		for i := range 30 {
+			n.log("web-0", calllog.Crash(i))
+			wait(300)
+		}
+		n.stop()
+		w.must(query.Parse("shop/web-0"))
+		lines := slices.Collect(strings.Lines(n.out.String()))
+		for range 2 {
+			search, _, err := (&history.Sources{From: []string{"-"}, Stdin: strings.NewReader(strings.Join(lines, ""))}).Search(&query)
+			w.must(err)
+			if found := search.Found(); len(found) != 1 || found[0].Restarts != 30 || found[0].Distance(query.At) != 0 {
+				w.Errorf("of %d endings the first has %d restarts, and its nearest death is %v away", len(found), found[0].Restarts, found[0].Distance(query.At))
+			}
+			slices.Reverse(lines)
+		}
 	})
 }
