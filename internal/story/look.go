@@ -26,6 +26,18 @@ func (b *Builder) Look() {
 	}
 }
 
+// AwaitsExit reports whether an open pod has stopped, and one of its exits may still be read.
+func (b *Builder) AwaitsExit() bool { return slices.ContainsFunc(b.open.Values(), (*trail).awaitsExit) }
+
+// LastLook is Look for a reader that stops: it does not wait for records to rest.
+func (b *Builder) LastLook() {
+	for _, t := range b.open.Values() {
+		if !t.awaitsExit() {
+			b.tell(t.clone())
+		}
+	}
+}
+
 func (t *trail) putOffLook(now time.Time) {
 	t.heard, t.unseenSince = now, grace.Earliest(t.unseenSince, now)
 	t.nextLook = grace.Earliest(now.Add(firstLook), t.unseenSince.Add(longestWait))

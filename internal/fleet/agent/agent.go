@@ -22,6 +22,8 @@ import (
 const (
 	readEvery = 500 * time.Millisecond
 	saveEvery = 5 * time.Second
+	// lastExits is how long an agent that is told to stop waits for exits. It leaves the pods that still lack one to the next agent.
+	lastExits = 10 * time.Second
 	// lastWrites is how long an agent that is told to stop goes on writing, since its node may not come back.
 	lastWrites = 20 * time.Second
 )
@@ -74,7 +76,7 @@ func (a *Agent) Metrics() http.Handler { return a.metrics.handler() }
 // Backlog counts the writes that are yet to be made.
 func (a *Agent) Backlog() int { return a.ledger.backlog() }
 
-// Run goes on until ctx ends, and then for up to lastWrites.
+// Run goes on until ctx ends, and then for up to lastExits and lastWrites.
 func (a *Agent) Run(ctx context.Context) {
 	defer a.reader.Close()
 	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
@@ -100,8 +102,11 @@ func (a *Agent) follow(ctx context.Context) {
 		case <-save.C:
 			a.save()
 		case <-ctx.Done():
-			a.read()
-			a.builder.Flush()
+			until := time.Now().Add(lastExits)
+			for a.read(); a.builder.AwaitsExit() && time.Now().Before(until); a.read() {
+				<-read.C
+			}
+			a.builder.LastLook()
 			a.save()
 			return
 		}
