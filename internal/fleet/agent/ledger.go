@@ -129,7 +129,8 @@ func (l *ledger) enter(e story.Ending, now time.Time) (n news, ok bool) {
 	if en.Told == digest {
 		return n, false
 	}
-	n.ended = e.Over && en.Told == "" && now.Sub(e.End) < recent
+	_, heldUp := en.Announced["stuck-on-"+string(story.OnTeardown)] // so it may be over long after its last exit
+	n.ended = e.Over && en.Told == "" && (now.Sub(e.End) < recent || heldUp)
 	counted := slices.IndexFunc(e.History, func(death story.Bar) bool { return death.ContainerID == en.LastDeath })
 	if slices.ContainsFunc(e.Bars, func(b story.Bar) bool { return b.ContainerID == en.LastDeath }) && counted < 0 {
 		counted = len(e.History) - 1 // that death has turned out to be part of the pod's end
