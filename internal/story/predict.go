@@ -153,7 +153,7 @@ func (s *telling) predict() *Prediction {
 	case e.Mode == "enforce" && !e.WouldChange:
 		return new(alreadyEnforced)
 	case e.TimesUnsure || (e.Ended && slices.ContainsFunc(s.cast, func(r *run) bool { return !r.exited() })):
-		return &Prediction{Verdict: NoVerdict, Reason: "The log lacks the time of an exit"}
+		return &Prediction{Verdict: NoVerdict, Reason: "The log lacks the time of an exit", Terms: s.terms()}
 	}
 	p := &Prediction{Verdict: NoChange, Reason: "No container would have ended otherwise", Terms: s.terms()}
 	var gains, harms []string
