@@ -97,7 +97,7 @@ func (w *Workload) add(e *Ending) {
 	if e.Shutdown() {
 		w.addShutdown(e)
 	}
-	if e.Over && e.Stuck == nil && len(e.Bars) > 0 {
+	if e.Over && e.Stuck == nil && len(e.Bars) > 0 && !slices.ContainsFunc(e.Bars, func(b Bar) bool { return b.Exit.IsZero() }) {
 		w.recent = append(w.recent, m)
 		slices.SortStableFunc(w.recent, func(a, b mark) int { return a.at.Compare(b.at) })
 		w.recent = slices.Delete(w.recent, 0, max(len(w.recent)-cleanRun, 0))
