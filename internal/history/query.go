@@ -72,6 +72,13 @@ func (q *Query) Parse(text string) error {
 	return nil
 }
 
+// InNamedNamespace returns the query for NAMESPACE/NAME, if what was typed may be that as well as KIND/NAME.
+func (q *Query) InNamedNamespace() (named Query, ok bool) {
+	named = *q
+	named.Namespace, named.workload = q.podNamespace, ""
+	return named, q.podNamespace != "" && !strings.EqualFold(q.podNamespace, q.Namespace)
+}
+
 func (q *Query) fit(namespace, pod, workload []byte) fit {
 	in := func(want string) bool { return want == "" || bytes.EqualFold([]byte(want), namespace) }
 	prefixed := q.name != "" && in(q.podNamespace) && len(pod) >= len(q.name) && bytes.EqualFold([]byte(q.name), pod[:len(q.name)])

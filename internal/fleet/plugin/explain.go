@@ -33,10 +33,16 @@ POD is a pod's name, the start of one, or a workload such as deployment/web. It 
 			if err := c.connect(command); err != nil {
 				return err
 			}
-			if options.Namespace == "" && !c.allNamespaces {
+			atHome := options.Namespace == "" && !c.allNamespaces
+			if atHome {
 				options.Namespace = c.home
 			}
 			endings, err := c.search(command.Context(), &options.Query)
+			if named, ok := options.InNamedNamespace(); err != nil && atHome && ok {
+				if found, namedErr := c.search(command.Context(), &named); namedErr == nil {
+					endings, err = found, nil
+				}
+			}
 			if err != nil {
 				return err
 			}
