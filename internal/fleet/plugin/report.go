@@ -53,7 +53,11 @@ func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Repor
 	report, kept := &story.Report{}, map[string][]keptEnding{}
 	keep := func(e story.Ending) {
 		if data, err := json.Marshal(e); err == nil && scope.Has(e) {
-			kept[e.Stamp().Pod] = append(kept[e.Stamp().Pod], keptEnding{e.Stamp(), data})
+			stamp := e.Stamp()
+			if !scope.Since.IsZero() && len(e.History) > 0 && (e.History[0].Exit.Before(scope.Since) || e.Restarts > len(e.History)) {
+				stamp.Weight = 0 // the node's account is lighter because it leaves out the earlier restarts
+			}
+			kept[stamp.Pod] = append(kept[stamp.Pod], keptEnding{stamp, data})
 		}
 	}
 	keptErr := c.readKept(ctx, scope.Namespace, keep)
