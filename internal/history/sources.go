@@ -34,14 +34,18 @@ func (s *Sources) Each(scope Scope, visit func(story.Ending)) error {
 	}
 	defer all.close()
 	add := func(e story.Ending) {
-		if scope.Has(e) {
+		if (Scope{Namespace: scope.Namespace}).Has(e) { // an account from before the scope may correct one that is stuck
 			all.add(e)
 		}
 	}
 	if err := s.walk(func(dir string) error { return s.readFolder(dir, scope, add) }, add); err != nil {
 		return err
 	}
-	return all.each(visit)
+	return all.each(func(e story.Ending) {
+		if scope.Has(e) {
+			visit(e)
+		}
+	})
 }
 
 // Search looks through all sources. It also returns the state folders among them.
