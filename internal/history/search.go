@@ -37,6 +37,15 @@ func (s *Search) Add(e story.Ending) {
 	if fit > s.best && strings.HasPrefix(e.UID, s.UID) {
 		s.best, s.found = fit, nil
 	}
+	if i := slices.IndexFunc(s.found, func(other story.Ending) bool { return other.Stamp().Covers(e.Stamp()) }); i >= 0 && !e.Stamp().Covers(s.found[i].Stamp()) {
+		e, s.found[i] = s.found[i], e // the fuller is placed anew, since it may come nearer
+	}
+	for _, other := range s.found {
+		// An account lists only so many deaths, and the one that was asked for may be in an earlier one.
+		if !s.At.IsZero() && e.Restarts > len(e.History) && e.Stamp().Covers(other.Stamp()) && other.Distance(s.At) < e.Distance(s.At) {
+			e.History = other.History
+		}
+	}
 	s.found = slices.DeleteFunc(s.found, func(other story.Ending) bool { return e.Stamp().Covers(other.Stamp()) })
 	if !slices.ContainsFunc(s.found, func(other story.Ending) bool { return other.Stamp().Covers(e.Stamp()) }) {
 		at, _ := slices.BinarySearchFunc(s.found, e, s.compare)
