@@ -74,6 +74,10 @@ func TestWhatIsTold(t *testing.T) {
 			config: "grace: {max: 2s}", pod: mem.Pod{Containers: meshed, Annotations: map[string]string{"crishim.io/mode": "observe"}},
 			says: []string{"has opted out", "Without it, clamp-grace would have killed app"}, spares: []string{"would be worse", "It is safe with", "remove any"},
 		},
+		"a sidecar whose reserve is the whole grace": {
+			pod: mem.Pod{Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "kuma-sidecar"}}}, before: deleted,
+			says: []string{"its reserve of 32 s", "crishim.io/reserve"}, spares: []string{"check crishim.io/stop-order"},
+		},
 		"a second delete": {
 			pod: mem.Pod{Containers: stubborn}, spares: []string{"terminationGracePeriodSeconds"},
 			before: func(r *rig.Rig, pod *mem.Pod) {
