@@ -354,6 +354,8 @@ func (s *telling) orderAdvice(r *run) string {
 		return ""
 	case r.Term.IsZero() && r.hookKind != "":
 		return "Its own preStop hook ended it: remove that hook"
+	case s.e.GraceSeconds > 0 && r.reserve >= s.e.Grace():
+		return fmt.Sprintf("It was not held, because its reserve of %s takes the whole grace: lower it with %s, or set %s", display.Span(r.reserve), reserveAnnotation, s.moreGrace())
 	}
 	return "It was not held: check crishim.io/stop-order, and that crishim has the watch if the app has a sleep or HTTP hook"
 }
