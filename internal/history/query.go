@@ -113,7 +113,9 @@ func (q *Query) compare(a, b story.Ending) int {
 	}
 	return cmp.Or(
 		first(func(e story.Ending) bool { return strings.HasPrefix(e.UID, q.UID) }), nearer,
-		first(func(e story.Ending) bool { return e.Ended || len(e.Problems) > 0 }), b.End.Compare(a.End),
+		first(func(e story.Ending) bool { return e.Ended || len(e.Problems) > 0 }),
+		// A pod's last account may say only that its finalizers have gone.
+		first(func(e story.Ending) bool { return len(e.Bars)+len(e.Problems) > 0 || a.UID != b.UID }), b.End.Compare(a.End),
 	)
 }
 

@@ -27,7 +27,7 @@ type telling struct {
 func (t *trail) ending() Ending {
 	s := &telling{trail: t, e: Ending{
 		Version: Version, Node: t.node, Namespace: t.namespace, Pod: t.name, UID: t.uid, Workload: t.workload,
-		Settings: t.settings, Deleted: t.deleted() || !t.lateDelete.at.IsZero(), Over: t.over(), LateRequests: t.lateRequests, Records: t.records,
+		Settings: t.settings, OptedOut: t.optedOut, Deleted: t.deleted() || !t.lateDelete.at.IsZero(), Over: t.over(), LateRequests: t.lateRequests, Records: t.records,
 	}}
 	e := &s.e
 	if e.Over {
@@ -39,7 +39,7 @@ func (t *trail) ending() Ending {
 			e.Start = grace.Earliest(e.Start, r.asked())
 		}
 	}
-	e.Ended = !e.Start.IsZero() || len(t.finalizers) > 0
+	e.Ended = !e.Start.IsZero() || !t.finalizersSeen.IsZero()
 	s.settleRuns()
 	if e.Ended {
 		s.castEnding()

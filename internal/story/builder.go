@@ -127,7 +127,7 @@ func (b *Builder) handOver(key podKey, t *trail) {
 
 // tell uses the trail up.
 func (b *Builder) tell(t *trail) {
-	if t.empty() {
+	if t.empty() && !t.told {
 		return
 	}
 	if e := t.ending(); !e.End.Before(b.Since) || e.Stuck != nil {

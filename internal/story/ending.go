@@ -40,6 +40,8 @@ type Ending struct {
 	// Mode is that of stop-order, and Settings changes when the pod's do. Either may be unknown.
 	Mode     string `json:"mode,omitempty"`
 	Settings string `json:"settings,omitempty"`
+	// OptedOut says that the pod's own annotation keeps every rule from acting on it.
+	OptedOut bool `json:"optedOut,omitempty"`
 
 	// Cause is why the pod ends. While it runs on, it is that of the latest death.
 	Cause   Cause   `json:"cause"`

@@ -103,7 +103,7 @@ func Explain(p *display.Printer, e Ending, at time.Time) {
 	if v := e.Prediction; v != nil && (v.Verdict == WouldGain || v.Verdict == WouldBeWorse) {
 		list("Under enforcement it "+v.Verdict.Words(), display.Yellow, []string{strings.TrimSuffix(v.Reason+". "+v.Remedy(), ". ")})
 	} else if v != nil && v.Verdict == OptedOut {
-		list("It has opted out of enforcement", display.Plain, []string{v.Reason})
+		list("It has opted out of enforcement", display.Plain, []string{v.Reason + ". " + v.Remedy()})
 	}
 	list("What to change", display.Yellow, e.advice())
 	list("What the log lacks", display.Plain, e.Gaps)

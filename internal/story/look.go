@@ -22,6 +22,7 @@ func (b *Builder) Look() {
 		if !b.Now.Before(t.nextLook) && !t.awaitsExit() {
 			t.unseenSince, t.nextLook = time.Time{}, b.Now.Add(max(b.Now.Sub(t.heard), firstLook))
 			b.tell(t.clone())
+			t.told = t.told || len(t.finalizers) > 0
 		}
 	}
 }

@@ -70,6 +70,9 @@ func (p Prediction) SafeWith() map[string]string {
 
 // Remedy is SafeWith in words.
 func (p Prediction) Remedy() string {
+	if p.Verdict == OptedOut {
+		return "Keep the annotation crishim.io/mode, which prevents that"
+	}
 	for key, value := range p.SafeWith() {
 		remedy := fmt.Sprintf("It is safe with the annotation %s: %q", key, value)
 		if key == reserveAnnotation {
@@ -184,13 +187,20 @@ func (s *telling) predict() *Prediction {
 			gains = note(gains, c.rule+" would have "+gain)
 		}
 	}
-	switch {
-	case p.CutShort && s.optedOut:
-		p.Verdict, p.Reason = OptedOut, "Keep the annotation crishim.io/mode. Without it, "+strings.Join(harms, "; ")
-	case harms != nil:
+	if harms != nil {
 		p.Verdict, p.Reason = WouldBeWorse, strings.Join(harms, "; ")
-	case gains != nil:
+	} else if gains != nil {
 		p.Verdict, p.Reason = WouldGain, strings.Join(gains, "; ")
+	}
+	return new(p.given(s.optedOut))
+}
+
+// given returns the prediction for a pod that has opted out, or has not. That is the one remedy for being cut short.
+func (p Prediction) given(optedOut bool) Prediction {
+	if p.CutShort && optedOut {
+		p.Verdict = OptedOut
+	} else if p.CutShort {
+		p.Verdict = WouldBeWorse
 	}
 	return p
 }

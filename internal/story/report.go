@@ -146,10 +146,13 @@ func (w *Workload) Cells() []string {
 
 // Warning says why enforcing would be worse, and is empty if it would not.
 func (w *Workload) Warning() string {
-	if w.Verdict != WouldBeWorse {
-		return ""
+	switch w.Verdict {
+	case WouldBeWorse:
+		return "Enforcing would be worse: " + w.VerdictReason + ". " + w.Remedy()
+	case OptedOut:
+		return "It has opted out of enforcement: " + w.VerdictReason + ". " + w.Remedy()
 	}
-	return "Enforcing would be worse: " + w.VerdictReason + ". " + w.Remedy()
+	return ""
 }
 
 // Print prints the table, and then the findings.

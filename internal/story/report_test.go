@@ -44,13 +44,15 @@ func workloadOf(t *testing.T, scripts ...string) *story.Workload {
 func TestVerdicts(t *testing.T) {
 	harmful, helpful := observed("a", 27, 5, 0.1, 2), observed("a", 10, 5, 0.1, 2)
 	const ceiling = "\n0 changed app observed: true, method: StopContainer, rule: clamp-grace, limitedBy: clamp-grace, asked: 30, sent: 4, deadline: 4"
-	optedOut := strings.Replace(helpful, "settings: a", "settings: b, optedOut: true", 1)
+	optedOut := strings.Replace(helpful, "settings: a", "settings: a, optedOut: true", 1)
 	for name, test := range map[string]struct {
 		pods []string
 		want string
 	}{
 		"a ceiling that no reserve helps against":              {words{helpful + ceiling}, "would-be-worse map[crishim.io/mode:observe]"},
 		"the annotation that was advised for that":             {words{helpful + ceiling, optedOut + ceiling, optedOut}, "opted-out map[]"},
+		"that annotation, and a quick pod":                     {words{helpful + ceiling, optedOut}, "opted-out map[]"},
+		"that annotation taken off again":                      {words{optedOut + ceiling, helpful}, "would-be-worse map[crishim.io/mode:observe]"},
 		"an annotation that only previews enforcing":           {words{optedOut}, "would-gain map[]"},
 		"sidecars that would outlive the app":                  {words{helpful}, "would-gain map[]"},
 		"an app that is the first to exit":                     {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},

@@ -72,7 +72,7 @@ func TestWhatIsTold(t *testing.T) {
 		},
 		"a ceiling that would do harm, and the annotation that was advised": {
 			config: "grace: {max: 2s}", pod: mem.Pod{Containers: meshed, Annotations: map[string]string{"crishim.io/mode": "observe"}},
-			says: []string{"has opted out", "Without it, clamp-grace would have killed app"}, spares: []string{"would be worse", "It is safe with", "remove any"},
+			says: []string{"has opted out", "clamp-grace would have killed app", "Keep the annotation"}, spares: []string{"would be worse", "It is safe with", "remove any"},
 		},
 		"a sidecar whose reserve is the whole grace": {
 			pod: mem.Pod{Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "kuma-sidecar"}}}, before: deleted,
@@ -152,7 +152,7 @@ func TestTheAnnotationThatWasAdvisedIsNotAdvisedAway(t *testing.T) {
 		if w := report(all[:1]).Workloads()[0]; w.SafeWith["crishim.io/mode"] != "observe" {
 			r.Fatalf("at first it %s", w.Verdict)
 		}
-		if w := report(all).Workloads()[0]; strings.Contains(strings.Join(w.Advice, " "), "remove any crishim.io/mode") {
+		if w := report(all).Workloads()[0]; w.Verdict != story.OptedOut || strings.Contains(strings.Join(w.Advice, " "), "remove any crishim.io/mode") {
 			r.Errorf("it %s, and the advice is %q", w.Verdict, w.Advice)
 		}
 	})

@@ -35,6 +35,8 @@ type trail struct {
 	heard, nextLook time.Time
 	// unseenSince is when it took the first record that Look has not told of. It is zero if there is none.
 	unseenSince time.Time
+	// told says that Look has told of its finalizers. That account must be corrected, even if nothing is left to tell.
+	told bool
 
 	// runs has the latest run of each container, and past what is kept of the earlier ones.
 	runs []*run

@@ -79,6 +79,7 @@ type standing struct {
 type judged struct {
 	Prediction
 	mark
+	optedOut bool
 }
 
 // outdatedBy reports whether a later ending's settings leave a verdict no meaning. A harm outlasts
@@ -106,7 +107,7 @@ func (w *Workload) add(e *Ending) {
 		w.addFinding(standing{f, m})
 	}
 	if e.Prediction != nil {
-		w.addVerdict(judged{*e.Prediction, m})
+		w.addVerdict(judged{e.Prediction.given(false), m, e.OptedOut})
 	}
 }
 
@@ -212,9 +213,9 @@ func (w *Workload) verdict() Prediction {
 			latest = j
 		}
 	}
-	for _, verdict := range []Verdict{OptedOut, WouldBeWorse, WouldGain, Enforced, NoChange, NoVerdict} {
+	for _, verdict := range []Verdict{WouldBeWorse, WouldGain, Enforced, NoChange, NoVerdict} {
 		if j, known := w.verdicts[verdict]; known && !j.outdatedBy(latest) {
-			return j.Prediction
+			return j.given(latest.optedOut)
 		}
 	}
 	if w.latest.Mode == "enforce" {

@@ -3,6 +3,7 @@ package witness
 import (
 	"fmt"
 	"hash/fnv"
+	"maps"
 	"slices"
 	"time"
 
@@ -41,8 +42,10 @@ func (w *Witness) profile(s subject, code journal.Code) {
 		spec := w.specs[s.pod.UID]
 		r.Role, r.RestartPolicy, r.Static, limits = s.spec.role, s.spec.restartPolicy, spec.static, spec.memoryLimits
 	}
-	settings := fnv.New32a()
-	_, _ = fmt.Fprint(settings, r.Mode, r.Asks, r.Grace, limits, s.pod.Annotations, w.env.Config().Ceiling(s.pod.Namespace))
+	// The mode's annotation counts only through the mode. Under observation it changes nothing, and must outdate no finding.
+	settings, annotations := fnv.New32a(), maps.Clone(s.pod.Annotations)
+	delete(annotations, pods.Mode)
+	_, _ = fmt.Fprint(settings, r.Mode, r.Asks, r.Grace, limits, annotations, w.env.Config().Ceiling(s.pod.Namespace))
 	r.Settings = fmt.Sprintf("%08x", settings.Sum32())
 	w.record(s.pod, r)
 }

@@ -186,6 +186,14 @@ func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
 				w.Errorf("an hour after its finalizer went, the object has the problem %s", object.Problem)
 			}
 		}
+		n.stop()
+		var query history.Query
+		w.must(query.Parse("shop/job"))
+		search, _, err := (&history.Sources{From: []string{"-"}, Stdin: strings.NewReader(n.out.String())}).Search(&query)
+		w.must(err)
+		if w.expect(1, 1); len(search.Found()[0].Bars) != 1 {
+			w.Errorf("explain tells of %+v, and not of the pod's end", search.Found()[0])
+		}
 	})
 }
 
