@@ -32,18 +32,17 @@ func (v view) holdLimit(c container, h hold) time.Time {
 // reserve is the time before its deadline that a hold must leave a container.
 func (v view) reserve(c container, h hold) time.Duration {
 	reserve, asked := v.Plan.Reserve(c.Name), v.Plan.Asked(c.Name)
-	var learned time.Duration            // which includes the time in the hook
 	if h.on == "" && h.kind != forExit { // a drain
-		plan := v.Plan.ForDrain()
-		reserve, learned = plan.Reserve(c.Name), plan.Learned(c.Name)
+		reserve = v.Plan.DrainReserve(c.Name)
 	}
 	if c.preStop.outcome == owed && c.ExecHook.Acts {
-		reserve = add(reserve, c.ExecHook.Sleeps)
+		// What the node has learned has the hook's time in it already.
+		reserve = max(reserve, add(v.Plan.Untaught().Reserve(c.Name), c.ExecHook.Sleeps))
 		if h.kind == forExit || h.kind == forSibling { // nobody has said how long the hook may take
 			reserve, asked = max(reserve, v.Plan.Need(c.Name), order.DefaultReserve), false
 		}
 	}
-	if reserve = max(reserve, learned); asked {
+	if asked {
 		return reserve
 	}
 	// The kubelet stops native sidecars after it, one by one, out of the same grace.

@@ -76,25 +76,20 @@ func (p Plan) Need(name string) time.Duration {
 	if !set {
 		reserve = DefaultReserve
 	}
-	return max(reserve, p.Learned(name), grace.Minimum)
+	return max(reserve, p.Experience(name).reserve(), grace.Minimum)
 }
 
-// Learned is the reserve that experience calls for, and 0 where there is none
-// or the pod has set its own.
-func (p Plan) Learned(name string) time.Duration {
-	return p.Experience(name).reserve()
+// DrainReserve is Reserve for a drain. An app that outlasts its sidecar's hold may wait
+// for that sidecar, but only after its SIGTERM, so that lesson does not count here.
+func (p Plan) DrainReserve(name string) time.Duration {
+	e := p.Experience(name)
+	e.Outlasted = 0
+	return max(p.Untaught().Reserve(name), e.reserve())
 }
 
-// ForDrain returns the plan without the lesson that the app may be waiting for
-// its sidecar. During a drain the app has had no SIGTERM, so it waits for nobody.
-func (p Plan) ForDrain() Plan {
-	if all := p.pod.Experience; all != nil {
-		p.pod.Experience = func(name string) Experience {
-			e := all(name)
-			e.Outlasted = 0
-			return e
-		}
-	}
+// Untaught returns the plan of a node that has learned nothing.
+func (p Plan) Untaught() Plan {
+	p.pod.Experience = nil
 	return p
 }
 
