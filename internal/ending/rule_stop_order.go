@@ -54,7 +54,7 @@ func (v view) waitForEarlier(c container) hold {
 			return hold{kind: forExit, on: other.ID, until: v.seenStoppingUntil(other, c)}
 		case v.Pod.Deleted() && !other.hasSilentHook():
 			return hold{kind: forExit, on: other.ID}
-		case v.Rules.On(SilentHooks) && v.inSilentHook(other):
+		case v.Rules.On(SilentHooks) && v.inSilentHook(other, c):
 			return hold{}
 		case v.before(checkEnds):
 			return hold{kind: forSibling, on: other.ID, until: checkEnds}

@@ -11,6 +11,8 @@ import (
 // podProgress is the ending of the pod as a whole.
 type podProgress struct {
 	sign pods.Sign
+	// together says that callers have stopped two containers at once.
+	together bool
 	// since is when there was first any sign.
 	since time.Time
 	// active says that a stop or a hook is under way, and activeAt is when one last was.
@@ -49,7 +51,7 @@ func (s *step) noteSign() {
 	if pod.since.IsZero() || (sign == pods.StoppedTogether && pod.sign != sign) {
 		pod.since = s.Now
 	}
-	pod.sign, s.Sign = sign, sign
+	pod.sign, s.Sign, pod.together = sign, sign, pod.together || s.stoppedTogether()
 	s.noteUnseenTraffic()
 }
 

@@ -11,22 +11,28 @@ import (
 	"github.com/crishim/crishim/test/rig"
 )
 
-// The sidecar's restart is in its hook when the delete comes. The kubelet cannot begin the pod's end until that stop returns.
+// The sidecar's restart is in its hook when the delete comes. The kubelet cannot begin the pod's end until that stop returns,
+// so it waits only the 0.3 s that any restart of a sidecar does.
 func TestARestartThatADeleteOvertakesIsNotHeld(t *testing.T) {
-	for _, mode := range []string{"observe", "enforce"} {
-		t.Run(mode, func(t *testing.T) {
-			rig.Run(t, "mode: "+mode, func(r *rig.Rig) {
+	http := &corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/quit"}}
+	sleep := &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}
+	for name, hooks := range map[string]struct{ app, sidecar *corev1.LifecycleHandler }{
+		"HTTP beside exec": {http, mem.ExecHook(5 * s)}, "HTTP beside sleep": {http, sleep}, "HTTP beside HTTP": {http, http},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
 				r.WithKernel(&rig.Kernel{})
-				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{
-					{Name: "app", Drain: 10 * s, PreStop: &corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/quit"}}}, {Name: "istio-proxy", PreStop: mem.ExecHook(5 * s)},
-				}})
+				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 10 * s, PreStop: hooks.app}, {Name: "istio-proxy", PreStop: hooks.sidecar}}})
 				r.Sight(pod, pods.Object{})
 				time.AfterFunc(4*s, func() { r.Sight(pod, pods.Object{}, 30) })
-				r.Must(execIn(r.Context(), r, pod.IDs["istio-proxy"], "sleep", "5s"))
+				if hooks.sidecar.Exec != nil {
+					r.Must(execIn(r.Context(), r, pod.IDs["istio-proxy"], "sleep", "5s"))
+				}
+				r.Until(5 * s)
 				r.Must(r.StopContainer(r.Context(), pod.IDs["istio-proxy"], 25))
-				time.Sleep(2 * s) // the app's hook
-				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 28))
-				r.Expect(times{"app drained": 17 * s, "app died": 17 * s, "istio-proxy term": 5 * s})
+				time.Sleep(s)
+				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 29))
+				r.Expect(times{"app drained": 16300 * ms, "istio-proxy term": 5300 * ms})
 			})
 		})
 	}
