@@ -68,7 +68,7 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 	breaker := proxy.NewBreaker("terminate", d.panicked)
 	terminatorEnv := env(breaker)
 	terminatorEnv.Runtime = w.OwnHooks(witnessBreaker, runtime)
-	d.terminator = terminate.New(terminatorEnv, breaker, d.options.StateDir, d.options.Boot)
+	d.terminator = terminate.New(terminatorEnv, breaker, d.options.StateDir, d.options.Boot, d.options.Kubeconfig != "")
 	d.layers = append(d.layers, d.terminator.Layer(), d.pods.Layer())
 	d.background(podsBreaker, d.pods.Run)
 	d.background(podsBreaker, d.pods.RunPoll)

@@ -17,6 +17,13 @@ type Facts struct {
 	// Hearing is by container ID. It lacks those that the kernel has not told of.
 	Hearing map[string]Hearing
 	Traffic Traffic
+	// WatchBegan is zero if there is no watch.
+	WatchBegan time.Time
+}
+
+// AwaitsWatch reports whether the watch has not shown the pod, and is so new that it may be about to.
+func (f Facts) AwaitsWatch() bool {
+	return f.Pod.API.Regular == nil && f.Now.Before(f.WatchBegan.Add(firstListLimit))
 }
 
 // Settings is what the pod and the configuration ask for.

@@ -42,6 +42,8 @@ const (
 	quietTime = 2 * time.Second
 	// watchLagLimit is how much later than the kubelet its watch may hear of a delete.
 	watchLagLimit = 200 * time.Millisecond
+	// firstListLimit is how long after its start the watch may take to list the pods.
+	firstListLimit = 2 * time.Second
 	// harmlessHold is the longest hold that is not blamed for a kill.
 	harmlessHold = time.Second
 	// overruleDelay is how long a held stop may overlap a StopPodSandbox, in

@@ -13,7 +13,11 @@ import (
 func drain(v view, c container) hold {
 	deletion := v.Pod.API.Deletion
 	switch {
-	case !v.Drain.Enabled || v.Pod.API.Regular == nil || !v.Plan.TakesPart(c.Name) || !deletion.Forced.IsZero():
+	case !v.Drain.Enabled || !v.Plan.TakesPart(c.Name) || !deletion.Forced.IsZero():
+		return hold{}
+	case v.AwaitsWatch(): // calls wait in the socket while crishim restarts, and so come first
+		return hold{kind: forDeletion, until: v.WatchBegan.Add(firstListLimit)}
+	case v.Pod.API.Regular == nil:
 		return hold{}
 	case !v.Pod.Deleted():
 		return hold{kind: forDeletion, until: v.firstSign(c).Add(watchLagLimit)}

@@ -62,7 +62,7 @@ func (o *owner) step(event ending.Event) {
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
 		o.attend(facts, outcome, inUse.On(ending.Drain))
-		if outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0 {
+		if (outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0) && !facts.AwaitsWatch() {
 			o.warnOnce(facts.Pod, problems)
 		}
 	}
@@ -88,6 +88,7 @@ func (o *owner) facts() (facts ending.Facts, observed ending.RuleSet, problems [
 	settings, problems := ending.SettingsFor(pod, cfg, func(container string) order.Experience { return o.experience.of(pod, container) })
 	return ending.Facts{
 		Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Settings: settings, Hearing: o.senses.hearing, Traffic: o.senses.traffic,
+		WatchBegan: o.watchBegan,
 	}, inMode(config.Observe), problems
 }
 

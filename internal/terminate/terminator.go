@@ -25,6 +25,8 @@ type Terminator struct {
 	env     rule.Env
 	breaker *proxy.Breaker
 	boot    Boot
+	// watchBegan is zero if there is no watch.
+	watchBegan time.Time
 
 	deadlines  *deadlines
 	experience *experience
@@ -41,9 +43,12 @@ type Terminator struct {
 }
 
 // New takes up the endings that an earlier process saved under stateDir. It
-// becomes the listener of env.Pods.
-func New(env rule.Env, breaker *proxy.Breaker, stateDir string, boot Boot) *Terminator {
+// becomes the listener of env.Pods. watching says that the API watch is about to begin.
+func New(env rule.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watching bool) *Terminator {
 	t := &Terminator{env: env, breaker: breaker, boot: boot, pins: newPins(env, boot.Kernel), owners: map[string]*owner{}}
+	if watching {
+		t.watchBegan = time.Now()
+	}
 	t.early = &earlyExecs{t: t}
 	t.warned, _ = lru.New[string, struct{}](pods.MaxPods) // fails only for a size below 1
 	warnAs := func(rule string) func(string) {
