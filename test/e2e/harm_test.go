@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"os"
 	"time"
 
 	"github.com/crishim/crishim/internal/journal"
@@ -70,6 +71,23 @@ var harmScenarios = []scenario{
 		pod: node.PodSpec{Grace: 30, Containers: containers{
 			{Name: "app", Drain: 4 * second}, {Name: "fluent-bit", PreStop: node.ShellHook("echo hook >$LIFE; echo hook-end >$LIFE; kill 1")},
 		}},
+	},
+	{
+		name: "DeleteDuringARestart", needsWatch: true,
+		pod: node.PodSpec{Grace: 30, Containers: containers{
+			{Name: "app", Script: slowServer, PreStop: httpHook, Edit: adminPort, Drain: 3 * second},
+			{Name: "istio-proxy", PreStop: node.ExecHook(4 * second), Edit: failsOnceSick},
+		}},
+		check: func(r *run) {
+			r.pod.Mark()
+			must(r, os.WriteFile(r.pod.File("sick"), nil, 0o600))
+			r.at("istio-proxy", node.Hook)
+			time.Sleep(second)
+			must(r, r.pod.Delete())
+			r.drains("app")
+			r.expect(r.count("app", node.HookEnd) == 1, "the app's hook finishes")
+			r.between("from the sidecar's hook to its SIGTERM", r.at("istio-proxy", node.Term)-r.at("istio-proxy", node.HookEnd), 0, late)
+		},
 	},
 	{
 		name: "KnownReserve", rule: "stop-order", check: signalledAt("fluent-bit", 4*second),

@@ -51,7 +51,7 @@ func TestKernelRules(t *testing.T) {
 			waves := [][]kernelScenario{slices.Concat(drainScenarios, deliverScenarios)}
 			if n.Systemd {
 				must(t, n.StartUnit())
-				waves = append(waves, restartScenarios, unprivilegedScenarios, watchlessScenarios)
+				waves = append(waves, restartScenarios, upgradeScenarios, unprivilegedScenarios, watchlessScenarios)
 			}
 			runWaves(t, n, neighbour, waves)
 		})
@@ -138,7 +138,7 @@ func (r *kernelRun) recordsOf(what string) []journal.Record {
 	return r.records(func(record journal.Record) bool { return string(record.Code) == what || string(record.Event) == what })
 }
 
-// Each of these three waves restarts crishim.
+// Each of these four waves restarts crishim.
 var restartScenarios = []kernelScenario{{
 	name: "DrainOutlastsARestart",
 	pod:  withDrain(30, "", webServer),
@@ -156,6 +156,20 @@ var restartScenarios = []kernelScenario{{
 	check: func(r *kernelRun) {
 		must(r, r.pod.Delete())
 		r.drainsOnce("app")
+	},
+}}
+
+var upgradeScenarios = []kernelScenario{{
+	name: "DrainOfADeleteBetweenTwoProcesses",
+	pod:  withDrain(30, "", webServer),
+	check: func(r *kernelRun) {
+		away, restarted := r.node.Inside("/run/away"), make(chan error, 1)
+		r.balancerIsLate(r.fromNeighbour(ipv4, 8080), func() error {
+			go func() { restarted <- r.node.RestartUnit(`ExecStartPre=+/bin/sh -c "touch /run/away; sleep 2"`) }()
+			must(r, node.Await(time.Minute, "crishim to be away", func() error { _, err := os.Stat(away); return err }))
+			return r.pod.Delete()
+		}, 6*second)
+		must(r, <-restarted)
 	},
 }}
 

@@ -79,11 +79,7 @@ var orderScenarios = []scenario{
 	},
 	{
 		name: "LivenessRestart",
-		pod: node.PodSpec{Grace: 30, Containers: containers{{Name: "app"}, {Name: "istio-proxy", Edit: func(c *corev1.Container) {
-			c.LivenessProbe = &corev1.Probe{PeriodSeconds: 2, FailureThreshold: 1, TimeoutSeconds: 20, ProbeHandler: corev1.ProbeHandler{
-				Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "! rm /life/sick"}},
-			}}
-		}}}},
+		pod: node.PodSpec{Grace: 30, Containers: containers{{Name: "app"}, {Name: "istio-proxy", Edit: failsOnceSick}}},
 		check: func(r *run) {
 			r.pod.Mark()
 			must(r, os.WriteFile(r.pod.File("sick"), nil, 0o600))
@@ -146,4 +142,11 @@ func neverRestart(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPoli
 func (r *run) diesAtGrace(container string, grace time.Duration) {
 	r.Helper()
 	r.between(container+"'s death", r.at(container, node.Died), grace, r.at(container, node.Term)+grace+late)
+}
+
+// failsOnceSick adds a liveness probe that fails once the pod has the file "sick".
+func failsOnceSick(c *corev1.Container) {
+	c.LivenessProbe = &corev1.Probe{PeriodSeconds: 2, FailureThreshold: 1, TimeoutSeconds: 20, ProbeHandler: corev1.ProbeHandler{
+		Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "! rm /life/sick"}},
+	}}
 }
