@@ -223,6 +223,22 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			2 answered app method: RemoveContainer, rule: exit-status
 			2 answered ship method: RemoveContainer, rule: exit-status`, 2) + tornDown,
 			"deleted known clean", nil, words{"for app [exit-status]\n  - Answered"}},
+		"a kill after a hook that crishim ran": {`
+			0 cause - code: pod-delete, asked: 30
+			0 profile app handler: exec, grace: 30
+			0.3 originated app method: PreStop, rule: hung-poststart
+			5.3 hook-ended app code: hook-finished
+			5.3 originated app method: StopContainer, rule: hung-poststart, sent: 25, heldSeconds: 5, deadline: 30, code: awaited-hook` + killedInTheEnd,
+			"deleted known killed", words{"Make it exit on SIGTERM"}, words{"crishim had held", "crishim.io/reserve"}},
+		"a kill after a long hook that was held for a moment": {deleteBegins + `
+			0 profile ship sidecar: true, handler: exec
+			0.5 held ship method: ExecSync, heldSeconds: 0.2, rule: stop-order, code: awaited-exit, waitedFor: app
+			0.5 hook-began ship
+			0.5 exited app exitCode: 0
+			8.5 hook-ended ship code: hook-finished
+			8.5 forwarded ship sent: 22, deadline: 30.5
+			30.6 exited ship exitCode: 137` + tornDown,
+			"deleted known killed", words{"ship had not exited"}, words{"crishim had held", "crishim.io/reserve"}},
 		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,7 +1,6 @@
 package story
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -251,7 +250,7 @@ func (s *telling) moreGrace() string {
 
 // killFinding says why a container was still there for its SIGKILL.
 func (s *telling) killFinding(r *run) Finding {
-	name, had, held := r.Container, r.Exit.Sub(r.Term), max(r.Term.Sub(cmp.Or(r.Held, r.Term)), r.delay)
+	name, had, held := r.Container, r.Exit.Sub(r.Term), max(r.longestHold, r.delay)
 	switch {
 	case r.overdue: // so its own slowness is not known
 		return Finding{Kind: "killed", Text: name + " was killed"}

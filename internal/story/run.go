@@ -45,6 +45,8 @@ type run struct {
 	wouldTerm time.Time
 	// wouldTakeOver is when an observed late-kubelet would have turned to it.
 	wouldTakeOver time.Time
+	// longestHold leaves out the time of its own preStop hook.
+	longestHold time.Duration
 	// delay is how long crishim says that its holds, of this container or of those before it, put its SIGTERM off.
 	delay time.Duration
 	// hookCut says that its preStop hook ran out of time for that.
@@ -188,13 +190,13 @@ func (r *run) addCall(record *journal.Record) {
 	case own && record.Method == "Signal":
 		r.delivered = true
 	case record.Event == journal.Held && record.Method == "ExecSync":
-		r.Held, r.heldBy = grace.Earliest(r.Held, record.Time.Add(-seconds(record.HeldSeconds))), record.Rule
+		r.addHold(record)
 	case record.Method == "StopContainer" && !r.exited():
 		if own && r.asked().IsZero() {
 			r.stoppedBy = record.Rule
 		}
 		if record.HeldSeconds > 0 {
-			r.Held, r.heldBy = grace.Earliest(r.Held, record.Time.Add(-seconds(record.HeldSeconds))), record.Rule
+			r.addHold(record)
 		}
 		if record.Sent != nil && *record.Sent > 0 && *record.Sent <= grace.MaxSeconds {
 			r.Term = grace.Earliest(r.Term, record.Time)
@@ -202,6 +204,14 @@ func (r *run) addCall(record *journal.Record) {
 			r.killSent = grace.Earliest(r.killSent, record.Time)
 		}
 		r.Deadline, r.limitedBy = cmp.Or(record.Deadline, r.Deadline), cmp.Or(record.LimitedBy, r.limitedBy)
+	}
+}
+
+func (r *run) addHold(record *journal.Record) {
+	held := seconds(record.HeldSeconds)
+	r.Held, r.heldBy = grace.Earliest(r.Held, record.Time.Add(-held)), record.Rule
+	if record.Code != journal.AwaitedHook && r.Term.IsZero() {
+		r.longestHold = max(r.longestHold, held)
 	}
 }
 
