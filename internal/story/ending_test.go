@@ -239,6 +239,11 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			8.5 forwarded ship sent: 22, deadline: 30.5
 			30.6 exited ship exitCode: 137` + tornDown,
 			"deleted known killed", words{"ship had not exited"}, words{"crishim had held", "crishim.io/reserve"}},
+		"a sandbox that is stopped early in the grace": {deleteBegins + `
+			2.5 teardown - code: teardown-began
+			2.6 exited app exitCode: 137
+			2.8 teardown - code: teardown-done`,
+			"deleted known killed", words{"with its sandbox", "27.7 s before its deadline"}, words{"Make it exit", "terminationGrace"}},
 		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
 	} {
 		t.Run(name, func(t *testing.T) {

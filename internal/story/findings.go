@@ -256,6 +256,8 @@ func (s *telling) killFinding(r *run) Finding {
 		return Finding{Kind: "killed", Text: name + " was killed"}
 	case r.Term.IsZero():
 		return Finding{Kind: "killed-unwarned", Text: name + " was killed, and no SIGTERM is on record"}
+	case r.killSent.IsZero() && r.Deadline.Sub(r.Exit) > time.Second: // as the kubelet does when a stop fails
+		return Finding{Kind: "killed", Text: fmt.Sprintf("%s was killed with its sandbox %s after its SIGTERM, %s before its deadline", name, display.Span(had), display.Span(r.Deadline.Sub(r.Exit)))}
 	case r.Unheard && !r.delivered:
 		f := Finding{
 			Kind: "unheard", Text: fmt.Sprintf("%s's PID 1, %s, could not hear its stop signal, and was killed after %s", name, r.Program, display.Span(had)),
