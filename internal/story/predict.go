@@ -44,7 +44,7 @@ type Prediction struct {
 	Reserves map[string]int64 `json:"reserves,omitempty"`
 	// CutShort says that an earlier deadline would kill a container, which no reserve prevents.
 	CutShort bool `json:"cutShort,omitempty"`
-	// Terms is a hash of the mode, the grace, the order and the reserves. It is empty if more than those decided the verdict.
+	// Terms is a hash of the mode, the grace, the order and the reserves. It is empty if more than those decided a harm.
 	Terms string `json:"terms,omitempty"`
 }
 
@@ -125,9 +125,6 @@ func (s *telling) shareTakeover() {
 func (s *telling) terms() string {
 	terms := []string{s.e.Mode, fmt.Sprint(s.wouldDeliver())}
 	for _, r := range s.cast {
-		if !r.wouldKill.IsZero() || !r.wouldDrain.IsZero() { // the log has neither the ceiling nor drain.max
-			return ""
-		}
 		if r.awaits != nil {
 			terms = append(terms, fmt.Sprint(r.Container, r.specGrace, r.awaits, r.reserve, r.holdsHook))
 		}
@@ -189,6 +186,9 @@ func (s *telling) predict() *Prediction {
 	}
 	if harms != nil {
 		p.Verdict, p.Reason = WouldBeWorse, strings.Join(harms, "; ")
+		if slices.ContainsFunc(s.cast, func(r *run) bool { return !r.wouldKill.IsZero() || !r.wouldDrain.IsZero() }) {
+			p.Terms = "" // the log has neither the ceiling nor drain.max
+		}
 	} else if gains != nil {
 		p.Verdict, p.Reason = WouldGain, strings.Join(gains, "; ")
 	}

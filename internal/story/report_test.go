@@ -44,6 +44,7 @@ func workloadOf(t *testing.T, scripts ...string) *story.Workload {
 func TestVerdicts(t *testing.T) {
 	harmful, helpful := observed("a", 27, 5, 0.1, 2), observed("a", 10, 5, 0.1, 2)
 	const ceiling = "\n0 changed app observed: true, method: StopContainer, rule: clamp-grace, limitedBy: clamp-grace, asked: 30, sent: 4, deadline: 4"
+	const forced = "\n0 changed app observed: true, method: StopContainer, rule: force-delete, limitedBy: force-delete, asked: 30, sent: 2, deadline: 2"
 	optedOut := strings.Replace(helpful, "settings: a", "settings: a, optedOut: true", 1)
 	for name, test := range map[string]struct {
 		pods []string
@@ -63,6 +64,12 @@ func TestVerdicts(t *testing.T) {
 		"the longest drain decides":                            {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
 		"the reserve that was advised":                         {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
 		"a harm, and then other settings that do not touch it": {words{harmful, observed("b", 10, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a harm, other settings, and then a force delete": {
+			words{harmful, observed("b", 10, 5, 0.1, 2), observed("b", 1, 0.5, 0.1, 2) + forced}, "would-be-worse map[crishim.io/reserve:ship=7s]",
+		},
+		"a harm, and then a drain that is asked for": {
+			words{harmful, observed("b", 10, 5, 0.1, 2) + "\n1 held app observed: true, rule: drain"}, "would-be-worse map[crishim.io/reserve:ship=7s]",
+		},
 		"a sidecar whose hold is on record as the drain's": {
 			words{strings.ReplaceAll(helpful, "rule: stop-order, code: caller-left", "rule: drain, code: traffic-ceased, after: [app], reserveSeconds: 2")}, "would-gain map[]",
 		},
