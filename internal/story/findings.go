@@ -356,7 +356,11 @@ func (s *telling) orderAdvice(r *run) string {
 	case r.Term.IsZero() && r.hookKind != "":
 		return "Its own preStop hook ended it: remove that hook"
 	case s.e.GraceSeconds > 0 && r.reserve >= s.e.Grace():
-		return fmt.Sprintf("It was not held, because its reserve of %s takes the whole grace: lower it with %s, or set %s", display.Span(r.reserve), reserveAnnotation, s.moreGrace())
+		advice := "set " + s.moreGrace()
+		if need := reserveFor(r.need()); !r.Killed && need < s.e.GraceSeconds {
+			advice = fmt.Sprintf("lower it with %s, to no less than %d s, or %s", reserveAnnotation, max(need, int64(grace.Minimum.Seconds())), advice)
+		}
+		return fmt.Sprintf("It was not held, because its reserve of %s takes the whole grace: %s", display.Span(r.reserve), advice)
 	}
 	return "It was not held: check crishim.io/stop-order, and that crishim has the watch if the app has a sleep or HTTP hook"
 }

@@ -78,6 +78,13 @@ func TestWhatIsTold(t *testing.T) {
 			pod: mem.Pod{Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "kuma-sidecar"}}}, before: deleted,
 			says: []string{"its reserve of 32 s", "crishim.io/reserve"}, spares: []string{"check crishim.io/stop-order"},
 		},
+		"a sidecar that needs the reserve that was advised": {
+			pod: mem.Pod{
+				Annotations: map[string]string{"crishim.io/stop-order": "ship", "crishim.io/reserve": "ship=31s"},
+				Containers:  containers{{Name: "app", Drain: 27 * s}, {Name: "ship", Drain: 25 * s}},
+			},
+			before: deleted, says: []string{"its reserve of 31 s", "terminationGracePeriodSeconds: 60"}, spares: []string{"lower it"},
+		},
 		"a second delete": {
 			pod: mem.Pod{Containers: stubborn}, spares: []string{"terminationGracePeriodSeconds"},
 			before: func(r *rig.Rig, pod *mem.Pod) {
