@@ -73,6 +73,7 @@ func (b *Builder) Add(r journal.Record) {
 	}
 	t, _ := b.open.Get(key)
 	if t != nil && t.endsBefore(&r) {
+		t.succeeded = true
 		b.open.Remove(key)
 		t = nil
 	}

@@ -244,6 +244,14 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			2.6 exited app exitCode: 137
 			2.8 teardown - code: teardown-done`,
 			"deleted known killed", words{"with its sandbox", "27.7 s before its deadline"}, words{"Make it exit", "terminationGrace"}},
+		"a delete that follows a lost sandbox before its exit is read": {`
+			86390 cause - code: sandbox-lost
+			86390 profile app#0 role: regular
+			86390 forwarded app#0 sent: 30, deadline: 86420
+			86394 teardown - code: teardown-done
+			86395 cause - code: pod-delete, asked: 30
+			86396 teardown - code: teardown-done`,
+			"sandbox-lost known troubled, deleted known clean", words{"It has no exit of app"}, words{"still ending"}},
 		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
 	} {
 		t.Run(name, func(t *testing.T) {

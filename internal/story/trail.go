@@ -37,6 +37,8 @@ type trail struct {
 	unseenSince time.Time
 	// told says that Look has told of its finalizers. That account must be corrected, even if nothing is left to tell.
 	told bool
+	// succeeded says that a later sandbox takes the pod's records, so that no more come to this trail.
+	succeeded bool
 
 	// runs has the latest run of each container, and past what is kept of the earlier ones.
 	runs []*run
@@ -126,7 +128,7 @@ func (t *trail) over() bool {
 // awaitsExit reports whether the sandbox has stopped, and a container's exit is yet to be on record.
 // The kubelet reads the exits only after that stop, and seconds later when it is busy.
 func (t *trail) awaitsExit() bool {
-	return t.over() && t.options.Now.Sub(t.last).Abs() < kubeletLag && slices.ContainsFunc(t.runs, func(r *run) bool { return !r.exited() })
+	return t.over() && !t.succeeded && t.options.Now.Sub(t.last).Abs() < kubeletLag && slices.ContainsFunc(t.runs, func(r *run) bool { return !r.exited() })
 }
 
 // settled reports whether no more is to come but what follows any ending.
