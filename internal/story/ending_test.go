@@ -252,6 +252,12 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			86395 cause - code: pod-delete, asked: 30
 			86396 teardown - code: teardown-done`,
 			"sandbox-lost known troubled, deleted known clean", words{"It has no exit of app"}, words{"still ending"}},
+		"a negative timeout, with no ceiling": {`
+			0 profile app grace: 30
+			0 changed app method: StopContainer, rule: clamp-grace, limitedBy: clamp-grace, asked: -5, sent: 1, deadline: 1
+			1.1 exited app exitCode: 137
+			3 teardown - code: teardown-done`,
+			"unknown unknown killed", nil, words{"grace.max"}},
 		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
 	} {
 		t.Run(name, func(t *testing.T) {

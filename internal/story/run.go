@@ -204,6 +204,9 @@ func (r *run) addCall(record *journal.Record) {
 			r.killSent = grace.Earliest(r.killSent, record.Time)
 		}
 		r.Deadline, r.limitedBy = cmp.Or(record.Deadline, r.Deadline), cmp.Or(record.LimitedBy, r.limitedBy)
+		if r.limitedBy == ending.ClampGrace && record.Asked != nil && *record.Asked < 0 { // which it raised, with no ceiling
+			r.limitedBy = ""
+		}
 	}
 }
 
