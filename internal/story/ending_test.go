@@ -258,6 +258,8 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			1.1 exited app exitCode: 137
 			3 teardown - code: teardown-done`,
 			"unknown unknown killed", nil, words{"grace.max"}},
+		"a crash, whose kept log the plugin cannot print": {
+			"0 exited app exitCode: 3\n1 profile app code: exited-unasked, asks: [keep-logs]", "crashed known running", words{"crishim explain --logs on its node"}, nil},
 		"an init container that finishes": {"0 exited setup exitCode: 0\n0 profile setup code: exited-unasked, role: init, restartPolicy: Always", "finished known running", nil, words{"Restarts", "meant to run on"}},
 	} {
 		t.Run(name, func(t *testing.T) {

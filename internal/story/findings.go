@@ -56,7 +56,7 @@ func (s *telling) tellFindings() {
 	e.Problems = []string{}
 	for i, f := range e.Findings {
 		if f.Kind == string(Crashed) && slices.Contains(s.asks, "keep-logs") {
-			e.Findings[i].Advice = "Read its last log, with explain --logs"
+			e.Findings[i].Advice = "Read its last log, with crishim explain --logs on its node"
 		}
 		if !f.Hint {
 			e.Problems = append(e.Problems, f.Sentence())
@@ -121,7 +121,7 @@ var deathAdvice = map[CauseCode]string{
 	PostStartFailed: "Fix the hook: the kubelet stops a container whose postStart hook fails",
 	OutOfMemory:     memoryAdvice,
 	ChildOutOfMem:   memoryAdvice,
-	Crashed:         `Read its last log. With crishim.io/keep-logs: "true", explain --logs has that after the pod is gone`,
+	Crashed:         `Read its last log. With crishim.io/keep-logs: "true", crishim explain --logs on its node has that after the pod is gone`,
 	StartFailed:     "Check its command and its mounts",
 	NodeRestarted:   "",
 }
