@@ -10,6 +10,7 @@ import (
 	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/order"
 )
 
 // Finding is one thing that went wrong, and what to change for it.
@@ -355,6 +356,8 @@ func (s *telling) orderAdvice(r *run) string {
 		return ""
 	case r.Term.IsZero() && r.hookKind != "":
 		return "Its own preStop hook ended it: remove that hook"
+	case r.reserve >= order.Forever:
+		return "It was not held, because an earlier hold on this node cut it short, or the app outlasted two in a row. To have it held, give it the time that it needs with " + reserveAnnotation
 	case s.e.GraceSeconds > 0 && r.reserve >= s.e.Grace():
 		advice := "set " + s.moreGrace()
 		if need := reserveFor(r.need()); !r.Killed && need < s.e.GraceSeconds {

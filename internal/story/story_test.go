@@ -164,3 +164,15 @@ func TestTheAnnotationThatWasAdvisedIsNotAdvisedAway(t *testing.T) {
 		}
 	})
 }
+
+func TestALessonIsNotToldAsAReserve(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		for _, uid := range []string{"killed-after-hold", "not-held"} {
+			pod := r.Pod(mem.Pod{Name: "web", UID: uid, Containers: containers{{Name: "app", Drain: 29 * s}, {Name: "istio-proxy", Drain: 12 * s}}})
+			deleted(r, pod)
+			r.Must(r.Kubelet.Kill(r.Context(), pod))
+			time.Sleep(time.Minute)
+		}
+		expectWords(r.T, told(endings(r)), []string{"earlier hold on this node"}, []string{"100 years", "lower it"})
+	})
+}
