@@ -36,8 +36,8 @@ func (v view) reserve(c container, h hold) time.Duration {
 		reserve = v.Plan.DrainReserve(c.Name)
 	}
 	if c.preStop.outcome == owed && c.ExecHook.Acts {
-		// What the node has learned has the hook's time in it already.
-		reserve = max(reserve, add(v.Plan.Untaught().Reserve(c.Name), c.ExecHook.Sleeps))
+		// What the node has learned has the rest of the hook's time in it already.
+		reserve = max(add(reserve, v.unlearnedLead(c)), add(v.Plan.Untaught().Reserve(c.Name), c.ExecHook.Sleeps))
 		if h.kind == forExit || h.kind == forSibling { // nobody has said how long the hook may take
 			reserve, asked = max(reserve, v.Plan.Need(c.Name), order.DefaultReserve), false
 		}
@@ -52,6 +52,15 @@ func (v view) reserve(c container, h hold) time.Duration {
 		}
 	}
 	return reserve
+}
+
+// unlearnedLead is the part of a hook that no lesson includes: the sleep with which an
+// app's hook begins. A pod that drains is told to take it out, and its next version may have.
+func (v view) unlearnedLead(c container) time.Duration {
+	if v.Plan.Follower(c.Name) {
+		return 0
+	}
+	return c.ExecHook.Lead
 }
 
 func add(a, b time.Duration) time.Duration {

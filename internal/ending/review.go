@@ -119,7 +119,7 @@ func (s *step) ownUp(c container) (harmed bool) {
 func (v view) lesson(c container, harmed bool) (lesson order.Experience, counts bool) {
 	took := c.goneAt.Sub(c.signalledAt)
 	if run := c.preStop; c.ExecHook.Acts && !run.began.IsZero() && run.began.Before(c.signalledAt) {
-		took += grace.Earliest(run.ended, c.signalledAt).Sub(run.began)
+		took += max(grace.Earliest(run.ended, c.signalledAt).Sub(run.began)-v.unlearnedLead(c), 0)
 	}
 	lesson = order.Experience{Needed: took, Followed: c.followed}
 	if c.outlastedBy != "" {

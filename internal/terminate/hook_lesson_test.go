@@ -22,3 +22,22 @@ func TestAHooksSleepIsReservedOnce(t *testing.T) {
 		}
 	})
 }
+
+// docs/rollouts.md says to take such a sleep out once the pod drains.
+func TestASleepThatWasTakenOutIsNotReserved(t *testing.T) {
+	rig.Run(t, "drain: true", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
+		end := func(uid string, app mem.Container) {
+			spec := meshed(app)
+			spec.Name, spec.UID = "web-0", uid
+			pod := r.Pod(spec)
+			r.Sight(pod, pods.Object{}, 30)
+			r.Must(r.Kubelet.Kill(r.Context(), pod))
+		}
+		end("before", mem.Container{PreStop: script("sleep 15; nginx -s quit", 15*s)})
+		end("after", mem.Container{PreStop: script("nginx -s quit", 0)})
+		if r.Now() < 10*s {
+			r.Errorf("the pod was gone after %v, with requests arriving until 8 s", r.Now())
+		}
+	})
+}
