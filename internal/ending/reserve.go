@@ -12,7 +12,11 @@ func (v view) holdLimit(c container, h hold) time.Time {
 	deadline := v.expectedDeadline(c)
 	if deadline.IsZero() { // a hook, whose caller may give up on it at any time
 		since := c.waitingSince()
-		return grace.Earliest(since.Add(siblingWindow), since.Add(grace.Duration(c.Grace)).Add(-v.reserve(c, h)))
+		limit := since.Add(siblingWindow)
+		if h.kind == forDeletion { // the watch's first list may take longer
+			limit = h.until
+		}
+		return grace.Earliest(limit, since.Add(grace.Duration(c.Grace)).Add(-v.reserve(c, h)))
 	}
 	own := deadline.Add(-v.reserve(c, h))
 	limit := grace.Earliest(own, v.overruledAt(c))

@@ -40,3 +40,16 @@ func TestAStopThatComesBeforeTheWatchHasListed(t *testing.T) {
 		})
 	}
 }
+
+func TestAHookThatComesBeforeTheWatchHasListed(t *testing.T) {
+	rig.Run(t, "drain: true", func(r *rig.Rig) {
+		r.Options.Kubeconfig = r.TempDir() + "/missing"
+		r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
+		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script("nginx -s quit", s)}}})
+		r.Stop()
+		r.Start()
+		time.AfterFunc(s, func() { r.Sight(pod, pods.Object{}, 30) })
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"app hook": 6 * s})
+	})
+}
