@@ -59,19 +59,23 @@ func (v view) drainLimit(c container) time.Time {
 	if c.preStop.outcome == owed {
 		limit = limit.Add(-c.ExecHook.Lead)
 	}
+	makeWay := func(reserve time.Duration) {
+		// A sidecar that has no time to wait at all goes ahead, and must not cost the app its drain.
+		if at := latest.Add(-reserve); at.After(v.Pod.API.Deletion.Seen.Add(quietTime)) {
+			limit = grace.Earliest(limit, at)
+		}
+	}
 	var natives time.Duration // the kubelet stops them one after another
 	for sidecar := range v.containers {
-		reserve := v.reserve(sidecar, hold{kind: forExit})
-		switch native := v.Plan.Native(sidecar.Name); {
-		case !sidecar.alive() || !v.Plan.Before(c.Name, sidecar.Name) || (!native && !v.keepsOrder(sidecar)):
+		if !sidecar.alive() || !v.Plan.Before(c.Name, sidecar.Name) {
 			continue
-		case native:
-			natives = add(natives, v.Plan.Reserve(sidecar.Name))
-			reserve = natives
 		}
-		// One that has no time to wait at all goes ahead, and must not cost the app its drain.
-		if makesWay := latest.Add(-reserve); makesWay.After(v.Pod.API.Deletion.Seen.Add(quietTime)) {
-			limit = grace.Earliest(limit, makesWay)
+		if v.Plan.Native(sidecar.Name) {
+			natives = add(natives, v.Plan.Reserve(sidecar.Name))
+			makeWay(natives)
+		}
+		if v.keepsOrder(sidecar) { // a native one's hook may be held too
+			makeWay(v.reserve(sidecar, hold{kind: forExit}))
 		}
 	}
 	return limit

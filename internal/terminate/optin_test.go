@@ -205,3 +205,18 @@ func TestAnAppThatHungOnceStillDrains(t *testing.T) {
 		r.Expect(times{"app drained": 5 * s})
 	})
 }
+
+func TestADrainEndsBeforeASidecarsHookIsDue(t *testing.T) {
+	for name, spec := range map[string]pods.Object{"regular": {}, "native": {Native: []string{"cloud-sql-proxy"}}} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "drain: true", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{RequestsUntil: time.Hour})
+				quit := script("wget -qO- localhost:9091/quitquitquit", s)
+				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: s}, {Name: "cloud-sql-proxy", PreStop: quit}}})
+				r.Sight(pod, spec, 30)
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				r.Expect(times{"app term": 13 * s, "cloud-sql-proxy hook": 14 * s})
+			})
+		})
+	}
+}
