@@ -28,7 +28,7 @@ func (s *step) advance(id string) {
 		return
 	}
 	if first {
-		s.noteDrainCutShort(c)
+		s.noteDrainCutShort(c, false)
 		s.noteRelease(c, c.hold, c.askedAt)
 		s.noteInheritedDelay(c)
 		s.change(id).becomeSignalled(s.Now)

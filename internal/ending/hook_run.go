@@ -65,6 +65,9 @@ func (s *step) advanceHook(c container) {
 	if len(waiting) == 0 && !s.mayRetry(c) {
 		return
 	}
+	if c.alive() && c.phase != signalled {
+		s.noteDrainCutShort(c, true)
+	}
 	s.noteRelease(c, p.preStop.hold, p.preStop.askedAt)
 	for _, exec := range waiting {
 		s.releaseHook(exec)

@@ -81,15 +81,23 @@ func (v view) drainLimit(c container) time.Time {
 	return limit
 }
 
-// noteDrainCutShort warns when a container gets SIGTERM before the drain that its pod asked for is over.
-func (s *step) noteDrainCutShort(c container) {
-	if !s.Rules.On(Drain) || !s.Pod.Deleted() || drain(s.view, c).kind != forTraffic || c.preStop.known() ||
-		!s.before(s.drainAllowance(c)) || !s.overruledAt(c).IsZero() {
+// noteDrainCutShort warns when a container gets SIGTERM, or runs a hook
+// that may end it, before the drain that its pod asked for is over.
+func (s *step) noteDrainCutShort(c container, byHook bool) {
+	endsByHook := c.ExecHook.Acts && c.preStop.known()
+	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || drain(s.view, c).kind != forTraffic || !s.overruledAt(c).IsZero() {
+		return
+	}
+	over, what := s.drainAllowance(c), "it got SIGTERM"
+	if byHook {
+		over, what = over.Add(-c.ExecHook.Lead), "its preStop hook ran"
+	}
+	if !s.before(over) {
 		return
 	}
 	s.record(c, journal.Record{
 		Event: journal.Warning, Rule: Drain, Code: journal.DrainCutShort,
-		Reason: "it got SIGTERM before the drain was over, to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve,
+		Reason: what + " before the drain was over, to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve,
 	})
 }
 

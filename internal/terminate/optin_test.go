@@ -220,3 +220,22 @@ func TestADrainEndsBeforeASidecarsHookIsDue(t *testing.T) {
 		})
 	}
 }
+
+func TestAHookThatRunsBeforeTheDrainIsOverIsWarnedOf(t *testing.T) {
+	for text, want := range map[string]struct {
+		hook     time.Duration
+		warnings int
+	}{"nginx -s quit; sleep 30": {0, 1}, "nginx -s quit": {15 * s, 0}, "sleep 10; nginx -s quit": {5 * s, 0}, "sleep 30": {0, 0}} {
+		t.Run(text, func(t *testing.T) {
+			rig.Run(t, "drain: true", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{RequestsUntil: time.Hour})
+				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script(text, 10*s)}}})
+				r.Sight(pod, pods.Object{}, 30)
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				if r.Expect(times{"app hook": want.hook}); len(withCode(r, journal.Warning, journal.DrainCutShort)) != want.warnings {
+					r.Errorf("the warnings are %+v", r.Records(journal.Warning))
+				}
+			})
+		})
+	}
+}
