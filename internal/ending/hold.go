@@ -142,6 +142,8 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 		r.Code, r.Reason = journal.SiblingCheck, r.Reason+", but no call showed how much time there was"
 	case !v.before(v.holdLimit(c, h)):
 		r.Code, r.Reason = journal.ReserveReached, fmt.Sprintf("%s, until no more than its own reserve of %v was left", r.Reason, v.reserve(c, h).Round(time.Second))
+	case h.rule == Drain && !v.willNotHear(awaited):
+		r.Code, r.Reason = journal.SleepKept, r.Reason+", for the time by which its preStop sleep is longer, or until the drain's time was up"
 	case v.willNotHear(awaited):
 		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to hear its signal"
 	default:

@@ -49,6 +49,14 @@ func (c container) inHook() bool { return c.preStop.known() && c.preStop.outcome
 // awaitsHook reports whether the container's preStop hook runs, or is about to.
 func (c container) awaitsHook() bool { return c.inHook() || c.preStop.outcome == owed }
 
+// sleep is how long its preStop hook surely waits before it does anything else.
+func (c container) sleep() time.Duration {
+	if c.hasSleepHook() {
+		return grace.Duration(c.PreStop.Sleep.Seconds)
+	}
+	return c.ExecHook.Lead
+}
+
 func (c container) sleepEnd(began time.Time) time.Time {
 	return began.Add(grace.Duration(c.PreStop.Sleep.Seconds))
 }

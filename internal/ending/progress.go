@@ -42,10 +42,14 @@ type progress struct {
 	askedAt time.Time
 	// signalledAt is set from the phase signalled on.
 	signalledAt time.Time
+	// firstSentAt stays when a SIGTERM is taken back, since that one may have got through after all.
+	firstSentAt time.Time
 	// leftAt is when the last caller's stop ended.
 	leftAt time.Time
 	// goneAt is when the container was first found to have exited, after its SIGTERM.
 	goneAt time.Time
+	// aloneAt is the last exit before its own, if it outlived all that should go before it.
+	aloneAt time.Time
 	// endedWithPod says that this was no restart.
 	endedWithPod bool
 	reviewed     bool
@@ -104,10 +108,10 @@ func (p *progress) becomeUnwanted() {
 }
 
 func (p *progress) becomeSignalled(now time.Time) {
-	p.phase, p.signalledAt = signalled, grace.Earliest(p.signalledAt, now)
+	p.phase, p.signalledAt, p.firstSentAt = signalled, grace.Earliest(p.signalledAt, now), grace.Earliest(p.firstSentAt, now)
 }
 
-// becomeUnsignalled takes back a SIGTERM that never reached the runtime.
+// becomeUnsignalled takes back a SIGTERM that the runtime seems to have refused.
 func (p *progress) becomeUnsignalled() { p.phase, p.signalledAt = running, time.Time{} }
 
 // callersChanged keeps the driver in step with the calls in flight.

@@ -50,6 +50,9 @@ func (s *step) review(id string) {
 	}
 	if p, pod := s.change(id), &s.machine.pod; p.goneAt.IsZero() {
 		p.goneAt, p.endedWithPod = s.Now, pod.sign.Certain()
+		if !s.any(func(other container) bool { return other.alive() && s.Plan.Before(other.Name, c.Name) }) {
+			p.aloneAt = pod.lastExit
+		}
 		pod.lastExit, pod.lastExitUnheld = s.Now, grace.Latest(pod.lastExitUnheld, s.Now.Add(-p.delay))
 		if p.delay > 0 {
 			pod.delayedBy = p.delayedBy
@@ -118,6 +121,9 @@ func (s *step) ownUp(c container) (harmed bool) {
 // have hung, and its lesson would leave the workload no time for a drain.
 func (v view) lesson(c container, harmed bool) (lesson order.Experience, counts bool) {
 	took := c.goneAt.Sub(c.signalledAt)
+	if order.WaitsForApp(c.Name) && !harmed { // until then its time was the app's
+		took = min(took, c.goneAt.Sub(c.aloneAt))
+	}
 	if run := c.preStop; c.ExecHook.Acts && !run.began.IsZero() && run.began.Before(c.signalledAt) {
 		took += max(grace.Earliest(run.ended, c.signalledAt).Sub(run.began)-v.unlearnedLead(c), 0)
 	}

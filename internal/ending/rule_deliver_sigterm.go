@@ -45,7 +45,7 @@ func (s *step) followSignal(c container, first bool) {
 		return
 	}
 	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
-	if p.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.signalledAt) {
+	if p.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.firstSentAt) {
 		p.delivery = dropped
 		s.record(c, journal.Record{Event: journal.Unheard, Program: hearing.Program})
 	}

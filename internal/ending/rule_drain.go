@@ -47,9 +47,9 @@ func (v view) requestsArrive() bool {
 func (v view) drainAllowance(c container) time.Time {
 	began := v.Pod.API.Deletion.Seen
 	if v.Drain.Max > 0 {
-		return began.Add(v.Drain.Max)
+		return v.aheadOfSleepers(c, began.Add(v.Drain.Max))
 	}
-	return began.Add(v.expectedDeadline(c).Sub(began) / 2)
+	return v.aheadOfSleepers(c, began.Add(v.expectedDeadline(c).Sub(began)/2))
 }
 
 // drainLimit is drainAllowance, or sooner so that the container has its reserve

@@ -75,6 +75,7 @@ func init() {
 	}
 	holds = []row[hold]{
 		{Drain, drain},
+		{Drain, drainedSibling},
 		{StopOrder, stopOrder},
 		{NativeOrder, nativeOrder},
 		{StrandedSidecars, strandedOrder},

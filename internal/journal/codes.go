@@ -15,6 +15,7 @@ const (
 const (
 	AwaitedExit       Code = "awaited-exit"       // WaitedFor has exited
 	ReserveReached    Code = "reserve-reached"    // WaitedFor still ran, and the held container's reserve began
+	SleepKept         Code = "sleep-kept"         // WaitedFor still ran, and the head start that its shorter preStop sleep gave it was over
 	AwaitedInVain     Code = "awaited-in-vain"    // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
 	ExitedMeanwhile   Code = "exited-meanwhile"   // the held container itself exited, as it does at once where the hold is only observed
 	SiblingCheck      Code = "sibling-check"      // a short wait to see whether WaitedFor was stopping too

@@ -21,6 +21,8 @@ type Experience struct {
 	Needed time.Duration
 	// Denied is the most that it was given after a hold, and was cut short all the same.
 	Denied time.Duration
+	// Recovered says that it has ended unharmed since then, so that may have been a hang.
+	Recovered bool
 	// Outlasted counts the latest holds in a row that ran out with the app still
 	// running. An app that waits for its sidecar to go looks like that.
 	Outlasted int
@@ -36,7 +38,9 @@ func (e Experience) With(latest Experience) Experience {
 	if e.Outlasted += latest.Outlasted; latest.Followed {
 		e.Outlasted = 0
 	}
-	return Experience{Needed: max(e.Needed, latest.Needed), Denied: max(e.Denied, latest.Denied), Outlasted: e.Outlasted}
+	return Experience{
+		Needed: max(e.Needed, latest.Needed), Denied: max(e.Denied, latest.Denied), Outlasted: e.Outlasted, Recovered: e.Denied > 0 && latest.Denied == 0,
+	}
 }
 
 // reserve is Forever for a container that a hold has cut short, until it has
@@ -79,11 +83,14 @@ func (p Plan) Need(name string) time.Duration {
 	return max(reserve, p.Experience(name).reserve(), grace.Minimum)
 }
 
-// DrainReserve is Reserve for a drain. An app that outlasts its sidecar's hold may wait
-// for that sidecar, but only after its SIGTERM, so that lesson does not count here.
+// DrainReserve is Reserve for a drain. A reserve that is too long loses the requests
+// that the pod asked to keep, so the lessons that are only precautions do not count.
 func (p Plan) DrainReserve(name string) time.Duration {
 	e := p.Experience(name)
-	e.Outlasted = 0
+	e.Outlasted = 0 // an app that waits for its sidecar does so only after its SIGTERM
+	if e.Recovered {
+		e.Denied = 0
+	}
 	return max(p.Untaught().Reserve(name), e.reserve())
 }
 

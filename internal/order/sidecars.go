@@ -31,6 +31,9 @@ var knownNeeds = map[string]time.Duration{
 	"vault-agent": 3 * time.Second, "cloud-sql-proxy": 3 * time.Second, "cloudsql-proxy": 3 * time.Second, "alloydb-auth-proxy": 3 * time.Second,
 }
 
+// WaitsForApp reports whether a sidecar, after its SIGTERM, lives on until the app has closed its connections.
+func WaitsForApp(name string) bool { return name == "linkerd-proxy" }
+
 // Traits is what a pod's labels and annotations show of its containers. It holds nothing secret.
 type Traits struct {
 	// Titles are what the pod calls itself. A container that one of them names is the workload.

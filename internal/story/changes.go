@@ -149,6 +149,7 @@ func (s *telling) holdWords(c change) string {
 var holdEnds = map[journal.Code]string{
 	journal.AwaitedExit:     ", until NAME had exited",
 	journal.ReserveReached:  ", until its reserve began with NAME still running",
+	journal.SleepKept:       ", to keep it behind NAME as its preStop sleep did",
 	journal.AwaitedInVain:   ", until NAME turned out not to be stopping, or not to hear its signal",
 	journal.ExitedMeanwhile: ", until it exited by itself",
 	journal.SiblingCheck:    ", to see whether NAME was stopping too",

@@ -48,6 +48,7 @@ type lesson struct {
 	lessonKey
 	NeededMilliseconds int64     `json:"neededMilliseconds,omitempty"`
 	DeniedMilliseconds int64     `json:"deniedMilliseconds,omitempty"`
+	Recovered          bool      `json:"recovered,omitempty"`
 	Outlasted          int       `json:"outlasted,omitempty"`
 	Learned            time.Time `json:"learned"`
 }
@@ -83,7 +84,8 @@ func (e *experience) of(pod pods.Pod, container string) order.Experience {
 		return order.Experience{}
 	}
 	return order.Experience{
-		Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond, Outlasted: l.Outlasted,
+		Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond,
+		Recovered: l.Recovered, Outlasted: l.Outlasted,
 	}
 }
 
@@ -96,9 +98,9 @@ func (e *experience) learn(pod pods.Pod, container string, shown order.Experienc
 	key, all := keyOf(pod, container), known.With(shown)
 	// Only a hold can show that the app no longer waits for its sidecar, so that lesson is left to run out.
 	bearsOut := shown.Needed > max(negligible, known.Needed*4/5) && known.Outlasted < order.MostOutlasted
-	if !bearsOut && shown.Denied == 0 && all.Outlasted == known.Outlasted {
+	if !bearsOut && shown.Denied == 0 && all.Outlasted == known.Outlasted && all.Recovered == known.Recovered {
 		return
 	}
-	e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Outlasted, time.Now().UTC()})
+	e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Recovered, all.Outlasted, time.Now().UTC()})
 	e.changed()
 }

@@ -1,14 +1,18 @@
 package terminate_test
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/host"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"
 )
@@ -115,11 +119,14 @@ func TestDeliverSigterm(t *testing.T) {
 		hasChild    bool
 		dies        time.Duration
 		unheard     int
+		// cutOff has the runtime die just after it has sent the signal.
+		cutOff bool
 	}{
 		"reaches the child":              {asks: "true", handlesFrom: time.Hour, hasChild: true, dies: 0, unheard: 1},
 		"repeats it to a late handler":   {asks: "true", handlesFrom: 3 * s, dies: 3 * s, unheard: 1},
 		"leaves alone one that heeds it": {asks: "true", hasChild: true, dies: 30 * s},
 		"also if it then ignores more":   {asks: "true", handlesFrom: -1, hasChild: true, dies: 30 * s},
+		"and the stop must be repeated":  {asks: "true", handlesFrom: -1, hasChild: true, cutOff: true, dies: 30 * s},
 		"and unasked only records":       {handlesFrom: time.Hour, hasChild: true, dies: 30 * s, unheard: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -134,7 +141,20 @@ func TestDeliverSigterm(t *testing.T) {
 					kernel.Delivered = exit
 				}
 				r.WithKernel(kernel)
-				r.Must(r.Kubelet.Kill(r.Context(), r.Pod(annotated(stubborn(), "deliver-sigterm", test.asks))))
+				pod := r.Pod(annotated(stubborn(), "deliver-sigterm", test.asks))
+				if test.cutOff {
+					r.Sight(pod, pods.Object{}, 30)
+					r.Tamper("StopContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+						r.Tamper("StopContainer", nil)
+						ctx, cancel := context.WithTimeout(ctx, 280*ms)
+						defer cancel()
+						next(ctx, request)
+						return rig.Unavailable(ctx, request, nil)
+					})
+				}
+				if err := r.Kubelet.Kill(r.Context(), pod); !test.cutOff {
+					r.Must(err)
+				}
 				r.Expect(times{"app died": test.dies})
 				if unheard := r.Records(journal.Unheard); len(unheard) != test.unheard || (signals.Load() == 1) != (test.dies < 30*s) {
 					r.Errorf("%d signals, and unheard: %+v", signals.Load(), unheard)
@@ -235,6 +255,32 @@ func TestAHookThatRunsBeforeTheDrainIsOverIsWarnedOf(t *testing.T) {
 				if r.Expect(times{"app hook": want.hook}); len(withCode(r, journal.Warning, journal.DrainCutShort)) != want.warnings {
 					r.Errorf("the warnings are %+v", r.Records(journal.Warning))
 				}
+			})
+		})
+	}
+}
+
+// A sleep is the usual way to have a sidecar outlive its app, and crishim does not know this one's name.
+func TestADrainKeepsTheOrderThatASleepGave(t *testing.T) {
+	for name, test := range map[string]struct {
+		requests, app time.Duration
+		hook          *corev1.LifecycleHandler
+		want          times
+	}{
+		"a short drain":              {s, 3 * s, sleepHook(10), times{"app term": 3 * s, "pgbouncer term": 10 * s}},
+		"one as long as the sleep":   {8 * s, 3 * s, sleepHook(10), times{"app term": 10 * s, "pgbouncer term": 13 * s}},
+		"an exec that sleeps":        {8 * s, 3 * s, mem.ExecHook(10 * s), times{"app term": 10 * s, "pgbouncer term": 13 * s}},
+		"a busy client":              {time.Hour, s, sleepHook(10), times{"app term": 13 * s, "pgbouncer term": 15 * s}},
+		"a sleep that was too short": {4 * s, 8 * s, sleepHook(3), times{"app term": 6 * s, "pgbouncer term": 9 * s}},
+		"an app that is slow":        {8 * s, 8 * s, sleepHook(10), times{"app term": 10 * s, "pgbouncer term": 15 * s}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "drain: true", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{RequestsUntil: test.requests})
+				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "pgbouncer", PreStop: test.hook}, {Name: "app", Drain: test.app}}})
+				r.Sight(pod, pods.Object{}, 30)
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				r.Expect(test.want)
 			})
 		})
 	}

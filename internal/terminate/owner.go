@@ -62,7 +62,8 @@ func (o *owner) step(event ending.Event) {
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
 		o.attend(facts, outcome, inUse.On(ending.Drain))
-		if (outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0) && !facts.AwaitsWatch() {
+		// Annotations are judged against the pod's containers and its spec, which a dead pod or a new watch may lack.
+		if (outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0) && facts.Pod.Running() && !facts.AwaitsWatch() {
 			o.warnOnce(facts.Pod, problems)
 		}
 	}

@@ -296,3 +296,59 @@ func TestAShortFirstDeleteCountsForHoldsOnADisruptedNode(t *testing.T) {
 		r.Expect(times{"vault-agent hook-end": 21 * s})
 	})
 }
+
+// drained deletes one more pod of a workload, and returns when its last container first got SIGTERM or ran a hook that was held.
+func drained(r *rig.Rig, uid string, all containers, meanwhile func(*mem.Pod)) time.Duration {
+	pod := r.Pod(mem.Pod{Name: "web-0", UID: uid, Containers: all})
+	deleted := time.Now()
+	r.Sight(pod, pods.Object{}, 30)
+	go meanwhile(pod)
+	r.Must(r.Kubelet.Kill(r.Context(), pod))
+	first := time.Hour
+	for _, record := range slices.Concat(r.Records(journal.HookBegan), r.Records(journal.Held), r.Records(journal.Forwarded)) {
+		if record.ContainerID == pod.IDs[all[len(all)-1].Name] {
+			first = min(first, record.Time.Sub(deleted))
+		}
+	}
+	return first
+}
+
+// The second pod is not held, and shows the real need.
+func TestOneHangDoesNotCostEveryLaterPodItsDrain(t *testing.T) {
+	for name, test := range map[string]struct{ hung, well containers }{
+		"the app's hook": {containers{{Name: "app", PreStop: script("/stop.sh", time.Minute)}}, containers{{Name: "app", PreStop: script("/stop.sh", 2*s)}}},
+		"the proxy":      {containers{{Name: "app"}, {Name: "linkerd-proxy", Drain: mem.Ignores}}, containers{{Name: "app"}, {Name: "linkerd-proxy", Drain: 2 * s}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "drain: true", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
+				drained(r, "hung", test.hung, func(*mem.Pod) {})
+				for n := range 5 {
+					if at := drained(r, fmt.Sprint(n), test.well, func(*mem.Pod) {}); n > 0 && at < 10*s {
+						r.Errorf("pod %d after it was told to stop after %v, with requests arriving until 8 s", n+1, at)
+					}
+				}
+			})
+		})
+	}
+}
+
+// linkerd-proxy exits when the app's connections have closed, so it seems to need all of the app's sleep.
+func TestAProxyThatWaitedForItsAppStillDrains(t *testing.T) {
+	rig.Run(t, "mode: observe", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
+		proxy := mem.Container{Name: "linkerd-proxy", Drain: mem.Ignores}
+		follow := func(pod *mem.Pod) {
+			<-r.Runtime.Exited(pod.IDs["app"])
+			time.Sleep(100 * ms)
+			r.Runtime.Exit(pod.IDs[proxy.Name], 0)
+		}
+		drained(r, "observed", containers{{Name: "app", Drain: s, PreStop: sleepHook(20)}, proxy}, follow)
+		r.Stop()
+		r.Configure("drain: true")
+		r.Start()
+		if at := drained(r, "enforced", containers{{Name: "app", Drain: s}, proxy}, follow); at < 10*s {
+			r.Errorf("the proxy got SIGTERM after %v, with requests arriving until 8 s", at)
+		}
+	})
+}

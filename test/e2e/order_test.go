@@ -79,7 +79,7 @@ var orderScenarios = []scenario{
 	},
 	{
 		name: "LivenessRestart",
-		pod: node.PodSpec{Grace: 30, Containers: containers{{Name: "app"}, {Name: "istio-proxy", Edit: failsOnceSick}}},
+		pod:  node.PodSpec{Grace: 30, Containers: containers{{Name: "app"}, {Name: "istio-proxy", Edit: failsOnceSick}}},
 		check: func(r *run) {
 			r.pod.Mark()
 			must(r, os.WriteFile(r.pod.File("sick"), nil, 0o600))

@@ -66,6 +66,14 @@ const (
 
 func (c Container) hookActs() bool { return c.Hook == revokeHook || c.Hook == quitHook }
 
+// leadingSleep is how long its hook's command, or its sleep action, says that it only waits.
+func (c Container) leadingSleep() time.Duration {
+	if c.Hook == sleepHook || c.Hook == execHook {
+		return c.HookTakes
+	}
+	return 0
+}
+
 func (c Container) hasExecHook() bool { return c.Hook == execHook || c.hookActs() }
 
 // Event is one thing that happens.

@@ -99,10 +99,15 @@ func (w *world) drains(c *container) bool {
 
 func (w *world) checkDrained(c *container) {
 	deadline := w.deadline(c)
-	limit := min(w.deletedAt+(deadline-w.deletedAt)/2, deadline-grace.Minimum)
+	half := w.deletedAt + (deadline-w.deletedAt)/2
+	limit := min(half, deadline-grace.Minimum)
 	for _, sidecar := range w.containers {
 		if isRegularSidecar(sidecar.Name) {
 			limit = min(limit, deadline-w.reserve(sidecar, sidecar.hookActs())-grace.Minimum)
+		}
+		// A longer sleep may be how the pod has that container outlive this one, which so goes its reserve ahead.
+		if gap := sidecar.leadingSleep() - c.leadingSleep(); isApp(sidecar.Name) && !sidecar.hookActs() && gap > 0 {
+			limit = min(limit, max(half, w.deletedAt+sidecar.leadingSleep())-min(gap, grace.Minimum))
 		}
 	}
 	if w.drains(c) && w.now < w.trafficUntil() && w.now < limit-rounding {
