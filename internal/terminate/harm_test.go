@@ -10,8 +10,11 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"
 )
@@ -173,6 +176,78 @@ func TestAnnotationsThatDoNothingSaySo(t *testing.T) {
 			if warnings := r.Records(journal.Warning); len(warnings) != 1 || !strings.Contains(warnings[0].Reason, want) {
 				r.Errorf("%q: %+v, want %q", annotation, warnings, want)
 			}
+		})
+	}
+}
+
+// The hook tells the app to quit and exits with 0. The kernel tells of the app's exit before the runtime's reply comes.
+func TestAHookThatEndsItsContainerIsSharedAsItEnded(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{})
+		hook := script("nginx -s quit", s)
+		pod := r.Pod(mem.Pod{Containers: containers{{Name: "app", PreStop: hook}}})
+		r.Tamper("ExecSync", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			reply := next(ctx, request)
+			r.Runtime.Exit(pod.IDs["app"], 0)
+			select {
+			case <-time.After(50 * ms):
+				return reply
+			case <-ctx.Done():
+				return proxy.Abandoned(ctx)
+			}
+		})
+		r.Sight(pod, pods.Object{}, 30)
+		r.Until(time.Minute)
+		r.Expect(times{"app hook-end": 4 * s})
+		r.Must(execIn(r.Context(), r, pod.IDs["app"], hook.Exec.Command...))
+	})
+}
+
+// The kubelet begins 2 s after the delete, which is punctual, and the runtime's reply trails the app's exit.
+func TestANativeSidecarKeepsAPunctualKubeletsDeadline(t *testing.T) {
+	for _, mode := range []string{"observe", "enforce"} {
+		t.Run(mode, func(t *testing.T) {
+			rig.Run(t, "mode: "+mode, func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{})
+				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 20 * s}, {Name: "ship", Drain: 9 * s}}})
+				r.Tamper("StopContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+					defer time.Sleep(500 * ms)
+					return next(ctx, request)
+				})
+				r.Sight(pod, pods.Object{Native: []string{"ship"}}, 30)
+				r.Until(2 * s)
+				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 30))
+				r.Must(r.StopContainer(r.Context(), pod.IDs["ship"], 30-20))
+				r.Until(time.Minute)
+				r.Expect(times{"ship drained": 31500 * ms, "ship died": 31500 * ms})
+			})
+		})
+	}
+}
+
+// The sidecar's restart is in its hook when the delete comes. The kubelet cannot begin the pod's end until that stop returns,
+// so it waits only the 0.3 s that any restart of a sidecar does.
+func TestARestartThatADeleteOvertakesIsNotHeld(t *testing.T) {
+	http := &corev1.LifecycleHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/quit"}}
+	sleep := &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 5}}
+	for name, hooks := range map[string]struct{ app, sidecar *corev1.LifecycleHandler }{
+		"HTTP beside exec": {http, mem.ExecHook(5 * s)}, "HTTP beside sleep": {http, sleep}, "HTTP beside HTTP": {http, http},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{})
+				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 10 * s, PreStop: hooks.app}, {Name: "istio-proxy", PreStop: hooks.sidecar}}})
+				r.Sight(pod, pods.Object{})
+				time.AfterFunc(4*s, func() { r.Sight(pod, pods.Object{}, 30) })
+				if hooks.sidecar.Exec != nil {
+					r.Must(execIn(r.Context(), r, pod.IDs["istio-proxy"], "sleep", "5s"))
+				}
+				r.Until(5 * s)
+				r.Must(r.StopContainer(r.Context(), pod.IDs["istio-proxy"], 25))
+				time.Sleep(s)
+				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 29))
+				r.Expect(times{"app drained": 16300 * ms, "istio-proxy term": 5300 * ms})
+			})
 		})
 	}
 }

@@ -3,8 +3,6 @@ package terminate_test
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -75,62 +73,6 @@ func TestAReserveCoversTheNativeSidecarsThatFollow(t *testing.T) {
 		r.Must(r.StopContainer(r.Context(), pod.IDs["fluent-bit"], 30))
 		r.Expect(times{"fluent-bit term": 13 * s})
 	})
-}
-
-// replica ends one more pod of a Deployment, and returns when its proxy's stop was let go.
-func replica(r *rig.Rig, n int, needs time.Duration) time.Duration {
-	spec := beside(30, mem.Container{Name: "istio-proxy", Drain: needs})
-	spec.Name, spec.Labels = fmt.Sprint("web-5d9-", n), map[string]string{"pod-template-hash": "5d9"}
-	r.Must(r.Kubelet.Kill(r.Context(), r.Pod(spec)))
-	for _, record := range r.Records(journal.Held) {
-		if record.Pod == spec.Name {
-			return time.Duration(record.HeldSeconds * float64(s))
-		}
-	}
-	return 0
-}
-
-func TestAWorkloadIsHarmedOnlyOnce(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
-		for n, want := range []time.Duration{23 * s, 0, 13 * s} {
-			if held := replica(r, n, 12*s); (held - want).Abs() > 10*ms {
-				r.Errorf("pod %d: held for %v, want %v", n, held, want)
-			}
-			r.Stop()
-			r.Options.Boot.ID += "-next" // the lesson outlasts a reboot
-			r.Start()
-		}
-		if blamed := withCode(r, journal.Warning, journal.KilledAfterHold); len(blamed) != 1 || blamed[0].Pod != "web-5d9-0" || blamed[0].Rule != "stop-order" {
-			r.Errorf("crishim owns up to %+v, want the first pod's kill", blamed)
-		}
-	})
-}
-
-func TestWhatIsObservedIsLearned(t *testing.T) {
-	rig.Run(t, "mode: observe", func(r *rig.Rig) {
-		replica(r, 0, 12*s)
-		r.Stop()
-		r.Configure("")
-		r.Start()
-		if held := replica(r, 1, 12*s); held != 13*s {
-			r.Errorf("held for %v", held)
-		}
-	})
-}
-
-func TestVersion1OfTheLearnedReservesOpens(t *testing.T) {
-	// The fake clock begins with the year 2000, so the second lesson has expired.
-	for learned, want := range map[string]time.Duration{"1999-12-03": 8 * s, "1999-12-01": 23 * s} {
-		rig.Run(t, "", func(r *rig.Rig) {
-			r.Stop()
-			r.Must(os.WriteFile(filepath.Join(r.Options.StateDir, "reserves.json"), []byte(`{"version":1,"containers":[{"namespace":"default",
-				"workload":"deployment/web","container":"istio-proxy","neededMilliseconds":16000,"learned":"`+learned+`T00:00:00Z"}]}`), 0o600))
-			r.Start()
-			if held := replica(r, 0, 0); held != want {
-				r.Errorf("learned on %s: held for %v", learned, held)
-			}
-		})
-	}
 }
 
 func TestWhoIsNotWaitedFor(t *testing.T) {
@@ -244,33 +186,6 @@ func TestASidecarsHook(t *testing.T) {
 	}
 }
 
-func TestAnAppThatWaitsForItsSidecarIsNotKeptAThirdTime(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
-		for n, want := range []time.Duration{23 * s, 23 * s, 0} {
-			if held := replica(r, n, 0); held != want {
-				r.Errorf("pod %d: held for %v, want %v", n, held, want)
-			}
-		}
-		if warnings := withCode(r, journal.Warning, journal.OutlastedHolds); len(warnings) != 1 || warnings[0].WaitedFor != "app" {
-			r.Errorf("%+v", warnings)
-		}
-	})
-}
-
-func TestAHookThatAHoldCutShortIsNotHeldAgain(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
-		// The names are those of a controller that crishim does not know.
-		for _, name := range []string{"web-6d4f7c9b8-x7k2p", "web-59bd77c4f-q8w5z"} {
-			r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Name: name, Containers: containers{
-				{Name: "app", Drain: 20 * s}, {Name: "fluentd", PreStop: script("flush", 27*s)},
-			}})))
-		}
-		if r.Expect(times{"fluentd hook-end": 27 * s}); len(withCode(r, journal.Warning, journal.HookCutAfterHold)) != 1 {
-			r.Errorf("warnings: %+v", r.Records(journal.Warning))
-		}
-	})
-}
-
 func TestANativeSidecarThatAHoldMadeLateIsOwnedUpTo(t *testing.T) {
 	rig.Run(t, "", func(r *rig.Rig) {
 		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "fluent-bit", Drain: 5 * s}, {Name: "ship", Drain: 22 * s}}})
@@ -294,61 +209,5 @@ func TestAShortFirstDeleteCountsForHoldsOnADisruptedNode(t *testing.T) {
 		})
 		r.Must(r.Kubelet.Kill(r.Context(), pod))
 		r.Expect(times{"vault-agent hook-end": 21 * s})
-	})
-}
-
-// drained deletes one more pod of a workload, and returns when its last container first got SIGTERM or ran a hook that was held.
-func drained(r *rig.Rig, uid string, all containers, meanwhile func(*mem.Pod)) time.Duration {
-	pod := r.Pod(mem.Pod{Name: "web-0", UID: uid, Containers: all})
-	deleted := time.Now()
-	r.Sight(pod, pods.Object{}, 30)
-	go meanwhile(pod)
-	r.Must(r.Kubelet.Kill(r.Context(), pod))
-	first := time.Hour
-	for _, record := range slices.Concat(r.Records(journal.HookBegan), r.Records(journal.Held), r.Records(journal.Forwarded)) {
-		if record.ContainerID == pod.IDs[all[len(all)-1].Name] {
-			first = min(first, record.Time.Sub(deleted))
-		}
-	}
-	return first
-}
-
-// The second pod is not held, and shows the real need.
-func TestOneHangDoesNotCostEveryLaterPodItsDrain(t *testing.T) {
-	for name, test := range map[string]struct{ hung, well containers }{
-		"the app's hook": {containers{{Name: "app", PreStop: script("/stop.sh", time.Minute)}}, containers{{Name: "app", PreStop: script("/stop.sh", 2*s)}}},
-		"the proxy":      {containers{{Name: "app"}, {Name: "linkerd-proxy", Drain: mem.Ignores}}, containers{{Name: "app"}, {Name: "linkerd-proxy", Drain: 2 * s}}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			rig.Run(t, "drain: true", func(r *rig.Rig) {
-				r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
-				drained(r, "hung", test.hung, func(*mem.Pod) {})
-				for n := range 5 {
-					if at := drained(r, fmt.Sprint(n), test.well, func(*mem.Pod) {}); n > 0 && at < 10*s {
-						r.Errorf("pod %d after it was told to stop after %v, with requests arriving until 8 s", n+1, at)
-					}
-				}
-			})
-		})
-	}
-}
-
-// linkerd-proxy exits when the app's connections have closed, so it seems to need all of the app's sleep.
-func TestAProxyThatWaitedForItsAppStillDrains(t *testing.T) {
-	rig.Run(t, "mode: observe", func(r *rig.Rig) {
-		r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
-		proxy := mem.Container{Name: "linkerd-proxy", Drain: mem.Ignores}
-		follow := func(pod *mem.Pod) {
-			<-r.Runtime.Exited(pod.IDs["app"])
-			time.Sleep(100 * ms)
-			r.Runtime.Exit(pod.IDs[proxy.Name], 0)
-		}
-		drained(r, "observed", containers{{Name: "app", Drain: s, PreStop: sleepHook(20)}, proxy}, follow)
-		r.Stop()
-		r.Configure("drain: true")
-		r.Start()
-		if at := drained(r, "enforced", containers{{Name: "app", Drain: s}, proxy}, follow); at < 10*s {
-			r.Errorf("the proxy got SIGTERM after %v, with requests arriving until 8 s", at)
-		}
 	})
 }

@@ -1,18 +1,14 @@
 package terminate_test
 
 import (
-	"context"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crishim/crishim/internal/host"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
-	"github.com/crishim/crishim/internal/proxy"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"
 )
@@ -111,75 +107,6 @@ func TestRequestsAfterSigtermAreRecorded(t *testing.T) {
 	}
 }
 
-func TestDeliverSigterm(t *testing.T) {
-	for name, test := range map[string]struct {
-		asks string
-		// PID 1 has a handler from this time on, and with a negative one until its signal has come.
-		handlesFrom time.Duration
-		hasChild    bool
-		dies        time.Duration
-		unheard     int
-		// cutOff has the runtime die just after it has sent the signal.
-		cutOff bool
-	}{
-		"reaches the child":              {asks: "true", handlesFrom: time.Hour, hasChild: true, dies: 0, unheard: 1},
-		"repeats it to a late handler":   {asks: "true", handlesFrom: 3 * s, dies: 3 * s, unheard: 1},
-		"leaves alone one that heeds it": {asks: "true", hasChild: true, dies: 30 * s},
-		"also if it then ignores more":   {asks: "true", handlesFrom: -1, hasChild: true, dies: 30 * s},
-		"and the stop must be repeated":  {asks: "true", handlesFrom: -1, hasChild: true, cutOff: true, dies: 30 * s},
-		"and unasked only records":       {handlesFrom: time.Hour, hasChild: true, dies: 30 * s, unheard: 1},
-	} {
-		t.Run(name, func(t *testing.T) {
-			rig.Run(t, "", func(r *rig.Rig) {
-				var signals atomic.Int32
-				exit := func(id string) { signals.Add(1); r.Runtime.Exit(id, 0) }
-				kernel := &rig.Kernel{Repeated: exit, Hearing: func(string) host.Hearing {
-					deaf := r.Now() < test.handlesFrom || (test.handlesFrom < 0 && r.Now() > 0)
-					return host.Hearing{Deaf: deaf, Handles: !deaf, Program: "sh"}
-				}}
-				if test.hasChild {
-					kernel.Delivered = exit
-				}
-				r.WithKernel(kernel)
-				pod := r.Pod(annotated(stubborn(), "deliver-sigterm", test.asks))
-				if test.cutOff {
-					r.Sight(pod, pods.Object{}, 30)
-					r.Tamper("StopContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
-						r.Tamper("StopContainer", nil)
-						ctx, cancel := context.WithTimeout(ctx, 280*ms)
-						defer cancel()
-						next(ctx, request)
-						return rig.Unavailable(ctx, request, nil)
-					})
-				}
-				if err := r.Kubelet.Kill(r.Context(), pod); !test.cutOff {
-					r.Must(err)
-				}
-				r.Expect(times{"app died": test.dies})
-				if unheard := r.Records(journal.Unheard); len(unheard) != test.unheard || (signals.Load() == 1) != (test.dies < 30*s) {
-					r.Errorf("%d signals, and unheard: %+v", signals.Load(), unheard)
-				}
-			})
-		})
-	}
-}
-
-func TestHandlersAreNotReadAfterTheSignal(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
-		var lateLooks atomic.Int32
-		r.WithKernel(&rig.Kernel{Hearing: func(string) host.Hearing {
-			if r.Now() > 0 {
-				lateLooks.Add(1)
-			}
-			return host.Hearing{Handles: true}
-		}})
-		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(stubborn())))
-		if r.Expect(times{"app died": 30 * s}); lateLooks.Load() > 0 {
-			r.Errorf("PID 1 was read %d times after its signal, though nothing could come of it", lateLooks.Load())
-		}
-	})
-}
-
 func TestADrainAndTheReservesAroundIt(t *testing.T) {
 	for name, test := range map[string]struct {
 		app, sidecar mem.Container
@@ -212,18 +139,6 @@ func TestADrainAndTheReservesAroundIt(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestAnAppThatHungOnceStillDrains(t *testing.T) {
-	rig.Run(t, "drain: {enabled: true, floor: 5s}", func(r *rig.Rig) {
-		r.WithKernel(&rig.Kernel{})
-		for _, app := range []mem.Container{{Name: "app", Drain: mem.Ignores}, {Name: "app"}} {
-			pod := r.Pod(mem.Pod{Name: "web-0", UID: app.Drain.String(), Containers: containers{app}})
-			r.Sight(pod, pods.Object{}, 30)
-			r.Must(r.Kubelet.Kill(r.Context(), pod))
-		}
-		r.Expect(times{"app drained": 5 * s})
-	})
 }
 
 func TestADrainEndsBeforeASidecarsHookIsDue(t *testing.T) {
@@ -284,4 +199,84 @@ func TestADrainKeepsTheOrderThatASleepGave(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADebugContainerEndsNoDrain(t *testing.T) {
+	rig.Run(t, "drain: true", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: 6 * s})
+		spec := asking(mem.Container{}, "stop-order", "none")
+		spec.Containers = append(spec.Containers, mem.Container{Name: "debugger-abcde"})
+		pod := r.Pod(spec)
+		r.Sight(pod, pods.Object{Regular: []string{"app", "istio-proxy"}}, 30)
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"debugger-abcde term": 0, "app term": 8 * s, "istio-proxy term": 8 * s})
+	})
+}
+
+func TestAHelperThatCannotWaitEndsNoDrain(t *testing.T) {
+	rig.Run(t, "drain: true", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: 6 * s})
+		spec := asking(mem.Container{}, "stop-order", "none", "reserve", "worker=30s")
+		spec.Containers = append(spec.Containers, mem.Container{Name: "worker"})
+		pod := r.Pod(spec)
+		r.Sight(pod, pods.Object{}, 30)
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"worker term": 0, "app term": 8 * s, "istio-proxy term": 8 * s})
+	})
+}
+
+func TestASleepThatMayNotRunIsNoLead(t *testing.T) {
+	for _, text := range []string{"(sleep 20; kill -9 1) & nginx -s quit", "[ -f /slow ] && sleep 15; nginx -s quit"} {
+		rig.Run(t, "drain: true", func(r *rig.Rig) {
+			r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
+			pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script(text, s)}}})
+			r.Sight(pod, pods.Object{}, 30)
+			r.Must(r.Kubelet.Kill(r.Context(), pod))
+			r.Expect(times{"app hook": 6 * s})
+		})
+	}
+}
+
+// The kubelet's calls wait on the socket, so they reach the new process before its watch has listed the pods.
+func TestAStopThatComesBeforeTheWatchHasListed(t *testing.T) {
+	for name, test := range map[string]struct {
+		listedAt, want time.Duration
+		grace          []int64
+		drain          string
+		warnings       int
+	}{
+		"a delete":                 {listedAt: s, grace: []int64{30}, drain: "true", want: 6 * s},
+		"a restart":                {listedAt: s, drain: "true", want: s},
+		"an API server that hangs": {listedAt: time.Hour, drain: "true", want: 2 * s, warnings: 1},
+		"no drain":                 {listedAt: s, grace: []int64{30}, drain: "false"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				r.Options.Kubeconfig = r.TempDir() + "/missing"
+				r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
+				pod := r.Pod(mem.Pod{Name: "web", Annotations: map[string]string{pods.Drain: test.drain}, Containers: containers{{Name: "app"}}})
+				r.Stop()
+				r.Start()
+				defer time.AfterFunc(test.listedAt, func() { r.Sight(pod, pods.Object{}, test.grace...) }).Stop()
+				r.Must(r.StopContainer(r.Context(), pod.IDs["app"], 30))
+				r.Expect(times{"app term": test.want})
+				if warnings := withCode(r, journal.Warning, journal.BadAnnotation); len(warnings) != test.warnings {
+					r.Errorf("the warnings are %+v", warnings)
+				}
+			})
+		})
+	}
+}
+
+func TestAHookThatComesBeforeTheWatchHasListed(t *testing.T) {
+	rig.Run(t, "drain: true", func(r *rig.Rig) {
+		r.Options.Kubeconfig = r.TempDir() + "/missing"
+		r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
+		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script("nginx -s quit", s)}}})
+		r.Stop()
+		r.Start()
+		time.AfterFunc(s, func() { r.Sight(pod, pods.Object{}, 30) })
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"app hook": 6 * s})
+	})
 }

@@ -1,0 +1,83 @@
+package terminate_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/host"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/test/rig"
+)
+
+func TestDeliverSigterm(t *testing.T) {
+	for name, test := range map[string]struct {
+		asks string
+		// PID 1 has a handler from this time on, and with a negative one until its signal has come.
+		handlesFrom time.Duration
+		hasChild    bool
+		dies        time.Duration
+		unheard     int
+		// cutOff has the runtime die just after it has sent the signal.
+		cutOff bool
+	}{
+		"reaches the child":              {asks: "true", handlesFrom: time.Hour, hasChild: true, dies: 0, unheard: 1},
+		"repeats it to a late handler":   {asks: "true", handlesFrom: 3 * s, dies: 3 * s, unheard: 1},
+		"leaves alone one that heeds it": {asks: "true", hasChild: true, dies: 30 * s},
+		"also if it then ignores more":   {asks: "true", handlesFrom: -1, hasChild: true, dies: 30 * s},
+		"and the stop must be repeated":  {asks: "true", handlesFrom: -1, hasChild: true, cutOff: true, dies: 30 * s},
+		"and unasked only records":       {handlesFrom: time.Hour, hasChild: true, dies: 30 * s, unheard: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				var signals atomic.Int32
+				exit := func(id string) { signals.Add(1); r.Runtime.Exit(id, 0) }
+				kernel := &rig.Kernel{Repeated: exit, Hearing: func(string) host.Hearing {
+					deaf := r.Now() < test.handlesFrom || (test.handlesFrom < 0 && r.Now() > 0)
+					return host.Hearing{Deaf: deaf, Handles: !deaf, Program: "sh"}
+				}}
+				if test.hasChild {
+					kernel.Delivered = exit
+				}
+				r.WithKernel(kernel)
+				pod := r.Pod(annotated(stubborn(), "deliver-sigterm", test.asks))
+				if test.cutOff {
+					r.Sight(pod, pods.Object{}, 30)
+					r.Tamper("StopContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+						r.Tamper("StopContainer", nil)
+						ctx, cancel := context.WithTimeout(ctx, 280*ms)
+						defer cancel()
+						next(ctx, request)
+						return rig.Unavailable(ctx, request, nil)
+					})
+				}
+				if err := r.Kubelet.Kill(r.Context(), pod); !test.cutOff {
+					r.Must(err)
+				}
+				r.Expect(times{"app died": test.dies})
+				if unheard := r.Records(journal.Unheard); len(unheard) != test.unheard || (signals.Load() == 1) != (test.dies < 30*s) {
+					r.Errorf("%d signals, and unheard: %+v", signals.Load(), unheard)
+				}
+			})
+		})
+	}
+}
+
+func TestHandlersAreNotReadAfterTheSignal(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		var lateLooks atomic.Int32
+		r.WithKernel(&rig.Kernel{Hearing: func(string) host.Hearing {
+			if r.Now() > 0 {
+				lateLooks.Add(1)
+			}
+			return host.Hearing{Handles: true}
+		}})
+		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(stubborn())))
+		if r.Expect(times{"app died": 30 * s}); lateLooks.Load() > 0 {
+			r.Errorf("PID 1 was read %d times after its signal, though nothing could come of it", lateLooks.Load())
+		}
+	})
+}
