@@ -85,6 +85,16 @@ func TestWhatIsTold(t *testing.T) {
 			},
 			before: deleted, says: []string{"its reserve of 31 s", "terminationGracePeriodSeconds: 60"}, spares: []string{"lower it"},
 		},
+		"a pod that has turned its order off": {
+			pod: mem.Pod{Containers: meshed, Annotations: map[string]string{"crishim.io/stop-order": "none"}}, before: deleted,
+			says: []string{"Nothing went wrong"}, spares: []string{"crishim.io/stop-order"},
+		},
+		"a reserve that would take the whole grace": {
+			pod: mem.Pod{
+				Grace: 6, Annotations: map[string]string{"crishim.io/stop-order": "ship"}, Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "ship", Drain: 5 * s}},
+			},
+			says: []string{"which crishim had held", "with which it is not held at all"},
+		},
 		"a second delete": {
 			pod: mem.Pod{Containers: stubborn}, spares: []string{"terminationGracePeriodSeconds"},
 			before: func(r *rig.Rig, pod *mem.Pod) {
