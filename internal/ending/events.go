@@ -141,6 +141,7 @@ func (s *step) stopEnded(c container, code codes.Code, sent bool) {
 		s.record(c, record)
 		if code == codes.Unavailable && p.phase == signalled && s.before(p.signalledAt.Add(refusalTime)) {
 			p.becomeUnsignalled()
+			s.keepVerdictOnHearing(c)
 		}
 	}
 }

@@ -127,6 +127,8 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	switch {
 	case !c.alive() && (h.kind == forTraffic || h.kind == forFloor || (h.kind == forExit && awaited.alive())):
 		r.Code, r.Reason = journal.ExitedMeanwhile, r.Reason+", until it had itself exited"
+	case h.kind == forFloor && v.before(v.floorEnd()):
+		r.Code, r.Reason = journal.DrainFloorCut, r.Reason+", until its time was up"
 	case h.kind != forTraffic && (h.kind != forExit || !awaited.alive()):
 	case !v.Rules.On(h.rule) || (!overruledAt.IsZero() && !v.before(overruledAt)):
 		r.Code, r.Reason = journal.Overruled, r.Reason+", until that was overruled"

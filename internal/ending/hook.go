@@ -57,6 +57,14 @@ func (c container) sleep() time.Duration {
 	return c.ExecHook.Lead
 }
 
+// leadToCome is the sleep with which a hook begins, while that hook is held.
+func (c container) leadToCome() time.Duration {
+	if c.preStop.outcome != owed {
+		return 0
+	}
+	return c.ExecHook.Lead
+}
+
 func (c container) sleepEnd(began time.Time) time.Time {
 	return began.Add(grace.Duration(c.PreStop.Sleep.Seconds))
 }

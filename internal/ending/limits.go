@@ -40,6 +40,8 @@ const (
 	longestPostStart = 10 * time.Second
 	// quietTime is how long no request must arrive for a drain to end.
 	quietTime = 2 * time.Second
+	// sleepersHeadStart is how much of its drain a container gives up to stay ahead of one with a longer preStop sleep.
+	sleepersHeadStart = 2 * time.Second
 	// watchLagLimit is how much later than the kubelet its watch may hear of a delete.
 	watchLagLimit = 200 * time.Millisecond
 	// firstListLimit is how long after its start the watch may take to list the pods.

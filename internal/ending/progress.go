@@ -42,13 +42,11 @@ type progress struct {
 	askedAt time.Time
 	// signalledAt is set from the phase signalled on.
 	signalledAt time.Time
-	// firstSentAt stays when a SIGTERM is taken back, since that one may have got through after all.
-	firstSentAt time.Time
 	// leftAt is when the last caller's stop ended.
 	leftAt time.Time
 	// goneAt is when the container was first found to have exited, after its SIGTERM.
 	goneAt time.Time
-	// aloneAt is the last exit before its own, if it outlived all that should go before it.
+	// aloneAt is when the app was first found to be gone, from its SIGTERM on.
 	aloneAt time.Time
 	// endedWithPod says that this was no restart.
 	endedWithPod bool
@@ -108,7 +106,7 @@ func (p *progress) becomeUnwanted() {
 }
 
 func (p *progress) becomeSignalled(now time.Time) {
-	p.phase, p.signalledAt, p.firstSentAt = signalled, grace.Earliest(p.signalledAt, now), grace.Earliest(p.firstSentAt, now)
+	p.phase, p.signalledAt = signalled, grace.Earliest(p.signalledAt, now)
 }
 
 // becomeUnsignalled takes back a SIGTERM that the runtime seems to have refused.

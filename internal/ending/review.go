@@ -1,6 +1,7 @@
 package ending
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -16,7 +17,7 @@ func (s *step) noteRelease(c container, h hold, began time.Time) {
 	}
 	p, awaited := s.change(c.ID), s.container(h.on)
 	p.delay, p.delayedBy = p.delay+s.Now.Sub(began), h.rule
-	if h.kind == forExit && !s.Plan.Asked(c.Name) && p.delay > harmlessHold {
+	if h.kind == forExit && h.rule != Drain && !s.Plan.Asked(c.Name) && p.delay > harmlessHold {
 		p.outlastedBy, p.followed = "", !awaited.alive()
 		if awaited.alive() && !s.willNotHear(awaited) && s.deadline(c).rule == "" {
 			p.outlastedBy = awaited.Name
@@ -45,14 +46,14 @@ func (s *step) review(id string) {
 	if c.unwatched && c.alive() && !c.Seeded {
 		s.change(id).unwatched = false
 	}
+	if !c.signalledAt.IsZero() && c.aloneAt.IsZero() && !s.any(s.isLivingApp) {
+		s.change(id).aloneAt = s.Now
+	}
 	if c.alive() || c.signalledAt.IsZero() {
 		return
 	}
 	if p, pod := s.change(id), &s.machine.pod; p.goneAt.IsZero() {
 		p.goneAt, p.endedWithPod = s.Now, pod.sign.Certain()
-		if !s.any(func(other container) bool { return other.alive() && s.Plan.Before(other.Name, c.Name) }) {
-			p.aloneAt = pod.lastExit
-		}
 		pod.lastExit, pod.lastExitUnheld = s.Now, grace.Latest(pod.lastExitUnheld, s.Now.Add(-p.delay))
 		if p.delay > 0 {
 			pod.delayedBy = p.delayedBy
@@ -121,8 +122,8 @@ func (s *step) ownUp(c container) (harmed bool) {
 // have hung, and its lesson would leave the workload no time for a drain.
 func (v view) lesson(c container, harmed bool) (lesson order.Experience, counts bool) {
 	took := c.goneAt.Sub(c.signalledAt)
-	if order.WaitsForApp(c.Name) && !harmed { // until then its time was the app's
-		took = min(took, c.goneAt.Sub(c.aloneAt))
+	if order.WaitsForApp(c.Name) && v.Plan.Follower(c.Name) && !harmed { // until then its time was the app's
+		took = max(c.goneAt.Sub(cmp.Or(c.aloneAt, c.goneAt)), 0)
 	}
 	if run := c.preStop; c.ExecHook.Acts && !run.began.IsZero() && run.began.Before(c.signalledAt) {
 		took += max(grace.Earliest(run.ended, c.signalledAt).Sub(run.began)-v.unlearnedLead(c), 0)

@@ -11,6 +11,7 @@ type delivery string
 
 const (
 	presumedHeard delivery = ""
+	heard         delivery = "heard"      // PID 1 was not deaf to a signal that may have come, so no later look counts
 	unseen        delivery = "unseen"     // the kernel cannot tell, and the log says why
 	dropped       delivery = "dropped"    // PID 1 could not hear it
 	delivering    delivery = "delivering" // crishim looks for the processes that it was meant for
@@ -45,12 +46,12 @@ func (s *step) followSignal(c container, first bool) {
 		return
 	}
 	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
-	if p.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.firstSentAt) {
+	if p.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.signalledAt) {
 		p.delivery = dropped
 		s.record(c, journal.Record{Event: journal.Unheard, Program: hearing.Program})
 	}
 	switch {
-	case !s.delivers() || p.delivery == repeated || p.delivery == unseen:
+	case !s.delivers() || p.delivery == repeated || p.delivery == unseen || p.delivery == heard:
 	case p.delivery == presumedHeard && hearing.Unseen != "":
 		p.delivery, record.Event, record.Code = unseen, journal.Warning, journal.ProcessUnseen
 		record.Reason = "whether PID 1 hears its stop signal cannot be seen: " + hearing.Unseen
@@ -64,6 +65,14 @@ func (s *step) followSignal(c container, first bool) {
 	case p.delivery == dropped:
 		p.delivery = delivering
 		s.act(Deliver{c.ID})
+	}
+}
+
+// keepVerdictOnHearing is for a stop that seems refused, since its signal may have got through after all.
+// A PID 1 that crishim has not looked at yet is judged before the next stop.
+func (s *step) keepVerdictOnHearing(c container) {
+	if p := s.change(c.ID); p.delivery == presumedHeard && !s.Hearing[c.ID].At.IsZero() && s.Hearing[c.ID].Unseen == "" {
+		p.delivery = heard
 	}
 }
 

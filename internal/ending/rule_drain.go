@@ -25,17 +25,14 @@ func drain(v view, c container) hold {
 	if v.Plan.Follower(c.Name) && !v.machine.pod.appSignalledAt.Before(deletion.Seen) && !v.any(v.stillServes) {
 		return hold{} // the app's drain is over
 	}
-	limit, floor := v.drainLimit(c), deletion.Seen.Add(v.Drain.Floor)
 	if !v.requestsArrive() {
-		return hold{kind: forFloor, until: grace.Earliest(floor, limit)}
+		return hold{kind: forFloor, until: grace.Earliest(v.floorEnd(), v.drainLimit(c))}
 	}
-	return hold{kind: forTraffic, until: limit}
+	return hold{kind: forTraffic, until: v.drainLimit(c)}
 }
 
 // stillServes reports whether a container is part of the app, and has had no SIGTERM.
-func (v view) stillServes(c container) bool {
-	return c.alive() && c.phase != signalled && v.Plan.TakesPart(c.Name) && !v.Plan.Sidecar(c.Name)
-}
+func (v view) stillServes(c container) bool { return v.isLivingApp(c) && c.phase != signalled }
 
 // requestsArrive is true too while crishim has not begun to look.
 func (v view) requestsArrive() bool {
@@ -47,18 +44,23 @@ func (v view) requestsArrive() bool {
 func (v view) drainAllowance(c container) time.Time {
 	began := v.Pod.API.Deletion.Seen
 	if v.Drain.Max > 0 {
-		return v.aheadOfSleepers(c, began.Add(v.Drain.Max))
+		return began.Add(v.Drain.Max)
 	}
-	return v.aheadOfSleepers(c, began.Add(v.expectedDeadline(c).Sub(began)/2))
+	return began.Add(v.expectedDeadline(c).Sub(began) / 2)
 }
 
-// drainLimit is drainAllowance, or sooner so that the container has its reserve
-// before any sidecar that waits for it needs its own.
+func (v view) floorEnd() time.Time { return v.Pod.API.Deletion.Seen.Add(v.Drain.Floor) }
+
+// drainLimit is when a container's SIGTERM, or its hook if that is held, goes at the latest.
 func (v view) drainLimit(c container) time.Time {
-	limit, latest := v.drainAllowance(c), v.expectedDeadline(c).Add(-v.reserve(c, hold{kind: forTraffic}))
-	if c.preStop.outcome == owed {
-		limit = limit.Add(-c.ExecHook.Lead)
-	}
+	limit, _ := v.aheadOfSleepers(c, v.limitForReserves(c))
+	return limit
+}
+
+// limitForReserves is drainAllowance, or sooner so that the container has its
+// reserve before any sidecar that waits for it needs its own.
+func (v view) limitForReserves(c container) time.Time {
+	limit, latest := v.drainAllowance(c).Add(-c.leadToCome()), v.expectedDeadline(c).Add(-v.reserve(c, hold{kind: forTraffic}))
 	makeWay := func(reserve time.Duration) {
 		// A sidecar that has no time to wait at all goes ahead, and must not cost the app its drain.
 		if at := latest.Add(-reserve); at.After(v.Pod.API.Deletion.Seen.Add(quietTime)) {
@@ -85,20 +87,22 @@ func (v view) drainLimit(c container) time.Time {
 // that may end it, before the drain that its pod asked for is over.
 func (s *step) noteDrainCutShort(c container, byHook bool) {
 	endsByHook := c.ExecHook.Acts && c.preStop.known()
-	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || drain(s.view, c).kind != forTraffic || !s.overruledAt(c).IsZero() {
+	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || !s.overruledAt(c).IsZero() {
 		return
 	}
 	over, what := s.drainAllowance(c), "it got SIGTERM"
 	if byHook {
 		over, what = over.Add(-c.ExecHook.Lead), "its preStop hook ran"
 	}
-	if !s.before(over) {
+	kind := drain(s.view, c).kind
+	if goesOn := kind == forTraffic || (kind == forFloor && s.Drain.Floor > 0 && s.before(s.floorEnd())); !goesOn || !s.before(over) {
 		return
 	}
-	s.record(c, journal.Record{
-		Event: journal.Warning, Rule: Drain, Code: journal.DrainCutShort,
-		Reason: what + " before the drain was over, to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve,
-	})
+	why := "to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve
+	if limit, sleeper := s.aheadOfSleepers(c, s.limitForReserves(c)); sleeper != "" && !s.before(limit) {
+		why = "to stay ahead of " + sleeper + ", whose preStop hook sleeps longer; raise " + pods.DrainMax + ", or take that sleep out if only balancers needed it"
+	}
+	s.record(c, journal.Record{Event: journal.Warning, Rule: Drain, Code: journal.DrainCutShort, Reason: what + " before the drain was over, " + why})
 }
 
 // noteUnseenTraffic says once why a pod that asks for a drain gets only its floor.

@@ -10,7 +10,8 @@ import (
 // drainedSibling keeps the order that a longer preStop sleep gave, which is the usual way to have
 // a sidecar outlive its app. A drain would otherwise end both sleeps' containers at once.
 func drainedSibling(v view, c container) hold {
-	if !v.Pod.Deleted() || !v.Pod.API.Deletion.Forced.IsZero() {
+	// A hook that is held does its sleep after the drain.
+	if !v.Pod.Deleted() || !v.Pod.API.Deletion.Forced.IsZero() || c.ExecHook.Acts {
 		return hold{}
 	}
 	for other := range v.containers {
@@ -21,24 +22,31 @@ func drainedSibling(v view, c container) hold {
 	return hold{}
 }
 
-// aheadOfSleepers moves the end of c's drain forward, so that it has its reserve before a container with a longer sleep gets SIGTERM.
-func (v view) aheadOfSleepers(c container, allowance time.Time) time.Time {
-	began, end := v.Pod.API.Deletion.Seen, allowance
+// aheadOfSleepers moves the limit of the drain forward for a container with the shortest sleep, which the others
+// then follow. It keeps the floor. If it has moved the limit, it also returns the name of the container that follows.
+func (v view) aheadOfSleepers(c container, limit time.Time) (_ time.Time, sleeper string) {
+	if v.any(func(other container) bool { return v.sleepsLonger(c, other) > 0 }) {
+		return limit, ""
+	}
+	began := v.Pod.API.Deletion.Seen
 	for other := range v.containers {
-		if gap := v.sleepsLonger(other, c); gap > 0 {
-			ahead := grace.Latest(allowance, began.Add(other.sleep())).Add(-min(gap, v.reserve(c, hold{kind: forTraffic})))
-			if ahead.After(began.Add(quietTime)) { // or else it would have no drain at all
-				end = grace.Earliest(end, ahead)
-			}
+		gap := v.sleepsLonger(other, c)
+		if gap == 0 {
+			continue
+		}
+		theirEnd := grace.Latest(v.limitForReserves(other).Add(other.leadToCome()), began.Add(other.sleep()))
+		ahead := grace.Latest(theirEnd.Add(-min(gap, sleepersHeadStart)-c.leadToCome()), v.floorEnd())
+		if ahead.Before(limit) && ahead.Add(c.leadToCome()).After(began.Add(quietTime)) { // or else it would have no drain at all
+			limit, sleeper = ahead, other.Name
 		}
 	}
-	return end
+	return limit, sleeper
 }
 
 // sleepsLonger is by how much c's preStop sleep outlasts other's, where crishim knows no order between them.
 func (v view) sleepsLonger(c, other container) time.Duration {
 	unordered := func(c container) bool { return c.alive() && v.Plan.TakesPart(c.Name) && !v.Plan.Native(c.Name) }
-	if !unordered(c) || !unordered(other) || c.ExecHook.Acts || v.Plan.Before(c.Name, other.Name) || v.Plan.Before(other.Name, c.Name) {
+	if !unordered(c) || !unordered(other) || v.Plan.Before(c.Name, other.Name) || v.Plan.Before(other.Name, c.Name) {
 		return 0
 	}
 	return max(c.sleep()-other.sleep(), 0)

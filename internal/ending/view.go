@@ -59,3 +59,7 @@ func (v view) any(test func(container) bool) bool {
 
 // before reports whether a time is still to come.
 func (v view) before(t time.Time) bool { return v.Now.Before(t) }
+
+func (v view) isLivingApp(c container) bool {
+	return c.alive() && v.Plan.TakesPart(c.Name) && !v.Plan.Sidecar(c.Name)
+}

@@ -26,6 +26,7 @@ const (
 	CallerLeft        Code = "caller-left"        // the call ended while it was held
 	TrafficCeased     Code = "traffic-ceased"     // drain: requests stopped arriving
 	DrainFloor        Code = "drain-floor"        // drain: only the floor applied
+	DrainFloorCut     Code = "drain-floor-cut"    // drain: the limit, a reserve or a second delete came before the floor
 	DrainLimit        Code = "drain-limit"        // drain: requests still arrived when time ran out
 	AwaitedPod        Code = "awaited-pod"        // RunPodSandbox waited for another pod to stop
 	GaveUpOnPod       Code = "gave-up-on-pod"     // the same, and that pod still ran
@@ -57,7 +58,7 @@ const (
 	KilledAfterHold  Code = "killed-after-hold"   // crishim held this container back, and it was then killed at its deadline
 	HookCutAfterHold Code = "hook-cut-after-hold" // the same, and its preStop hook was then cut short by the deadline
 	OutlastedHolds   Code = "outlasted-holds"     // WaitedFor may wait for this sidecar, which is no longer held
-	DrainCutShort    Code = "drain-cut-short"     // a reserve ended the drain that was asked for
+	DrainCutShort    Code = "drain-cut-short"     // a reserve, or a sibling's longer sleep, ended the drain that was asked for
 	StopOverdue      Code = "stop-overdue"
 	InDoubt          Code = "in-doubt"
 	BadAnnotation    Code = "bad-annotation"

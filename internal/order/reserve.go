@@ -23,6 +23,8 @@ type Experience struct {
 	Denied time.Duration
 	// Recovered says that it has ended unharmed since then, so that may have been a hang.
 	Recovered bool
+	// Relapsed says that it was cut short again after that, so it was no hang.
+	Relapsed bool
 	// Outlasted counts the latest holds in a row that ran out with the app still
 	// running. An app that waits for its sidecar to go looks like that.
 	Outlasted int
@@ -38,9 +40,10 @@ func (e Experience) With(latest Experience) Experience {
 	if e.Outlasted += latest.Outlasted; latest.Followed {
 		e.Outlasted = 0
 	}
-	return Experience{
-		Needed: max(e.Needed, latest.Needed), Denied: max(e.Denied, latest.Denied), Outlasted: e.Outlasted, Recovered: e.Denied > 0 && latest.Denied == 0,
-	}
+	e.Relapsed = e.Relapsed || (e.Recovered && latest.Denied > 0)
+	e.Recovered = e.Denied > 0 && latest.Denied == 0 && !e.Relapsed
+	e.Needed, e.Denied = max(e.Needed, latest.Needed), max(e.Denied, latest.Denied)
+	return e
 }
 
 // reserve is Forever for a container that a hold has cut short, until it has

@@ -56,6 +56,7 @@ func (t *trail) ending() Ending {
 		e.Bars = append(e.Bars, r.Bar)
 	}
 	s.shareTakeover()
+	s.shareDrain()
 	s.tellChanges()
 	e.Stuck, e.Prediction, e.Gaps = s.stuck(), s.predict(), s.gaps()
 	s.tellFindings()

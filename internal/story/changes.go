@@ -158,6 +158,7 @@ var holdEnds = map[journal.Code]string{
 	journal.Overruled:       ", until the hold was overruled",
 	journal.CallerLeft:      ", until the call ended",
 	journal.TrafficCeased:   ", until requests had ceased",
-	journal.DrainFloor:      ", the least that drain waits",
-	journal.DrainLimit:      ", the most that drain waits, with requests still arriving",
+	journal.DrainFloor:      ", until the drain's floor was reached",
+	journal.DrainFloorCut:   ", until its time to drain was up, before the floor",
+	journal.DrainLimit:      ", until its time to drain was up, with requests still arriving",
 }

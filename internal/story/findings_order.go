@@ -72,7 +72,7 @@ func (s *telling) orderAdvice(r *run) string {
 		return "It was not held, because an earlier hold on this node cut it short, or the app outlasted two in a row. To have it held, give it the time that it needs with " + reserveAnnotation
 	case s.e.GraceSeconds > 0 && r.reserve >= s.e.Grace():
 		advice := "set " + s.moreGrace()
-		if need := reserveFor(r.need()); !r.Killed && need < s.e.GraceSeconds {
+		if need := reserveFor(s.need(r)); !r.Killed && need < s.e.GraceSeconds {
 			advice = fmt.Sprintf("lower it with %s, to no less than %d s, or %s", reserveAnnotation, max(need, int64(grace.Minimum.Seconds())), advice)
 		}
 		return fmt.Sprintf("It was not held, because its reserve of %s takes the whole grace: %s", display.Span(r.reserve), advice)

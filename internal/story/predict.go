@@ -174,7 +174,7 @@ func (s *telling) predict() *Prediction {
 		case r.Killed || f.exit.Sub(r.Exit) <= blur:
 		case f.exit.After(f.deadline.Add(-closeCall)):
 			s.save(r, p)
-			harms = append(harms, fmt.Sprintf("%s needs %s to stop, and a hold would have left it %s", r.Container, display.Span(r.need()), display.Span(f.deadline.Sub(f.exit)+r.need())))
+			harms = append(harms, fmt.Sprintf("%s needs %s to stop, and a hold would have left it %s", r.Container, display.Span(s.need(r)), display.Span(f.deadline.Sub(f.exit)+s.need(r))))
 		case r.wouldHold && app != nil && app.Exit.Sub(r.Exit) > blur:
 			gains = append(gains, fmt.Sprintf("%s would have served %s %s longer", r.Container, app.Container, display.Span(grace.Earliest(f.exit, app.Exit).Sub(r.Exit))))
 		}
@@ -218,17 +218,6 @@ var ruleGains = map[string]string{
 	ending.Drain:            "held SIGTERM while requests arrived",
 }
 
-// release is when a container's own ending began: with its hook where that is held too, or else with SIGTERM.
-func (r *run) release() time.Time {
-	if r.holdsHook {
-		return grace.Earliest(r.HookBegan, r.Term)
-	}
-	return r.Term
-}
-
-// need is the time that a container took from its release.
-func (r *run) need() time.Duration { return r.Exit.Sub(r.release()) }
-
 func (s *telling) wouldDeliver() bool { return slices.Contains(s.asks, ending.DeliverSigterm) }
 
 // save finds the reserves that leave a container the time that it needs.
@@ -237,57 +226,19 @@ func (s *telling) save(r *run, p *Prediction) {
 		p.Reserves = map[string]int64{}
 	}
 	if r.Role != journal.Native {
-		p.Reserves[r.Container] = max(p.Reserves[r.Container], reserveFor(r.need()))
+		p.Reserves[r.Container] = max(p.Reserves[r.Container], reserveFor(s.need(r)))
 		return
 	}
 	// The kubelet stops a native sidecar after the others, so their reserves must have room for it.
 	var natives time.Duration
 	for _, other := range s.cast {
 		if other.Role == journal.Native && !other.release().IsZero() {
-			natives += other.need()
+			natives += s.need(other)
 		}
 	}
 	for _, other := range s.cast {
 		if other.Role != journal.Native && (other.awaits != nil || !other.wouldDrain.IsZero()) && !other.release().IsZero() {
-			p.Reserves[other.Container] = max(p.Reserves[other.Container], reserveFor(other.need()+natives))
+			p.Reserves[other.Container] = max(p.Reserves[other.Container], reserveFor(s.need(other)+natives))
 		}
 	}
-}
-
-// fate is when a container would have exited under enforcement if nothing killed it, and when something would have.
-type fate struct{ exit, deadline time.Time }
-
-// replay releases a container at the last exit of those that it waits for, and
-// no later than its reserve before its deadline. Then it takes as long as it was seen to.
-func (s *telling) replay(r *run, fates map[*run]fate) fate {
-	if f, known := fates[r]; known {
-		return f
-	}
-	f := fate{r.Exit, grace.Earliest(cmp.Or(r.Deadline, s.e.Start.Add(s.e.Grace())), r.wouldKill.Add(r.headStart()))}
-	fates[r] = f
-	if r.release().IsZero() || (s.e.Mode == "enforce" && !r.wouldHold && r.wouldDrain.IsZero()) {
-		return f
-	}
-	awaited := r.wouldDrain
-	if !awaited.IsZero() && s.e.LateRequests > 0 { // they might have come for as long as a drain may last
-		awaited = grace.Latest(awaited, s.e.Start.Add(s.e.Grace()/2))
-	}
-	for _, other := range s.cast {
-		// An early crishim did not record for whom a container waits.
-		waits := slices.Contains(r.awaits, other.Container) || (r.awaits == nil && r.wouldHold && other != r && other.app())
-		if inVain := other.Unheard && !r.orderAsked && !s.wouldDeliver() && r.Role != journal.Native; waits && !inVain {
-			theirs := s.replay(other, fates)
-			awaited = grace.Latest(awaited, grace.Earliest(theirs.exit, grace.Latest(theirs.deadline, other.Exit)))
-		}
-	}
-	if awaited.IsZero() {
-		return f
-	}
-	latest := f.deadline.Add(-cmp.Or(r.reserve, grace.Minimum))
-	if r.Role == journal.Native { // the kubelet keeps no reserve for it
-		latest = f.deadline
-	}
-	release := grace.Latest(r.release(), grace.Earliest(awaited, latest))
-	fates[r] = fate{release.Add(r.need()), grace.Latest(f.deadline, release.Add(grace.Minimum))}
-	return fates[r]
 }

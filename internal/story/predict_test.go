@@ -21,17 +21,25 @@ type trial struct {
 	Drains                  bool
 }
 
-func (p trial) end(t *testing.T, mode string, more map[string]string) (e story.Ending) {
+func (p trial) end(t *testing.T, mode string, more map[string]string) story.Ending {
+	app := mem.Container{Name: "app", Drain: p.App}
+	if p.AppHook > 0 {
+		app.PreStop = mem.ExecHook(p.AppHook)
+	}
+	annotations := map[string]string{"crishim.io/stop-order": "ship", "crishim.io/drain": fmt.Sprint(p.Drains)}
+	return endPod(t, mode, p.Lag, containers{app, {Name: "ship", Drain: p.Ship}}, annotations, more)
+}
+
+// endPod deletes a pod on a new node, whose kubelet is late by lag.
+func endPod(t *testing.T, mode string, lag time.Duration, all containers, annotations ...map[string]string) (e story.Ending) {
 	rig.Run(t, "mode: "+mode, func(r *rig.Rig) {
-		app := mem.Container{Name: "app", Drain: p.App}
-		if p.AppHook > 0 {
-			app.PreStop = mem.ExecHook(p.AppHook)
+		spec := mem.Pod{Name: "web", Annotations: map[string]string{}, Containers: all}
+		for _, more := range annotations {
+			maps.Copy(spec.Annotations, more)
 		}
-		annotations := map[string]string{"crishim.io/stop-order": "ship", "crishim.io/drain": fmt.Sprint(p.Drains)}
-		maps.Copy(annotations, more)
-		pod := r.Pod(mem.Pod{Name: "web", Annotations: annotations, Containers: containers{app, {Name: "ship", Drain: p.Ship}}})
+		pod := r.Pod(spec)
 		deleted(r, pod)
-		r.Until(p.Lag)
+		r.Until(lag)
 		r.Must(r.Kubelet.Kill(r.Context(), pod))
 		e = endings(r)[0]
 	})
@@ -70,6 +78,29 @@ func TestPredictionsComeTrue(t *testing.T) {
 			t.Errorf("%+v is not safe with %v", p, said.SafeWith())
 		case !worse && sidecarLead(enforced) < sidecarLead(observed)-s && said.Verdict != story.WouldGain:
 			t.Errorf("%+v gains, and it said %+v", p, *said)
+		}
+	}
+}
+
+// The app's sleep puts it behind the exporter, also after a drain.
+func TestAKillAfterWaitingForASiblingIsPredicted(t *testing.T) {
+	drains := map[string]string{"crishim.io/drain": "true", "crishim.io/drain-floor": "10s"}
+	for needs, worse := range map[time.Duration]bool{18 * s: true, 14 * s: false} {
+		all := containers{{Name: "app", Drain: needs, PreStop: mem.ExecHook(5 * s)}, {Name: "exporter", Drain: 4 * s}}
+		observed, enforced := endPod(t, "observe", 0, all, drains), endPod(t, "enforce", 0, all, drains)
+		said := observed.Prediction
+		if harmed(observed, enforced) != worse || (said.Verdict == story.WouldBeWorse) != worse || harmed(observed, endPod(t, "enforce", 0, all, drains, said.SafeWith())) {
+			t.Errorf("the app needs %v: worse is %v, and it said %+v", needs, harmed(observed, enforced), *said)
+		}
+	}
+}
+
+// linkerd-proxy lives on until the app has closed its connections, which is not time that it needs.
+func TestOnlyAProxysOwnTimeIsItsNeed(t *testing.T) {
+	for _, after := range []time.Duration{-s / 10, s / 10, 5 * s} {
+		all := containers{{Name: "app", Drain: s, PreStop: mem.ExecHook(20 * s)}, {Name: "linkerd-proxy", Drain: 21*s + after}}
+		if said := endPod(t, "observe", 0, all).Prediction; said.Verdict == story.WouldBeWorse {
+			t.Errorf("it exits %v after the app, and it said %+v", after, *said)
 		}
 	}
 }

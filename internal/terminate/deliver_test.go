@@ -10,8 +10,20 @@ import (
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/terminate"
 	"github.com/crishim/crishim/test/rig"
 )
+
+// dieAfterNextSignal has the runtime send one more stop's signal, fail that stop, and answer later ones as told.
+func dieAfterNextSignal(r *rig.Rig, later proxy.Interceptor) {
+	r.Tamper("StopContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+		r.Tamper("StopContainer", later)
+		ctx, cancel := context.WithTimeout(ctx, 280*ms)
+		defer cancel()
+		next(ctx, request)
+		return rig.Unavailable(ctx, request, nil)
+	})
+}
 
 func TestDeliverSigterm(t *testing.T) {
 	for name, test := range map[string]struct {
@@ -46,13 +58,7 @@ func TestDeliverSigterm(t *testing.T) {
 				pod := r.Pod(annotated(stubborn(), "deliver-sigterm", test.asks))
 				if test.cutOff {
 					r.Sight(pod, pods.Object{}, 30)
-					r.Tamper("StopContainer", func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
-						r.Tamper("StopContainer", nil)
-						ctx, cancel := context.WithTimeout(ctx, 280*ms)
-						defer cancel()
-						next(ctx, request)
-						return rig.Unavailable(ctx, request, nil)
-					})
+					dieAfterNextSignal(r, nil)
 				}
 				if err := r.Kubelet.Kill(r.Context(), pod); !test.cutOff {
 					r.Must(err)
@@ -79,5 +85,57 @@ func TestHandlersAreNotReadAfterTheSignal(t *testing.T) {
 		if r.Expect(times{"app died": 30 * s}); lateLooks.Load() > 0 {
 			r.Errorf("PID 1 was read %d times after its signal, though nothing could come of it", lateLooks.Load())
 		}
+	})
+}
+
+// The runtime dies just after it has sent the signal, and the app ignores a second one.
+func TestASignalThatWasHeardStaysSoAfterARestart(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{Hearing: func(string) host.Hearing { return host.Hearing{Deaf: r.Now() > 0, Handles: r.Now() <= 0} }})
+		pod := r.Pod(annotated(stubborn(), "deliver-sigterm", "true"))
+		r.Sight(pod, pods.Object{}, 30)
+		dieAfterNextSignal(r, rig.Unavailable)
+		stop(r.Context(), r, pod.IDs["app"], 30)
+		r.Until(2 * s)
+		r.Stop()
+		r.Start()
+		r.Until(3 * s)
+		r.Tamper("StopContainer", nil)
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		if unheard := r.Records(journal.Unheard); len(unheard) > 0 {
+			r.Errorf("%+v", unheard)
+		}
+	})
+}
+
+// kernelBehindRuntime opens no process while the runtime is away, since that has the PIDs.
+type kernelBehindRuntime struct {
+	*rig.Kernel
+	away func() bool
+}
+
+func (k kernelBehindRuntime) OpenProcess(ctx context.Context, runtime proxy.Caller, id string) (terminate.Process, error) {
+	if k.away() {
+		return nil, rig.Unavailable(ctx, nil, nil).Err
+	}
+	return k.Kernel.OpenProcess(ctx, runtime, id)
+}
+
+func TestARefusedStopHidesNoDeafPID1(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		kernel := &rig.Kernel{Delivered: func(id string) { r.Runtime.Exit(id, 0) }, Hearing: func(string) host.Hearing { return host.Hearing{Deaf: true} }}
+		r.WithKernel(kernel)
+		pod := r.Pod(annotated(stubborn(), "deliver-sigterm", "true"))
+		r.Stop()
+		r.Options.Boot.Kernel = kernelBehindRuntime{kernel, func() bool { return r.Now() < 2600*ms }}
+		r.Start()
+		r.Tamper("StopContainer", rig.Unavailable)
+		r.Sight(pod, pods.Object{}, 30)
+		stop(r.Context(), r, pod.IDs["app"], 30)
+		r.Until(2600 * ms)
+		r.Tamper("StopContainer", nil)
+		r.Until(3 * s)
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		r.Expect(times{"app died": 3 * s})
 	})
 }

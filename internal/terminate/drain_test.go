@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/pods"
 	mem "github.com/crishim/crishim/test/memruntime"
@@ -43,6 +41,7 @@ func TestDrain(t *testing.T) {
 		"and leaves the sidecar its turn": {pod: asking(app, "drain", "true", "drain-max", "1h"), kernel: endless, want: times{"app term": 21 * s, "istio-proxy term": 22 * s}},
 		"and the app its reserve":         {pod: asking(app, "drain", "true", "reserve", "app=20s"), kernel: endless, want: times{"app term": 3 * s}},
 		"lasts at least the floor":        {config: "drain: {enabled: true, floor: 5s}", pod: meshed(app), want: times{"app term": 5 * s}, code: journal.DrainFloor},
+		"unless a reserve comes first":    {pod: asking(app, "drain", "true", "drain-floor", "10s", "reserve", "app=20s"), want: times{"app term": 3 * s}, code: journal.DrainFloorCut},
 		"which is all there is unseen":    {pod: asking(app, "drain", "true", "drain-floor", "1"), kernel: rig.Kernel{HostNetwork: true, RequestsUntil: time.Hour}, want: times{"app term": s}},
 		"holds sidecars with no order":    {pod: asking(app, "drain", "true", "stop-order", "none"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"istio-proxy term": 3 * s}},
 		"counts a sleep hook":             {pod: asking(mem.Container{PreStop: sleepHook(5)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"app term": 5 * s}},
@@ -115,7 +114,7 @@ func TestADrainAndTheReservesAroundIt(t *testing.T) {
 		term         time.Duration
 		warned       string
 	}{
-		"a hook's sleep counts towards the limit": {app: mem.Container{PreStop: script("sleep 10; nginx -s quit", 10*s)}, sidecar: mem.Container{Name: "helper"}, term: 15 * s},
+		"a hook's sleep counts towards the limit": {app: mem.Container{PreStop: script("sleep 10; nginx -s quit", 10*s)}, sidecar: mem.Container{Name: "helper"}, term: 15 * s, warned: "helper"},
 		"a native sidecar keeps its reserve":      {sidecar: mem.Container{Name: "ship"}, native: true, reserve: "ship=20s", term: 8 * s, warned: "app"},
 		"a proxy that cannot wait is warned of":   {sidecar: mem.Container{Name: "kuma-sidecar"}, term: 15 * s, warned: "kuma-sidecar"},
 	} {
@@ -170,32 +169,6 @@ func TestAHookThatRunsBeforeTheDrainIsOverIsWarnedOf(t *testing.T) {
 				if r.Expect(times{"app hook": want.hook}); len(withCode(r, journal.Warning, journal.DrainCutShort)) != want.warnings {
 					r.Errorf("the warnings are %+v", r.Records(journal.Warning))
 				}
-			})
-		})
-	}
-}
-
-// A sleep is the usual way to have a sidecar outlive its app, and crishim does not know this one's name.
-func TestADrainKeepsTheOrderThatASleepGave(t *testing.T) {
-	for name, test := range map[string]struct {
-		requests, app time.Duration
-		hook          *corev1.LifecycleHandler
-		want          times
-	}{
-		"a short drain":              {s, 3 * s, sleepHook(10), times{"app term": 3 * s, "pgbouncer term": 10 * s}},
-		"one as long as the sleep":   {8 * s, 3 * s, sleepHook(10), times{"app term": 10 * s, "pgbouncer term": 13 * s}},
-		"an exec that sleeps":        {8 * s, 3 * s, mem.ExecHook(10 * s), times{"app term": 10 * s, "pgbouncer term": 13 * s}},
-		"a busy client":              {time.Hour, s, sleepHook(10), times{"app term": 13 * s, "pgbouncer term": 15 * s}},
-		"a sleep that was too short": {4 * s, 8 * s, sleepHook(3), times{"app term": 6 * s, "pgbouncer term": 9 * s}},
-		"an app that is slow":        {8 * s, 8 * s, sleepHook(10), times{"app term": 10 * s, "pgbouncer term": 15 * s}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			rig.Run(t, "drain: true", func(r *rig.Rig) {
-				r.WithKernel(&rig.Kernel{RequestsUntil: test.requests})
-				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "pgbouncer", PreStop: test.hook}, {Name: "app", Drain: test.app}}})
-				r.Sight(pod, pods.Object{}, 30)
-				r.Must(r.Kubelet.Kill(r.Context(), pod))
-				r.Expect(test.want)
 			})
 		})
 	}

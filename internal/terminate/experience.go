@@ -49,6 +49,7 @@ type lesson struct {
 	NeededMilliseconds int64     `json:"neededMilliseconds,omitempty"`
 	DeniedMilliseconds int64     `json:"deniedMilliseconds,omitempty"`
 	Recovered          bool      `json:"recovered,omitempty"`
+	Relapsed           bool      `json:"relapsed,omitempty"`
 	Outlasted          int       `json:"outlasted,omitempty"`
 	Learned            time.Time `json:"learned"`
 }
@@ -85,7 +86,7 @@ func (e *experience) of(pod pods.Pod, container string) order.Experience {
 	}
 	return order.Experience{
 		Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond,
-		Recovered: l.Recovered, Outlasted: l.Outlasted,
+		Recovered: l.Recovered, Relapsed: l.Relapsed, Outlasted: l.Outlasted,
 	}
 }
 
@@ -98,9 +99,14 @@ func (e *experience) learn(pod pods.Pod, container string, shown order.Experienc
 	key, all := keyOf(pod, container), known.With(shown)
 	// Only a hold can show that the app no longer waits for its sidecar, so that lesson is left to run out.
 	bearsOut := shown.Needed > max(negligible, known.Needed*4/5) && known.Outlasted < order.MostOutlasted
-	if !bearsOut && shown.Denied == 0 && all.Outlasted == known.Outlasted && all.Recovered == known.Recovered {
+	switch l, _ := e.lessons.Peek(key); {
+	case bearsOut, shown.Denied > 0, all.Outlasted != known.Outlasted:
+		e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Recovered, all.Relapsed, all.Outlasted, time.Now().UTC()})
+	case all.Recovered != known.Recovered: // which does not make the lesson last longer
+		l.Recovered = all.Recovered
+		e.lessons.Add(key, l)
+	default:
 		return
 	}
-	e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Recovered, all.Outlasted, time.Now().UTC()})
 	e.changed()
 }

@@ -135,20 +135,60 @@ func TestOneHangDoesNotCostEveryLaterPodItsDrain(t *testing.T) {
 
 // linkerd-proxy exits when the app's connections have closed, so it seems to need all of the app's sleep.
 func TestAProxyThatWaitedForItsAppStillDrains(t *testing.T) {
-	rig.Run(t, "mode: observe", func(r *rig.Rig) {
-		r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
-		proxy := mem.Container{Name: "linkerd-proxy", Drain: mem.Ignores}
-		follow := func(pod *mem.Pod) {
-			<-r.Runtime.Exited(pod.IDs["app"])
-			time.Sleep(100 * ms)
-			r.Runtime.Exit(pod.IDs[proxy.Name], 0)
+	sleeps := mem.Container{Name: "app", Drain: s, PreStop: sleepHook(20)}
+	for name, test := range map[string]struct {
+		app       mem.Container
+		proxyExit time.Duration
+	}{
+		"it exits after the app":    {sleeps, 21*s + 100*ms},
+		"or just before":            {sleeps, 21*s - 100*ms},
+		"the app exits in its hook": {mem.Container{Name: "app", Drain: mem.Ignores, PreStop: script("sleep 20; nginx -s quit; sleep 5", 25*s)}, 21*s + 100*ms},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "mode: observe", func(r *rig.Rig) {
+				r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
+				drained(r, "observed", containers{test.app, {Name: "linkerd-proxy", Drain: test.proxyExit}}, func(pod *mem.Pod) {
+					if test.app.Drain == mem.Ignores {
+						time.Sleep(21 * s)
+						r.Runtime.Exit(pod.IDs["app"], 0)
+					}
+				})
+				r.Stop()
+				r.Configure("drain: true")
+				r.Start()
+				if at := drained(r, "enforced", containers{{Name: "app", Drain: s}, {Name: "linkerd-proxy"}}, func(*mem.Pod) {}); at < 10*s {
+					r.Errorf("the proxy got SIGTERM after %v, with requests arriving until 8 s", at)
+				}
+			})
+		})
+	}
+}
+
+func TestAKillIsTakenForAHangOnlyOnce(t *testing.T) {
+	rig.Run(t, "drain: true", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: time.Hour})
+		for n := range 4 {
+			for i, backlog := range []time.Duration{20 * s, s} {
+				deleteReplica(r, 2*n+i, mem.Pod{Containers: containers{{Name: "app", Drain: s}, {Name: "fluentd", Drain: backlog}}})
+				r.Stop()
+				r.Start()
+			}
 		}
-		drained(r, "observed", containers{{Name: "app", Drain: s, PreStop: sleepHook(20)}, proxy}, follow)
-		r.Stop()
-		r.Configure("drain: true")
-		r.Start()
-		if at := drained(r, "enforced", containers{{Name: "app", Drain: s}, proxy}, follow); at < 10*s {
-			r.Errorf("the proxy got SIGTERM after %v, with requests arriving until 8 s", at)
+		if kills := withCode(r, journal.Warning, journal.KilledAfterHold); len(kills) != 2 {
+			r.Errorf("fluentd was killed %d times, want 2", len(kills))
+		}
+	})
+}
+
+func TestEndingUnharmedRenewsNoLesson(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		for n, pod := range []struct{ needs, held time.Duration }{{mem.Ignores, 23 * s}, {0, 0}, {0, 23 * s}} {
+			if held := replica(r, n, pod.needs); held != pod.held {
+				r.Errorf("day %d: held for %v, want %v", 29*n, held, pod.held)
+			}
+			r.Stop()
+			time.Sleep(29 * 24 * time.Hour)
+			r.Start()
 		}
 	})
 }
