@@ -16,7 +16,7 @@ import (
 
 // SettingsFor reads a pod's annotations over the node's configuration, and
 // lists all that is wrong with them. experience may be nil.
-func SettingsFor(pod pods.Pod, node *config.Config, experience func(container string) order.Experience) (Settings, []string) {
+func SettingsFor(pod pods.Pod, node *config.Config, experience func(container string) order.Experience) (Settings, order.Problems) {
 	cfg, a := node.For(pod.Namespace), annotations{pod: pod, containers: slices.Concat(pod.API.Regular, pod.API.Native)}
 	for _, c := range pod.Containers {
 		a.containers = append(a.containers, c.Name)
@@ -35,18 +35,18 @@ func SettingsFor(pod pods.Pod, node *config.Config, experience func(container st
 	a.flag(pods.KeepLogs, false)
 	a.checkMode(cfg)
 	a.checkUse(s)
-	return s, append(problems, a.problems...)
+	return s, order.Problems{InText: append(problems.InText, a.problems.InText...), WithPod: append(problems.WithPod, a.problems.WithPod...)}
 }
 
 // annotations reads one pod's, and gathers what is wrong with them.
 type annotations struct {
 	pod        pods.Pod
 	containers []string
-	problems   []string
+	problems   order.Problems
 }
 
 func (a *annotations) complain(key, format string, args ...any) {
-	a.problems = append(a.problems, key+": "+fmt.Sprintf(format, args...))
+	a.problems.InText = append(a.problems.InText, key+": "+fmt.Sprintf(format, args...))
 }
 
 func (a *annotations) flag(key string, otherwise bool) bool {
@@ -83,7 +83,7 @@ func (a *annotations) reserves() map[string]time.Duration {
 		case err != nil:
 			a.complain(pods.Reserve, `%.64q is not NAME=DURATION, such as "ship=15s", and is passed over`, strings.TrimSpace(item))
 		case !slices.Contains(a.containers, name):
-			a.complain(pods.Reserve, "the pod has no container %.64q", name)
+			a.problems.WithPod = append(a.problems.WithPod, fmt.Sprintf("%s: the pod has no container %.64q", pods.Reserve, name))
 		default:
 			reserves[name] = max(reserves[name], reserve)
 		}
@@ -109,7 +109,7 @@ func (a *annotations) checkUse(s Settings) {
 	asksDrain, _ := a.pod.Asks(pods.Drain, false)
 	for key, asks := range map[string]bool{pods.StopOnCompletion: a.flag(pods.StopOnCompletion, false), pods.Drain: asksDrain} {
 		if asks && a.pod.API.Regular == nil {
-			a.complain(key, "this needs the API watch, which has not shown this pod")
+			a.problems.WithPod = append(a.problems.WithPod, key+": this needs the API watch, which has not shown this pod")
 		}
 	}
 	if !s.Drain.Enabled && a.pod.Annotations[pods.Drain] == "" && cmp.Or(a.pod.Annotations[pods.DrainMax], a.pod.Annotations[pods.DrainFloor]) != "" {

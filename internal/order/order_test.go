@@ -45,7 +45,7 @@ func TestPlans(t *testing.T) {
 		if got := stagesOf(t, plan, names).String(); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
-		if got := strings.Join(problems, "\n"); !strings.Contains(got, c.problem) || (got == "") != (c.problem == "") {
+		if got := strings.Join(slices.Concat(problems.InText, problems.WithPod), "\n"); !strings.Contains(got, c.problem) || (got == "") != (c.problem == "") {
 			t.Errorf("%+v: the problems are %q", c, got)
 		}
 	}
@@ -66,7 +66,7 @@ func FuzzAnnotations(f *testing.F) {
 		names = names[max(len(names)-12, 0):]
 		plan, problems := New(Pod{Annotations: map[string]string{StopOrder: last, StopFirst: first}, Containers: names, Regular: names, Native: []string{"native"}}, DefaultSidecars())
 		stagesOf(t, plan, names)
-		if plan.Before("native", "app") || strings.ContainsAny(strings.Join(problems, ""), "\x1b\n") {
+		if plan.Before("native", "app") || strings.ContainsAny(strings.Join(slices.Concat(problems.InText, problems.WithPod), ""), "\x1b\n") {
 			t.Errorf("%+v, %q", plan, problems)
 		}
 	})

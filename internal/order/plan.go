@@ -39,9 +39,16 @@ type Plan struct {
 	first, last, known Stages
 }
 
-// New makes a pod's plan, and lists what is wrong with its annotations. A
-// malformed one turns ordering off. A name that the pod lacks is passed over.
-func New(pod Pod, known Stages) (plan Plan, problems []string) {
+// Problems is what is wrong with a pod's annotations.
+type Problems struct {
+	// InText can be told from the annotations alone.
+	InText []string
+	// WithPod are true only if the pod's containers and its spec are known in full.
+	WithPod []string
+}
+
+// New makes a pod's plan. A malformed annotation turns ordering off. A name that the pod lacks is passed over.
+func New(pod Pod, known Stages) (plan Plan, problems Problems) {
 	plan = Plan{pod: pod}
 	for _, stage := range known {
 		plan.known = append(plan.known, slices.DeleteFunc(slices.Clone(stage), func(name string) bool {
@@ -52,7 +59,7 @@ func New(pod Pod, known Stages) (plan Plan, problems []string) {
 		stages, err := Parse(pod.Annotations[annotation])
 		if err != nil {
 			plan.off = true
-			problems = append(problems, fmt.Sprintf("%s: %v; this pod stops in no order", annotation, err))
+			problems.InText = append(problems.InText, fmt.Sprintf("%s: %v; this pod stops in no order", annotation, err))
 		}
 		if stages.isNone() {
 			plan.off = plan.off || annotation == StopOrder
@@ -62,7 +69,7 @@ func New(pod Pod, known Stages) (plan Plan, problems []string) {
 			return slices.Contains(pod.Containers, name)
 		})
 		if len(missing) > 0 {
-			problems = append(problems, fmt.Sprintf("%s: the pod has no container %s", annotation, Stages{missing}))
+			problems.WithPod = append(problems.WithPod, fmt.Sprintf("%s: the pod has no container %s", annotation, Stages{missing}))
 		}
 		return stages
 	}
@@ -70,7 +77,8 @@ func New(pod Pod, known Stages) (plan Plan, problems []string) {
 	for _, name := range slices.Concat(plan.first...) {
 		if plan.last.index(name) >= 0 {
 			plan.off = true
-			return plan, append(problems, fmt.Sprintf("%s and %s both name %s; this pod stops in no order", StopFirst, StopOrder, name))
+			problems.InText = append(problems.InText, fmt.Sprintf("%s and %s both name %s; this pod stops in no order", StopFirst, StopOrder, name))
+			break
 		}
 	}
 	return plan, problems

@@ -221,6 +221,7 @@ func TestAStopThatComesBeforeTheWatchHasListed(t *testing.T) {
 		"a delete":                 {listedAt: s, grace: []int64{30}, drain: "true", want: 6 * s},
 		"a restart":                {listedAt: s, drain: "true", want: s},
 		"an API server that hangs": {listedAt: time.Hour, drain: "true", want: 2 * s, warnings: 1},
+		"a misspelt value":         {listedAt: time.Hour, drain: "ture", warnings: 1},
 		"no drain":                 {listedAt: s, grace: []int64{30}, drain: "false"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -62,9 +62,11 @@ func (o *owner) step(event ending.Event) {
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
 		o.attend(facts, outcome, inUse.On(ending.Drain))
-		// Annotations are judged against the pod's containers and its spec, which a dead pod or a new watch may lack.
-		if (outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0) && facts.Pod.Running() && !facts.AwaitsWatch() {
-			o.warnOnce(facts.Pod, problems)
+		if outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0 {
+			o.warnOnce(facts.Pod, problems.InText)
+			if facts.Pod.Running() && !facts.AwaitsWatch() { // a dead pod may lack containers, and a new watch its spec
+				o.warnOnce(facts.Pod, problems.WithPod)
+			}
 		}
 	}
 
@@ -80,7 +82,7 @@ func (o *owner) step(event ending.Event) {
 }
 
 // facts gathers the enforced rules' view, and says which rules only observe.
-func (o *owner) facts() (facts ending.Facts, observed ending.RuleSet, problems []string) {
+func (o *owner) facts() (facts ending.Facts, observed ending.RuleSet, problems order.Problems) {
 	pod, _ := o.env.Pods.Pod(o.sandbox)
 	cfg := o.env.Config()
 	inMode := func(mode config.Mode) ending.RuleSet {
