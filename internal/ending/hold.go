@@ -153,19 +153,26 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	}
 }
 
-// describeOrder puts on a stop's record what the container waits for where order is enforced.
+// describeOrder puts on a stop's record what the container waits for where order, or a drain, is enforced.
 func (v view) describeOrder(c container, r *journal.Record) {
 	for other := range v.containers {
 		if v.Plan.Before(other.Name, c.Name) && !slices.Contains(r.After, other.Name) {
 			r.After = append(r.After, other.Name)
 		}
 	}
-	if r.After == nil {
+	slices.Sort(r.After)
+	waits, drains := hold{kind: forTraffic}, v.Drain.Enabled && v.Plan.TakesPart(c.Name)
+	if r.After != nil {
+		waits.kind, r.OrderAsked = forExit, v.Plan.Asked(c.Name)
+		r.ReserveSeconds = journal.Seconds(v.reserve(c, waits))
+	}
+	inOrder := r.After != nil && (!v.Plan.Native(c.Name) || v.Plan.Named(c.Name))
+	if r.HoldsHook = c.ExecHook.Acts && (inOrder || (drains && r.After == nil)); !r.HoldsHook {
 		return
 	}
-	slices.Sort(r.After)
-	if r.HoldsHook = c.ExecHook.Acts && (!v.Plan.Native(c.Name) || v.Plan.Named(c.Name)); r.HoldsHook {
-		c.preStop.outcome = owed
+	c.preStop.outcome = owed
+	r.StopReserveSeconds, r.ReserveSeconds = r.ReserveSeconds, journal.Seconds(v.reserve(c, waits))
+	if drains {
+		r.LeadSeconds = journal.Seconds(c.ExecHook.Lead)
 	}
-	r.OrderAsked, r.ReserveSeconds = v.Plan.Asked(c.Name), journal.Seconds(v.reserve(c, hold{kind: forExit}))
 }

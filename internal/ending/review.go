@@ -1,7 +1,6 @@
 package ending
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -62,6 +61,9 @@ func (s *step) review(id string) {
 	if c = s.container(id); !s.awaitsReview(c) || !c.StatusRead {
 		return
 	}
+	if s.waitsForApp(c) && c.aloneAt.IsZero() && !s.due(c.goneAt.Add(order.WithApp)) { // to see whether the app follows
+		return
+	}
 	s.change(id).reviewed = true
 	harmed := s.ownUp(c)
 	if lesson, counts := s.lesson(c, harmed); counts {
@@ -71,6 +73,10 @@ func (s *step) review(id string) {
 		s.Lessons[c.Name] = lesson
 		s.warnOfLastHold(c)
 	}
+}
+
+func (v view) waitsForApp(c container) bool {
+	return order.WaitsForApp(c.Name) && v.Plan.Follower(c.Name)
 }
 
 // awaitsReview reports whether a container has had SIGTERM, and is of a kind that may be held.
@@ -122,8 +128,8 @@ func (s *step) ownUp(c container) (harmed bool) {
 // have hung, and its lesson would leave the workload no time for a drain.
 func (v view) lesson(c container, harmed bool) (lesson order.Experience, counts bool) {
 	took := c.goneAt.Sub(c.signalledAt)
-	if order.WaitsForApp(c.Name) && v.Plan.Follower(c.Name) && !harmed { // until then its time was the app's
-		took = max(c.goneAt.Sub(cmp.Or(c.aloneAt, c.goneAt)), 0)
+	if v.waitsForApp(c) && !harmed && !c.aloneAt.IsZero() && grace.Near(c.aloneAt, c.goneAt, order.WithApp) { // its time was the app's
+		took = max(c.goneAt.Sub(c.aloneAt), 0)
 	}
 	if run := c.preStop; c.ExecHook.Acts && !run.began.IsZero() && run.began.Before(c.signalledAt) {
 		took += max(grace.Earliest(run.ended, c.signalledAt).Sub(run.began)-v.unlearnedLead(c), 0)

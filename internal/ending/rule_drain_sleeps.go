@@ -16,31 +16,44 @@ func drainedSibling(v view, c container) hold {
 	}
 	for other := range v.containers {
 		if gap := v.sleepsLonger(c, other); gap > 0 && other.heldByDrain() && !v.willNotHear(other) {
-			return hold{kind: forExit, on: other.ID, until: grace.Earliest(cmp.Or(other.signalledAt, v.Now).Add(gap), v.drainLimit(c))}
+			limit := grace.Earliest(v.drainLimit(c), v.holdLimit(c, hold{kind: forTraffic}))
+			return hold{kind: forExit, on: other.ID, until: grace.Earliest(cmp.Or(other.signalledAt, v.Now).Add(gap), limit)}
 		}
 	}
 	return hold{}
 }
 
-// aheadOfSleepers moves the limit of the drain forward for a container with the shortest sleep, which the others
-// then follow. It keeps the floor. If it has moved the limit, it also returns the name of the container that follows.
-func (v view) aheadOfSleepers(c container, limit time.Time) (_ time.Time, sleeper string) {
-	if v.any(func(other container) bool { return v.sleepsLonger(c, other) > 0 }) {
-		return limit, ""
-	}
-	began := v.Pod.API.Deletion.Seen
+// aheadOfSleepers moves the limit of a container's drain forward, by its head start at most and not before
+// the floor. If it has moved the limit, it also returns the name of the container that is to follow.
+func (v view) aheadOfSleepers(c container, own time.Time) (limit time.Time, sleeper string) {
+	began, lead, headStart := v.Pod.API.Deletion.Seen, c.leadToCome(), v.headStart(c)
+	limit = own
 	for other := range v.containers {
 		gap := v.sleepsLonger(other, c)
 		if gap == 0 {
 			continue
 		}
 		theirEnd := grace.Latest(v.limitForReserves(other).Add(other.leadToCome()), began.Add(other.sleep()))
-		ahead := grace.Latest(theirEnd.Add(-min(gap, sleepersHeadStart)-c.leadToCome()), v.floorEnd())
-		if ahead.Before(limit) && ahead.Add(c.leadToCome()).After(began.Add(quietTime)) { // or else it would have no drain at all
+		ahead := grace.Latest(theirEnd.Add(-min(gap, headStart)-lead), grace.Latest(own.Add(-headStart), v.floorEnd()))
+		// It must get ahead by that, and have some drain left.
+		if end := ahead.Add(lead); ahead.Before(limit) && end.Before(theirEnd) && end.After(began.Add(quietTime)) {
 			limit, sleeper = ahead, other.Name
 		}
 	}
 	return limit, sleeper
+}
+
+// headStart is all of sleepersHeadStart for the shortest sleep, none for the longest, and a share for those between.
+func (v view) headStart(c container) time.Duration {
+	var longer, shorter int
+	for other := range v.containers {
+		if v.sleepsLonger(other, c) > 0 {
+			longer++
+		} else if v.sleepsLonger(c, other) > 0 {
+			shorter++
+		}
+	}
+	return sleepersHeadStart * time.Duration(longer) / time.Duration(max(longer+shorter, 1))
 }
 
 // sleepsLonger is by how much c's preStop sleep outlasts other's, where crishim knows no order between them.

@@ -86,11 +86,15 @@ type Record struct {
 	// After names the containers that this one waits for where order is
 	// enforced, and ReserveSeconds is the time before its deadline at which it
 	// waits no longer. OrderAsked says that the pod asked for that order, and
-	// HoldsHook that the container's preStop hook waits as well.
+	// HoldsHook that the container's preStop hook waits as well, for that order or for a drain.
 	After          []string `json:"after,omitempty"`
 	ReserveSeconds float64  `json:"reserveSeconds,omitempty"`
 	OrderAsked     bool     `json:"orderAsked,omitempty"`
 	HoldsHook      bool     `json:"holdsHook,omitempty"`
+	// With HoldsHook, ReserveSeconds is the hook's. StopReserveSeconds is then that of the
+	// stop after it, and LeadSeconds the sleep with which it begins, in a pod that drains.
+	StopReserveSeconds float64 `json:"stopReserveSeconds,omitempty"`
+	LeadSeconds        float64 `json:"leadSeconds,omitempty"`
 	// Program is PID 1's name, without its arguments.
 	Program string `json:"program,omitempty"`
 	// Count is of requests after SIGTERM, processes signalled or killed, failures, or running containers.

@@ -34,6 +34,9 @@ var knownNeeds = map[string]time.Duration{
 // WaitsForApp reports whether a sidecar, after its SIGTERM, lives on until the app has closed its connections.
 func WaitsForApp(name string) bool { return name == "linkerd-proxy" }
 
+// WithApp is how near its app's exit, on either side, such a sidecar's must be to show that it was waiting.
+const WithApp = 2 * time.Second
+
 // Traits is what a pod's labels and annotations show of its containers. It holds nothing secret.
 type Traits struct {
 	// Titles are what the pod calls itself. A container that one of them names is the workload.

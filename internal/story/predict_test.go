@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/pods"
 	"github.com/crishim/crishim/internal/story"
 	mem "github.com/crishim/crishim/test/memruntime"
@@ -97,10 +99,36 @@ func TestAKillAfterWaitingForASiblingIsPredicted(t *testing.T) {
 
 // linkerd-proxy lives on until the app has closed its connections, which is not time that it needs.
 func TestOnlyAProxysOwnTimeIsItsNeed(t *testing.T) {
-	for _, after := range []time.Duration{-s / 10, s / 10, 5 * s} {
+	for _, after := range []time.Duration{-s, s / 10, s} {
 		all := containers{{Name: "app", Drain: s, PreStop: mem.ExecHook(20 * s)}, {Name: "linkerd-proxy", Drain: 21*s + after}}
 		if said := endPod(t, "observe", 0, all).Prediction; said.Verdict == story.WouldBeWorse {
 			t.Errorf("it exits %v after the app, and it said %+v", after, *said)
+		}
+	}
+}
+
+func TestAKillAfterAHoldIsPredicted(t *testing.T) {
+	quits := func(after time.Duration) *corev1.LifecycleHandler {
+		script := fmt.Sprintf("sleep %v; nginx -s quit", after.Seconds())
+		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/sh", "-ec", script, after.String()}}}
+	}
+	drains := map[string]string{"crishim.io/drain": "true", "crishim.io/drain-floor": "10s"}
+	for name, test := range map[string]struct {
+		all  containers
+		asks map[string]string
+	}{
+		"a proxy that exits long before its app": {all: containers{{Name: "app", Drain: 26 * s}, {Name: "linkerd-proxy", Drain: 17 * s}}},
+		"or long after":                          {all: containers{{Name: "app", Drain: 14 * s}, {Name: "linkerd-proxy", Drain: 20 * s}}},
+		"a stop that waits after its hook has":   {all: containers{{Name: "app", Drain: 22 * s}, {Name: "fluent-bit", Drain: 12 * s, PreStop: quits(2 * s)}}},
+		"a sleep that outlasts the drain":        {containers{{Name: "app", Drain: 3 * s, PreStop: quits(5 * s)}, {Name: "exporter", Drain: 17 * s, PreStop: mem.ExecHook(11 * s)}}, drains},
+		"a hook that waits for a drain":          {containers{{Name: "app", Drain: 17 * s, PreStop: quits(5 * s)}}, drains},
+	} {
+		observed := endPod(t, "observe", 0, test.all, test.asks)
+		said := observed.Prediction
+		if !harmed(observed, endPod(t, "enforce", 0, test.all, test.asks)) || said.Verdict != story.WouldBeWorse {
+			t.Errorf("%s: it said %+v", name, *said)
+		} else if harmed(observed, endPod(t, "enforce", 0, test.all, test.asks, said.SafeWith())) {
+			t.Errorf("%s is not safe with %v", name, said.SafeWith())
 		}
 	}
 }

@@ -18,9 +18,9 @@ func (r *run) release() time.Time {
 	return r.Term
 }
 
-// need is the time that a container took from its release, or from its app's exit if it lives on until that.
+// need is the time that a container took from its release, or from its app's exit if it was waiting for that.
 func (s *telling) need(r *run) time.Duration {
-	if app := s.lastApp(); app != nil && r.Sidecar && order.WaitsForApp(r.Container) {
+	if app := s.lastApp(); app != nil && r.Sidecar && order.WaitsForApp(r.Container) && grace.Near(app.Exit, r.Exit, order.WithApp) {
 		return max(r.Exit.Sub(grace.Latest(r.release(), app.Exit)), 0)
 	}
 	return r.Exit.Sub(r.release())
@@ -29,9 +29,8 @@ func (s *telling) need(r *run) time.Duration {
 // sleepsLonger is by how much a preStop hook, which may be a sleep, put r's SIGTERM after other's
 // in an observed drain. It is 0 where an order sets them apart, or the hook would be held.
 func (r *run) sleepsLonger(other *run) time.Duration {
-	drained := func(r *run) bool { return !r.wouldDrain.IsZero() && r.Role != journal.Native && !r.Term.IsZero() }
-	hookHeld := slices.ContainsFunc(r.changes, func(c change) bool { return c.event == journal.Held && c.method == "ExecSync" })
-	if !drained(r) || !drained(other) || hookHeld || (r.hookKind != "sleep" && r.hookKind != "exec") ||
+	regular := func(r *run) bool { return r.Role != journal.Native && r.Role != journal.Ephemeral && !r.Term.IsZero() }
+	if other.wouldDrain.IsZero() || !regular(r) || !regular(other) || r.holdsHook || (r.hookKind != "sleep" && r.hookKind != "exec") ||
 		slices.Contains(r.awaits, other.Container) || slices.Contains(other.awaits, r.Container) {
 		return 0
 	}
@@ -67,29 +66,59 @@ func (s *telling) replay(r *run, fates map[*run]fate) fate {
 	if r.release().IsZero() || (s.e.Mode == "enforce" && !r.wouldHold && r.wouldDrain.IsZero()) {
 		return f
 	}
-	awaited, drainLimit := r.wouldDrain, s.e.Start.Add(s.e.Grace()/2)
-	if !awaited.IsZero() && s.e.LateRequests > 0 { // they might have come for as long as a drain may last
-		awaited = grace.Latest(awaited, drainLimit)
+	drained, awaited := s.replayDrain(r, fates), s.replayOrder(r, fates)
+	if drained.IsZero() && awaited.IsZero() {
+		return f
 	}
+	until := func(awaited time.Time, reserve time.Duration) time.Time {
+		if r.Role == journal.Native { // the kubelet keeps no reserve for it
+			return grace.Earliest(awaited, f.deadline)
+		}
+		return grace.Earliest(awaited, f.deadline.Add(-cmp.Or(reserve, grace.Minimum)))
+	}
+	release := grace.Latest(r.release(), until(grace.Latest(drained, awaited), r.reserve))
+	exit := grace.Latest(release.Add(s.need(r)), r.Exit)
+	if r.holdsHook && !awaited.IsZero() && !r.Term.IsZero() { // its stop waits too, and keeps a smaller reserve
+		exit = grace.Latest(exit, until(awaited, r.stopReserve).Add(min(s.need(r), r.Exit.Sub(r.Term))))
+	}
+	fates[r] = fate{exit, grace.Latest(f.deadline, release.Add(grace.Minimum))}
+	return fates[r]
+}
+
+// replayDrain returns until when a drain would have held a container, and zero if none would have.
+func (s *telling) replayDrain(r *run, fates map[*run]fate) time.Time {
+	until, limit := r.wouldDrain, s.e.Start.Add(s.e.Grace()/2-r.lead)
+	switch ranOut := slices.IndexFunc(r.changes, func(c change) bool { return c.code == journal.DrainLimit }); {
+	case until.IsZero():
+	case ranOut >= 0 && r.changes[ranOut].method == "ExecSync":
+		until = r.changes[ranOut].at
+	case ranOut >= 0: // a hook would have had to begin before its stop's limit
+		until = r.changes[ranOut].at.Add(-r.lead)
+	case s.e.LateRequests > 0: // they might have come for as long as a drain may last
+		until = grace.Latest(until, limit)
+	}
+	for _, other := range s.cast {
+		if gap := r.sleepsLonger(other); gap > blur && !s.inVain(r, other) {
+			until = grace.Latest(until, grace.Earliest(s.replay(other, fates).exit.Add(min(gap-other.Exit.Sub(other.Term), 0)), limit))
+		}
+	}
+	return until
+}
+
+// replayOrder returns the last exit of those that a container waits for, and zero if there are none.
+func (s *telling) replayOrder(r *run, fates map[*run]fate) (last time.Time) {
 	for _, other := range s.cast {
 		// An early crishim did not record for whom a container waits.
 		waits := slices.Contains(r.awaits, other.Container) || (r.awaits == nil && r.wouldHold && other != r && other.app())
-		if inVain := other.Unheard && !r.orderAsked && !s.wouldDeliver() && r.Role != journal.Native; waits && !inVain {
+		if waits && !s.inVain(r, other) {
 			theirs := s.replay(other, fates)
-			awaited = grace.Latest(awaited, grace.Earliest(theirs.exit, grace.Latest(theirs.deadline, other.Exit)))
-		} else if gap := r.sleepsLonger(other); gap > blur && !inVain {
-			theirs := s.replay(other, fates)
-			awaited = grace.Latest(awaited, grace.Earliest(theirs.exit.Add(min(gap-s.need(other), 0)), drainLimit))
+			last = grace.Latest(last, grace.Earliest(theirs.exit, grace.Latest(theirs.deadline, other.Exit)))
 		}
 	}
-	if awaited.IsZero() {
-		return f
-	}
-	latest := f.deadline.Add(-cmp.Or(r.reserve, grace.Minimum))
-	if r.Role == journal.Native { // the kubelet keeps no reserve for it
-		latest = f.deadline
-	}
-	release := grace.Latest(r.release(), grace.Earliest(awaited, latest))
-	fates[r] = fate{grace.Latest(release.Add(s.need(r)), r.Exit), grace.Latest(f.deadline, release.Add(grace.Minimum))}
-	return fates[r]
+	return last
+}
+
+// inVain reports whether r would not wait for other, because that cannot hear its signal.
+func (s *telling) inVain(r, other *run) bool {
+	return other.Unheard && !r.orderAsked && !s.wouldDeliver() && r.Role != journal.Native
 }

@@ -36,6 +36,8 @@ type run struct {
 	reserve               time.Duration
 	holdsHook, orderAsked bool
 	wouldHold             bool
+	// Where its hook is held, reserve is the hook's. Then stopReserve is the stop's, and lead the sleep with which the hook begins.
+	stopReserve, lead time.Duration
 	// wouldDrain is until when, at the least, an observed drain would have held it.
 	wouldDrain time.Time
 	// wouldKill is the deadline that the rule wouldKillBy only observed.
@@ -83,7 +85,8 @@ func (r *run) after(exited *run) bool {
 
 func (r *run) add(record *journal.Record, witnessed bool) {
 	r.Sidecar = r.Sidecar || record.Sidecar
-	if record.After != nil {
+	if record.After != nil || record.HoldsHook {
+		r.stopReserve, r.lead = seconds(cmp.Or(record.StopReserveSeconds, record.ReserveSeconds)), seconds(record.LeadSeconds)
 		r.awaits, r.reserve, r.holdsHook, r.orderAsked = record.After, seconds(record.ReserveSeconds), record.HoldsHook, record.OrderAsked
 	}
 	if record.Intervened() && len(r.changes) < maxNotes {

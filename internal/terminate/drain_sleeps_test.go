@@ -56,7 +56,11 @@ func TestASiblingsSleepTakesLittleOfADrain(t *testing.T) {
 		want   times
 	}{
 		"an app with a reserve": {annotated(mem.Pod{Containers: slowApp}, "reserve", "app=12s"), rig.Kernel{RequestsUntil: 4 * s}, times{"app term": 6 * s}},
-		"none of the floor":     {annotated(mem.Pod{Containers: slowApp}, "drain-floor", "14s"), rig.Kernel{HostNetwork: true}, times{"app term": 14 * s}},
+		"a sleeper with a reserve": {
+			annotated(mem.Pod{Containers: containers{{Name: "app"}, {Name: "pgbouncer", PreStop: sleepHook(5)}, {Name: "istio-proxy"}}}, "reserve", "pgbouncer=18s"),
+			rig.Kernel{RequestsUntil: 8 * s}, times{"app term": 10 * s},
+		},
+		"none of the floor": {annotated(mem.Pod{Containers: slowApp}, "drain-floor", "14s"), rig.Kernel{HostNetwork: true}, times{"app term": 14 * s}},
 		"a proxy with no order": {
 			annotated(mem.Pod{Containers: containers{{Name: "app", PreStop: sleepHook(10)}, {Name: "linkerd-proxy"}}}, "stop-order", "none"),
 			rig.Kernel{RequestsUntil: 8 * s}, times{"linkerd-proxy term": 10 * s},
@@ -82,8 +86,12 @@ func TestASleepsOrderHoldsUnderEndlessTraffic(t *testing.T) {
 		containers containers
 		want       times
 	}{
-		"beside a sidecar":       {containers{app, pool, {Name: "fluentd"}}, times{"app term": 11 * s, "pgbouncer term": 13 * s}},
-		"beside a longer sleep":  {containers{app, pool, {Name: "ship", PreStop: sleepHook(12)}}, times{"app term": 13 * s, "pgbouncer term": 14 * s, "ship term": 15 * s}},
+		"beside a sidecar":      {containers{app, pool, {Name: "fluentd"}}, times{"app term": 11 * s, "pgbouncer term": 13 * s}},
+		"beside a longer sleep": {containers{app, pool, {Name: "ship", PreStop: sleepHook(12)}}, times{"app term": 13 * s, "pgbouncer term": 14 * s, "ship term": 15 * s}},
+		"a slow one before the app": {
+			containers{{Name: "app", Drain: s, PreStop: sleepHook(5)}, pool, {Name: "exporter", Drain: 5 * s}},
+			times{"exporter term": 13 * s, "app term": 14 * s, "pgbouncer term": 15 * s},
+		},
 		"a sleep, then a signal": {containers{app, {Name: "pgbouncer", PreStop: script("sleep 10; kill -INT 1", 10*s)}}, times{"app term": 13 * s, "pgbouncer hook-end": 15 * s}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -91,7 +99,7 @@ func TestASleepsOrderHoldsUnderEndlessTraffic(t *testing.T) {
 				r.WithKernel(&rig.Kernel{RequestsUntil: time.Hour})
 				deleteReplica(r, 0, mem.Pod{Containers: test.containers})
 				r.Expect(test.want)
-				if cut := withCode(r, journal.Warning, journal.DrainCutShort); len(cut) == 0 || cut[0].Container != "app" || !strings.Contains(cut[0].Reason, "ahead of pgbouncer") {
+				if cut := withCode(r, journal.Warning, journal.DrainCutShort); len(cut) == 0 || !strings.Contains(cut[0].Reason, "whose preStop hook sleeps longer") {
 					r.Errorf("the warnings are %+v", cut)
 				}
 			})
@@ -134,4 +142,18 @@ func TestTheWaitForASiblingEndsInTime(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The first pod shows that the app needs 18 s, which calls for a reserve of 24.5 s.
+func TestTheWaitForASiblingKeepsALearnedReserve(t *testing.T) {
+	rig.Run(t, "mode: observe", func(r *rig.Rig) {
+		r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
+		spec := annotated(mem.Pod{Containers: containers{{Name: "app", Drain: 18 * s, PreStop: sleepHook(5)}, {Name: "exporter", Drain: 5 * s}}}, "drain", "true")
+		deleteReplica(r, 0, spec)
+		r.Configure("")
+		deleteReplica(r, 1, spec)
+		if kills := withCode(r, journal.Warning, journal.KilledAfterHold); len(kills) > 0 || r.Now() > 24*s {
+			r.Errorf("the pod took %v, and crishim owns up to %+v", r.Now(), kills)
+		}
+	})
 }

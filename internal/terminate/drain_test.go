@@ -254,3 +254,19 @@ func TestAHookThatComesBeforeTheWatchHasListed(t *testing.T) {
 		r.Expect(times{"app hook": 6 * s})
 	})
 }
+
+// The sandbox has the annotations that the pod was made with, and the watch has the latest.
+func TestAnAnnotationThatWasMendedIsNotWarnedOf(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.Options.Kubeconfig = r.TempDir() + "/missing"
+		pod := r.Pod(asking(mem.Container{Drain: s}, "drain-floor", "5s"))
+		pod.Annotations = asking(mem.Container{}, "drain-floor", "5s", "drain", "true").Annotations
+		r.Stop()
+		r.Start()
+		time.AfterFunc(s/2, func() { r.Sight(pod, pods.Object{}, 30) })
+		r.Must(r.Kubelet.Kill(r.Context(), pod))
+		if warnings := withCode(r, journal.Warning, journal.BadAnnotation); len(warnings) > 0 {
+			r.Errorf("%+v", warnings)
+		}
+	})
+}

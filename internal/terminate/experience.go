@@ -1,6 +1,7 @@
 package terminate
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -52,6 +53,8 @@ type lesson struct {
 	Relapsed           bool      `json:"relapsed,omitempty"`
 	Outlasted          int       `json:"outlasted,omitempty"`
 	Learned            time.Time `json:"learned"`
+	// Cut is when it was last cut short. What that showed runs out by itself, since no ordinary ending bears it out.
+	Cut time.Time `json:"cut,omitzero"`
 }
 
 // experience keeps how long each workload's sidecars have needed on this node,
@@ -84,6 +87,9 @@ func (e *experience) of(pod pods.Pod, container string) order.Experience {
 	if !known || time.Since(l.Learned) > lessonLasts {
 		return order.Experience{}
 	}
+	if time.Since(cmp.Or(l.Cut, l.Learned)) > lessonLasts {
+		l.DeniedMilliseconds, l.Recovered, l.Relapsed = 0, false, false
+	}
 	return order.Experience{
 		Needed: time.Duration(l.NeededMilliseconds) * time.Millisecond, Denied: time.Duration(l.DeniedMilliseconds) * time.Millisecond,
 		Recovered: l.Recovered, Relapsed: l.Relapsed, Outlasted: l.Outlasted,
@@ -99,14 +105,20 @@ func (e *experience) learn(pod pods.Pod, container string, shown order.Experienc
 	key, all := keyOf(pod, container), known.With(shown)
 	// Only a hold can show that the app no longer waits for its sidecar, so that lesson is left to run out.
 	bearsOut := shown.Needed > max(negligible, known.Needed*4/5) && known.Outlasted < order.MostOutlasted
-	switch l, _ := e.lessons.Peek(key); {
-	case bearsOut, shown.Denied > 0, all.Outlasted != known.Outlasted:
-		e.lessons.Add(key, lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Recovered, all.Relapsed, all.Outlasted, time.Now().UTC()})
-	case all.Recovered != known.Recovered: // which does not make the lesson last longer
-		l.Recovered = all.Recovered
-		e.lessons.Add(key, l)
-	default:
+	renews := bearsOut || shown.Denied > 0 || all.Outlasted != known.Outlasted
+	if !renews && all.Recovered == known.Recovered {
 		return
 	}
+	last, _ := e.lessons.Peek(key)
+	l := lesson{key, all.Needed.Milliseconds(), all.Denied.Milliseconds(), all.Recovered, all.Relapsed, all.Outlasted, last.Learned, time.Time{}}
+	if renews {
+		l.Learned = time.Now().UTC()
+	}
+	if shown.Denied > 0 {
+		l.Cut = l.Learned
+	} else if all.Denied > 0 {
+		l.Cut = cmp.Or(last.Cut, last.Learned)
+	}
+	e.lessons.Add(key, l)
 	e.changed()
 }

@@ -180,17 +180,34 @@ func TestAKillIsTakenForAHangOnlyOnce(t *testing.T) {
 	})
 }
 
-func TestEndingUnharmedRenewsNoLesson(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
-		for n, pod := range []struct{ needs, held time.Duration }{{mem.Ignores, 23 * s}, {0, 0}, {0, 23 * s}} {
-			if held := replica(r, n, pod.needs); held != pod.held {
-				r.Errorf("day %d: held for %v, want %v", 29*n, held, pod.held)
+// The proxy hangs once, and then takes no time, or enough to bear out a lesson of its own.
+func TestEndingUnharmedRenewsNoLessonOfAKill(t *testing.T) {
+	for _, needs := range []time.Duration{0, 4 * s} {
+		rig.Run(t, "", func(r *rig.Rig) {
+			for n, pod := range []struct{ needs, held time.Duration }{{mem.Ignores, 23 * s}, {needs, 0}, {needs, 23 * s}} {
+				if held := replica(r, n, pod.needs); held != pod.held {
+					r.Errorf("day %d, needing %v: held for %v, want %v", 29*n, pod.needs, held, pod.held)
+				}
+				r.Stop()
+				time.Sleep(29 * 24 * time.Hour)
+				r.Start()
 			}
-			r.Stop()
-			time.Sleep(29 * 24 * time.Hour)
-			r.Start()
-		}
-	})
+		})
+	}
+}
+
+func TestAProxyThatDidNotWaitForItsAppShowsItsNeed(t *testing.T) {
+	for _, app := range []time.Duration{14 * s, 26 * s} {
+		rig.Run(t, "mode: observe", func(r *rig.Rig) {
+			spec := mem.Pod{Containers: containers{{Name: "app", Drain: app}, {Name: "linkerd-proxy", Drain: 20 * s}}}
+			deleteReplica(r, 0, spec)
+			r.Configure("")
+			deleteReplica(r, 1, spec)
+			if kills := withCode(r, journal.Warning, journal.KilledAfterHold); len(kills) > 0 {
+				r.Errorf("beside an app of %v: %+v", app, kills)
+			}
+		})
+	}
 }
 
 func TestAnAppThatHungOnceStillDrains(t *testing.T) {

@@ -36,6 +36,8 @@ type owner struct {
 	stopPoll     func() // nil unless the runtime is polled
 	senses       senses
 	retired      bool
+	// owesWarnings says that the pod began to end before the watch had listed it.
+	owesWarnings bool
 }
 
 // dispatch needs mu. If a machine panics, its pod's calls are forwarded untouched.
@@ -62,12 +64,7 @@ func (o *owner) step(event ending.Event) {
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
 		o.attend(facts, outcome, inUse.On(ending.Drain))
-		if outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0 {
-			o.warnOnce(facts.Pod, problems.InText)
-			if facts.Pod.Running() && !facts.AwaitsWatch() { // a dead pod may lack containers, and a new watch its spec
-				o.warnOnce(facts.Pod, problems.WithPod)
-			}
-		}
+		o.warnOfAnnotations(facts, problems, outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0)
 	}
 
 	wake := grace.Earliest(outcome.Wake, o.observe(facts, observed, event))
@@ -79,6 +76,21 @@ func (o *owner) step(event ending.Event) {
 		o.timer = time.AfterFunc(time.Until(wake), func() { o.Terminator.dispatch(o.sandbox, ending.Tick{}) })
 	}
 	o.setPolling(slices.ContainsFunc(outcome.Awaited, func(id string) bool { return !o.senses.hearsExit(id) }))
+}
+
+// warnOfAnnotations waits for a new watch, which has the pod's spec and its latest annotations.
+func (o *owner) warnOfAnnotations(facts ending.Facts, problems order.Problems, ends bool) {
+	switch {
+	case !facts.Pod.Running(): // it may lack some of its containers
+		if o.owesWarnings {
+			o.warnOnce(facts.Pod, problems.InText)
+		}
+	case !ends:
+	case facts.AwaitsWatch():
+		o.owesWarnings = true
+	default:
+		o.warnOnce(facts.Pod, slices.Concat(problems.InText, problems.WithPod))
+	}
 }
 
 // facts gathers the enforced rules' view, and says which rules only observe.
