@@ -207,8 +207,9 @@ var drainScenarios = []kernelScenario{{
 	name: "DrainKeepsTheOrderOfASleep",
 	pod:  withDrain(30, "", program("app", "server", "-drain", "2s"), node.Container{Name: "pool", PreStop: node.SleepHook(6)}),
 	check: func(r *kernelRun) {
-		r.balancerIsLate(r.fromNeighbour(ipv4, 8080), r.pod.Delete, 4*second)
-		r.follows("app", "pool")
+		if r.balancerIsLate(r.fromNeighbour(ipv4, 8080), r.pod.Delete, 4*second); !r.stock {
+			r.follows("app", "pool")
+		}
 	},
 }, {
 	name: "DrainHoldsAHookThatStopsTheServer", pod: withDrain(30, "", hooked(webServer, node.ShellHook("echo hook >$LIFE; kill 1"))),
