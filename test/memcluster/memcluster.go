@@ -35,7 +35,10 @@ type Cluster struct {
 	objects map[string]map[string]*unstructured.Unstructured
 	version int
 	writes  []Request
-	refuse  func(Request) *apierrors.StatusError
+	reads   []Request
+	// stalledUntil is when it answers again.
+	stalledUntil time.Time
+	refuse       func(Request) *apierrors.StatusError
 }
 
 // Config reaches the cluster.
@@ -55,6 +58,26 @@ func (c *Cluster) Writes() []Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return slices.Clone(c.writes)
+}
+
+// Reads returns the other requests.
+func (c *Cluster) Reads() []Request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.reads)
+}
+
+// Stall keeps back the answers to all reads for a time.
+func (c *Cluster) Stall(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stalledUntil = time.Now().Add(d)
+}
+
+func (c *Cluster) stallLeft() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Until(c.stalledUntil)
 }
 
 // Put stores an object.
@@ -82,6 +105,9 @@ func (c *Cluster) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Body != nil {
 		body, _ = io.ReadAll(r.Body)
 	}
+	if r.Method == http.MethodGet {
+		time.Sleep(c.stallLeft())
+	}
 	parts, reply := apiPath.FindStringSubmatch(r.URL.Path), httptest.NewRecorder()
 	reply.Header().Set("Content-Type", "application/json")
 	c.mu.Lock()
@@ -100,6 +126,8 @@ func (c *Cluster) RoundTrip(r *http.Request) (*http.Response, error) {
 func (c *Cluster) serve(r Request, raw *http.Request, sent *unstructured.Unstructured) (any, *apierrors.StatusError) {
 	if r.Method != http.MethodGet {
 		c.writes = append(c.writes, r)
+	} else {
+		c.reads = append(c.reads, r)
 	}
 	var refused *apierrors.StatusError
 	if c.refuse != nil {

@@ -24,12 +24,70 @@ func TestAFleetKeepsToItsRate(t *testing.T) {
 			}
 		}
 		wait(45)
-		w.expect(fleet.PerWorkload, nodes*pods)
-		bySecond := map[int64]int{}
-		for _, write := range w.Writes() {
-			if bySecond[write.At.Unix()]++; bySecond[write.At.Unix()] == 50 {
-				w.Errorf("there are 50 writes at %v", write.At)
+		if w.expect(fleet.PerWorkload, nodes*pods); busiestSecond(w.Writes(), "") >= 50 {
+			w.Errorf("there are %d writes in one second", busiestSecond(w.Writes(), ""))
+		}
+	})
+}
+
+// busiestSecond is the most requests for a resource, or for any, that came in one second.
+func busiestSecond(requests []memcluster.Request, resource string) (most int) {
+	bySecond := map[int64]int{}
+	for _, r := range requests {
+		if resource == "" || r.Resource == resource {
+			bySecond[r.At.Unix()]++
+			most = max(most, bySecond[r.At.Unix()])
+		}
+	}
+	return most
+}
+
+func TestAStallOfTheAPIServerIsFollowedByNoBurst(t *testing.T) {
+	const nodes = 120
+	inWorld(t, nodes, func(w world) {
+		for i := range nodes {
+			n := w.node(fmt.Sprint("node-", i))
+			for j := range 3 {
+				calllog.Pod{Name: fmt.Sprint("p", i, "-", j), Workload: fmt.Sprint("job/", i, "-", j)}.Append(w, n.dir, calllog.Killed)
 			}
+		}
+		wait(10)
+		w.Stall(5 * time.Second)
+		wait(60)
+		if w.expect(3*nodes, 3*nodes); busiestSecond(w.Writes(), "") >= 50 {
+			w.Errorf("there are %d writes in one second", busiestSecond(w.Writes(), ""))
+		}
+	})
+}
+
+func TestASlowAPIServerStillGetsEveryEnding(t *testing.T) {
+	inWorld(t, 1000, func(w world) {
+		n := w.node("a")
+		for i := range 3 {
+			calllog.Pod{Name: fmt.Sprint("p", i), Workload: fmt.Sprint("job/", i)}.Append(w, n.dir, calllog.Killed)
+		}
+		for range 600 {
+			w.Stall(2 * time.Second) // so every read takes at least a second
+			wait(1)
+		}
+		w.expect(3, 3)
+	})
+}
+
+func TestAFleetThatWakesTogetherDoesNotCountItselfTogether(t *testing.T) {
+	const nodes = 120
+	inWorld(t, 1000, func(w world) {
+		var all []*testNode
+		for i := range nodes {
+			all = append(all, w.node(fmt.Sprint("node-", i)))
+		}
+		time.Sleep(recountAfter + time.Minute)
+		atStart := len(w.Reads())
+		for i, n := range all {
+			n.log(fmt.Sprint("web-", i), calllog.Killed)
+		}
+		if wait(30); busiestSecond(w.Reads()[atStart:], "daemonsets") > nodes/3 {
+			w.Errorf("%d of %d agents read the DaemonSet in one second", busiestSecond(w.Reads()[atStart:], "daemonsets"), nodes)
 		}
 	})
 }

@@ -23,6 +23,8 @@ const (
 	leasePace  = time.Second / leaseRate
 	maxLease   = 10 * time.Second
 
+	// turnLasts is how long the reads before a write may take.
+	turnLasts = 250 * time.Millisecond
 	// assumedFleet is its size until the DaemonSet has been read.
 	assumedFleet = 1000
 	recountAfter = 5 * time.Minute
@@ -35,6 +37,20 @@ type pace struct {
 	*Options
 	agents    int
 	recountAt time.Time
+	// turnBegan is when the reads for the next write began. It is zero while the Lease is held.
+	turnBegan time.Time
+	// missed says that a turn was missed since the last write.
+	missed bool
+}
+
+// missesTurn reports whether a write must wait for another turn, because its reads were slow. After a
+// stall of the API server, all that had waited would write at once. No write waits twice.
+func (p *pace) missesTurn() bool {
+	if p.missed || p.turnBegan.IsZero() {
+		return false
+	}
+	p.missed = time.Since(p.turnBegan) > turnLasts
+	return p.missed
 }
 
 // recount reads the size of the fleet, if it is time to.

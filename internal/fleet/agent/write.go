@@ -20,13 +20,16 @@ var errFull = fmt.Errorf("the cluster has %d already, and a sweep is yet to make
 // writeOne makes at most one write.
 func (w *writer) writeOne(ctx context.Context) {
 	if w.sweeping() && w.agent.ledger.countDue(time.Now()) == 0 {
+		if w.missesTurn() {
+			return
+		}
 		w.wrote("expiry", w.agent.Client.Remove(ctx, w.doomed[0])) // or else the next sweep finds it again
 		w.doomed = w.doomed[1:]
 		return
 	}
 	for range readsPerWrite {
 		tasks := w.agent.ledger.due(time.Now())
-		if len(tasks) == 0 {
+		if len(tasks) == 0 || w.missesTurn() {
 			return
 		}
 		if t := tasks[0]; t.notice != nil {
@@ -44,8 +47,8 @@ func (w *writer) writeOne(ctx context.Context) {
 	}
 }
 
-// keep deals with the first task, and with the others of its workload that need no write. It reports whether it wrote.
-func (w *writer) keep(ctx context.Context, tasks []task) (wrote bool) {
+// keep deals with the first task, and with the others of its workload that need no write. It reports whether that used up the turn.
+func (w *writer) keep(ctx context.Context, tasks []task) (usedTurn bool) {
 	first, ledger := tasks[0], w.agent.ledger
 	kept, err := w.agent.Client.Kept(ctx, first.ending.Namespace, first.ending.Workload)
 	for _, t := range tasks {
@@ -64,6 +67,9 @@ func (w *writer) keep(ctx context.Context, tasks []task) (wrote bool) {
 		w.agent.troubles.report("a PodEnding cannot be kept yet", err)
 		ledger.finish(first, failed, time.Now())
 		return false
+	}
+	if w.missesTurn() {
+		return true
 	}
 	err = w.agent.Client.Store(ctx, object)
 	w.wrote("PodEnding", err)
@@ -87,6 +93,7 @@ func (w *writer) checkRoom(ctx context.Context) error {
 
 // wrote counts a write. Losing a race with another agent is no fault.
 func (w *writer) wrote(kind string, err error) {
+	w.pace.missed = false
 	result := "ok"
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || (kind == "expiry" && apierrors.IsNotFound(err)) {
 		result = "conflict"

@@ -78,10 +78,13 @@ func (w *writer) run(ctx context.Context) {
 // writeSoon waits for the agent's turn and takes it, unless it is interrupted.
 // If it may go out of turn, it tries for the Lease where that is sooner.
 func (w *writer) writeSoon(ctx context.Context, outOfTurn bool, interrupt <-chan struct{}) {
-	w.agent.troubles.report("the DaemonSet cannot be read, so writes are slow", w.pace.recount(ctx))
+	if w.pace.recountAt.IsZero() { // later counts wait for a turn, since a whole fleet may get work at once
+		w.recount(ctx)
+	}
 	turn := w.pace.untilTurn(time.Now())
 	if try := w.pace.untilTry(); outOfTurn && w.pace.leaseHelps() && w.work() > 0 && try < turn {
 		if sleep(ctx, try) {
+			w.beginTurn(ctx)
 			w.useLease(ctx)
 		}
 		return
@@ -90,9 +93,23 @@ func (w *writer) writeSoon(ctx context.Context, outOfTurn bool, interrupt <-chan
 	case <-ctx.Done():
 	case <-interrupt:
 	case <-time.After(turn):
+		w.beginTurn(ctx)
 		w.takeTurn(ctx)
 	}
 }
+
+func (w *writer) recount(ctx context.Context) {
+	w.agent.troubles.report("the DaemonSet cannot be read, so writes are slow", w.pace.recount(ctx))
+}
+
+func (w *writer) beginTurn(ctx context.Context) {
+	if w.pace.turnBegan = time.Now(); !w.pace.recountAt.IsZero() {
+		w.recount(ctx)
+	}
+}
+
+// missesTurn is never true of an agent that stops, which may get no other.
+func (w *writer) missesTurn() bool { return !w.stopping() && w.pace.missesTurn() }
 
 // rest waits for work. A write that has failed comes due with no wake.
 func (w *writer) rest() {
@@ -115,8 +132,8 @@ func (w *writer) takeTurn(ctx context.Context) {
 	}
 }
 
-// useLease sweeps if that is due, and writes while it holds the Lease. It reports whether it tried to take it.
-func (w *writer) useLease(ctx context.Context) (tried bool) {
+// useLease sweeps if that is due, and writes while it holds the Lease. It reports whether that used up the turn.
+func (w *writer) useLease(ctx context.Context) (usedTurn bool) {
 	now, every := time.Now(), sweepEvery
 	if w.full {
 		every = sweepFullEvery
@@ -133,6 +150,9 @@ func (w *writer) useLease(ctx context.Context) (tried bool) {
 	}
 	if !l.free(now) || (!sweeps && (!w.pace.leaseHelps() || w.work() == 0)) {
 		return false
+	}
+	if w.missesTurn() {
+		return true
 	}
 	until, err := w.pace.take(ctx, l, w.work(), sweeps)
 	if w.wrote("Lease", err); err != nil {
@@ -154,6 +174,7 @@ func (w *writer) useLease(ctx context.Context) (tried bool) {
 }
 
 func (w *writer) writeUntil(ctx context.Context, until time.Time) {
+	w.pace.turnBegan = time.Time{} // the Lease has one holder, who makes no burst
 	for w.work() > 0 && time.Until(until) > 3*leasePace && sleep(ctx, leasePace) { // which leaves time to renew the Lease
 		w.writeOne(ctx)
 	}
