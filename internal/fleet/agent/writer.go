@@ -174,7 +174,7 @@ func (w *writer) useLease(ctx context.Context) (usedTurn bool) {
 }
 
 func (w *writer) writeUntil(ctx context.Context, until time.Time) {
-	w.pace.turnBegan = time.Time{} // the Lease has one holder, who makes no burst
+	w.pace.turnBegan = time.Time{}                                                 // the Lease has one holder, who makes no burst
 	for w.work() > 0 && time.Until(until) > 3*leasePace && sleep(ctx, leasePace) { // which leaves time to renew the Lease
 		w.writeOne(ctx)
 	}
