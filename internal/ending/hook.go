@@ -65,9 +65,7 @@ func (c container) leadToCome() time.Duration {
 	return c.ExecHook.Lead
 }
 
-func (c container) sleepEnd(began time.Time) time.Time {
-	return began.Add(grace.Duration(c.PreStop.Sleep.Seconds))
-}
+func (c container) sleepEnd(began time.Time) time.Time { return began.Add(c.sleep()) }
 
 // Exec is a caller's ExecSync with no timeout, as hooks are. It waits for a
 // Release or a ShareHook, and ends with a HookReturned.

@@ -144,7 +144,7 @@ func TestTheWaitForASiblingEndsInTime(t *testing.T) {
 	}
 }
 
-// The first pod shows that the app needs 18 s, which calls for a reserve of 24.5 s.
+// The first pod shows that the app needs 18 s, which leaves the second no time to wait after its sleep.
 func TestTheWaitForASiblingKeepsALearnedReserve(t *testing.T) {
 	rig.Run(t, "mode: observe", func(r *rig.Rig) {
 		r.WithKernel(&rig.Kernel{RequestsUntil: 8 * s})
@@ -152,7 +152,7 @@ func TestTheWaitForASiblingKeepsALearnedReserve(t *testing.T) {
 		deleteReplica(r, 0, spec)
 		r.Configure("")
 		deleteReplica(r, 1, spec)
-		if kills := withCode(r, journal.Warning, journal.KilledAfterHold); len(kills) > 0 || r.Now() > 24*s {
+		if kills := withCode(r, journal.Warning, journal.KilledAfterHold); len(kills) > 0 || r.Now().Round(100*ms) != 23*s {
 			r.Errorf("the pod took %v, and crishim owns up to %+v", r.Now(), kills)
 		}
 	})
