@@ -22,7 +22,7 @@ import (
 	"github.com/crishim/crishim/internal/fleet/plugin"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
 )
 
 const checkout = "../../"

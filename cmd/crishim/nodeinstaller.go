@@ -16,9 +16,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/install"
+	"github.com/crishim/crishim/internal/node/watch"
 )
 
 const (
@@ -65,7 +65,7 @@ func nodeInstallerCommand() *cobra.Command {
 			if pod.MaxFailures, err = strconv.Atoi(cmp.Or(os.Getenv("CRISHIM_MAX_FAILURES"), "0")); err != nil {
 				return cli.UsageError("$CRISHIM_MAX_FAILURES: %v", err)
 			}
-			pod.Client, pod.Installs, pod.Output = apiwatch.NewClient(kubeconfig), args[0] == "install", command.OutOrStdout()
+			pod.Client, pod.Installs, pod.Output = watch.NewClient(kubeconfig), args[0] == "install", command.OutOrStdout()
 			pod.Survey = root.survey
 			pod.Work = func(ctx context.Context, output io.Writer) error { return root.change(ctx, output, args) }
 			return pod.Run(command.Context())

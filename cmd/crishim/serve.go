@@ -14,7 +14,7 @@ import (
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/install"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/runner"
 )
 
 func serveCommand() *cobra.Command {
@@ -55,7 +55,7 @@ func serveCommand() *cobra.Command {
 func serve(command *cobra.Command, options daemon.Options, level string, refused error) error {
 	refused = cmp.Or(refused, completeServeOptions(&options))
 	options.LogLevel, _ = zapcore.ParseLevel(level) // one of the flag's choices
-	options.Log, options.Boot = command.ErrOrStderr(), terminate.ThisBoot()
+	options.Log, options.Boot = command.ErrOrStderr(), runner.ThisBoot()
 	daemon.TuneRuntime(command.Context())
 
 	ctx, stop := signal.NotifyContext(command.Context(), os.Interrupt, syscall.SIGTERM)

@@ -13,13 +13,13 @@ import (
 	"go.uber.org/zap/zapcore"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/runner"
 )
 
 // exitWait bounds how long background work may delay an exit.
@@ -36,7 +36,7 @@ type Options struct {
 	MetricsAddress       string
 	LogLevel             zapcore.Level
 	Log                  io.Writer
-	Boot                 terminate.Boot
+	Boot                 runner.Boot
 	// CallLog is set by Serve, to the files under StateDir.
 	CallLog io.WriteCloser
 
@@ -56,12 +56,12 @@ type Daemon struct {
 	log        *zap.Logger
 	journal    *journal.Writer
 	metrics    *metrics.Metrics // nil if they are off
-	watch      *apiwatch.Watch  // nil if it is off, and so are events and labeller
-	events     *apiwatch.Events
-	labeller   *apiwatch.Labeller
+	watch      *watch.Watch     // nil if it is off, and so are events and labeller
+	events     *watch.Events
+	labeller   *watch.Labeller
 	runtime    proxy.Caller
 	pods       *pods.Registry
-	terminator *terminate.Terminator
+	terminator *runner.Terminator
 	layers     []proxy.Layer
 	// sawPod, if wire sets it, gets each whole pod from the watch, and whether it is gone.
 	sawPod func(pod *corev1.Pod, gone bool)
@@ -129,7 +129,7 @@ func (d *Daemon) background(breaker *proxy.Breaker, work func(context.Context)) 
 }
 
 func (d *Daemon) startWatch() {
-	d.watch = apiwatch.NewWatch(apiwatch.NewClient(d.options.Kubeconfig), d.options.NodeName, d.pods, apiwatch.Listeners{
+	d.watch = watch.NewWatch(watch.NewClient(d.options.Kubeconfig), d.options.NodeName, d.pods, watch.Listeners{
 		Pod: d.sawPod, Node: d.labeller.Saw,
 		PodsChanged: func(err error) {
 			if err != nil {

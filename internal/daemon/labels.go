@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/metrics"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/version"
 )
@@ -21,8 +21,8 @@ const relayMode = "relay"
 
 // startLabels keeps the Node's labels true, in the background.
 func (d *Daemon) startLabels() {
-	client := apiwatch.NewClient(d.options.Kubeconfig)
-	d.labeller = apiwatch.NewLabeller(client, d.options.NodeName, d.nodeLabels, func(err error) {
+	client := watch.NewClient(d.options.Kubeconfig)
+	d.labeller = watch.NewLabeller(client, d.options.NodeName, d.nodeLabels, func(err error) {
 		d.log.Warn("the Node's labels cannot be set", zap.Error(err))
 	})
 	breaker := proxy.NewBreaker("watch", d.panicked)
@@ -32,8 +32,8 @@ func (d *Daemon) startLabels() {
 	}
 }
 
-func (d *Daemon) nodeLabels() apiwatch.Labels {
-	labels := apiwatch.Labels{Version: version.String(), Mode: relayMode}
+func (d *Daemon) nodeLabels() watch.Labels {
+	labels := watch.Labels{Version: version.String(), Mode: relayMode}
 	if d.relayCause == "" {
 		labels.Mode = string(d.config.Load().NodeEffect(RuleNames()))
 	}

@@ -14,11 +14,11 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/watch"
+	kubewatch "k8s.io/apimachinery/pkg/watch"
 
-	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/internal/version"
 	"github.com/crishim/crishim/test/memapi"
 )
@@ -44,12 +44,12 @@ func runLabelled(t *testing.T, launch Launch, configText string, reload chan os.
 	done := make(chan error)
 	go func() { done <- runCounted(ctx, launch, reload) }()
 	t.Cleanup(func() { cancel(); must(t, <-done) })
-	go api.Send(watch.Added, &corev1.Node{})
+	go api.Send(kubewatch.Added, &corev1.Node{})
 	return func(mode string) {
 		t.Helper()
 		select {
 		case got := <-written:
-			if got[apiwatch.ModeLabel] != mode || got[apiwatch.VersionLabel] != version.String() || got[apiwatch.ReleaseLabel] != "ns.name" {
+			if got[watch.ModeLabel] != mode || got[watch.VersionLabel] != version.String() || got[watch.ReleaseLabel] != "ns.name" {
 				t.Errorf("%v, want the mode %s", got, mode)
 			}
 		case <-time.After(30 * time.Second):

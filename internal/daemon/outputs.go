@@ -7,13 +7,13 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 
-	"github.com/crishim/crishim/internal/apiwatch"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/machine"
+	"github.com/crishim/crishim/internal/stop/runner"
 )
 
 // openOutputs sets up all that records go to. None of it can block a call.
@@ -28,7 +28,7 @@ func (d *Daemon) openOutputs() {
 		d.metrics = metrics.New(d.metricsWithModes)
 	}
 	if d.options.Kubeconfig != "" {
-		d.events = apiwatch.NewEvents(apiwatch.NewClient(d.options.Kubeconfig), d.options.NodeName, func(err error) {
+		d.events = watch.NewEvents(watch.NewClient(d.options.Kubeconfig), d.options.NodeName, func(err error) {
 			d.log.Warn("Events cannot be posted", zap.Error(err))
 		})
 	}
@@ -83,12 +83,12 @@ var warningEvents = map[journal.Code]string{
 }
 
 // noticeOf picks the records that a pod's owners should see in kubectl describe.
-func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
-	n := apiwatch.Notice{Namespace: r.Namespace, Pod: r.Pod, UID: r.UID}
+func noticeOf(r journal.Record) (watch.Notice, bool) {
+	n := watch.Notice{Namespace: r.Namespace, Pod: r.Pod, UID: r.UID}
 	switch {
 	case r.Observed || r.UID == "":
 		return n, false
-	case r.Rule == terminate.BadAnnotation:
+	case r.Rule == runner.BadAnnotation:
 		n.Reason, n.Message, n.Key = "BadAnnotation", r.Reason, r.Reason
 		return n, true
 	case r.Event == journal.Warning && warningEvents[r.Code] != "":
@@ -104,9 +104,9 @@ func noticeOf(r journal.Record) (apiwatch.Notice, bool) {
 		return n, false
 	}
 	switch r.LimitedBy {
-	case ending.ClampGrace, ending.HugeGrace:
+	case machine.ClampGrace, machine.HugeGrace:
 		n.Reason = "GraceClamped"
-	case ending.ShortenedGrace, ending.ForceDelete, ending.EarliestDeadline:
+	case machine.ShortenedGrace, machine.ForceDelete, machine.EarliestDeadline:
 		n.Reason = "DeadlineShortened"
 	default:
 		return n, false

@@ -15,9 +15,9 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/config"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/metrics"
 	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/stop/machine"
 	"github.com/crishim/crishim/internal/version"
 )
 
@@ -57,11 +57,11 @@ type Status struct {
 	Mode  config.Mode            `json:"mode"`
 	Rules map[string]config.Mode `json:"rules"`
 
-	Sandboxes    int             `json:"sandboxes"`
-	Containers   int             `json:"containers"`
-	Ending       []ending.Status `json:"ending"`
-	Peers        []proxy.Peer    `json:"peers"`
-	DroppedLines int64           `json:"droppedLines"`
+	Sandboxes    int              `json:"sandboxes"`
+	Containers   int              `json:"containers"`
+	Ending       []machine.Status `json:"ending"`
+	Peers        []proxy.Peer     `json:"peers"`
+	DroppedLines int64            `json:"droppedLines"`
 
 	layersOff int
 }
@@ -71,7 +71,7 @@ func (d *Daemon) Status(ctx context.Context) Status {
 	s := Status{
 		Format: statusFormat, Problems: []string{}, Version: version.String(), PID: os.Getpid(), Started: d.started, Relay: d.relayCause,
 		RuntimeEndpoint: d.options.Runtime, Watch: "off", Mode: d.config.Load().Mode, Rules: map[string]config.Mode{},
-		Ending: []ending.Status{}, Peers: []proxy.Peer{}, DroppedLines: d.journal.Dropped() + d.logQueue.Dropped(),
+		Ending: []machine.Status{}, Peers: []proxy.Peer{}, DroppedLines: d.journal.Dropped() + d.logQueue.Dropped(),
 	}
 	var err error
 	if s.Runtime, err = RuntimeVersion(ctx, d.runtime); err != nil {

@@ -17,9 +17,9 @@ import (
 
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/rule"
+	"github.com/crishim/crishim/internal/rules"
 	"github.com/crishim/crishim/internal/wire"
 )
 
@@ -31,7 +31,7 @@ const (
 )
 
 // Rule is remove-once.
-var Rule = rule.Rule{Name: name, New: func(env rule.Env) proxy.Methods {
+var Rule = rules.Rule{Name: name, New: func(env rules.Env) proxy.Methods {
 	d := &dedupe{Env: env, memory: newMemory()}
 	return proxy.Methods{
 		cri.RuntimeService_RemoveContainer_FullMethodName:  d.remove,
@@ -42,7 +42,7 @@ var Rule = rule.Rule{Name: name, New: func(env rule.Env) proxy.Methods {
 }}
 
 type dedupe struct {
-	rule.Env
+	rules.Env
 	*memory
 	flights sync.Map // of *flight, by container
 }

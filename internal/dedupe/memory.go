@@ -9,7 +9,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/wire"
 )
 

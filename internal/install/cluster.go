@@ -9,7 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/node/watch"
 )
 
 const apiTimeout = 15 * time.Second
@@ -18,7 +18,7 @@ const apiTimeout = 15 * time.Second
 func askCluster(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	client, err := apiwatch.NewClient(kubeconfig).REST()
+	client, err := watch.NewClient(kubeconfig).REST()
 	if err != nil {
 		return nil, nil, err
 	}

@@ -3,11 +3,11 @@ package install
 import (
 	"context"
 
-	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/node/watch"
 )
 
 func unlabelNode(ctx context.Context, kubeconfig, nodeName string) error {
-	return apiwatch.Unlabel(ctx, apiwatch.NewClient(kubeconfig), nodeName)
+	return watch.Unlabel(ctx, watch.NewClient(kubeconfig), nodeName)
 }
 
 // labelRemover returns a step that takes crishim's labels off the Node, and only
@@ -24,7 +24,7 @@ func (h Host) labelRemover(ctx context.Context) (remove func()) {
 		}
 		if err := h.Unlabel(ctx, kubeconfig, name); err != nil {
 			h.Say("warning: the Node may keep crishim's labels: %v. To remove them: kubectl label node %s %s- %s- %s-",
-				err, name, apiwatch.VersionLabel, apiwatch.ModeLabel, apiwatch.ReleaseLabel)
+				err, name, watch.VersionLabel, watch.ModeLabel, watch.ReleaseLabel)
 		}
 	}
 }

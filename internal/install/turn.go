@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/node/watch"
 )
 
 const (
@@ -33,7 +33,7 @@ const (
 // NAME-failed-N. When none of those is free it keeps the turn, so a bad release
 // stops after AtOnce + MaxFailures nodes.
 type Turns struct {
-	Client apiwatch.Connector
+	Client watch.Connector
 	// Name is the DaemonSet's, and the start of the ConfigMaps' names.
 	Name                string
 	AtOnce, MaxFailures int

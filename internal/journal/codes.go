@@ -44,6 +44,13 @@ const (
 	PodDeleted      Code = "pod-deleted" // a pull or a create was refused
 )
 
+// Why a container had overtime, in an Overran record.
+const (
+	HeldForOrder  Code = "held-for-order"  // it waited for WaitedFor to exit
+	HeldForDrain  Code = "held-for-drain"  // it waited for requests to cease
+	FollowedAHold Code = "followed-a-hold" // it is a native sidecar, and a container before it was held
+)
+
 // What became of a preStop hook, in a HookEnded record.
 const (
 	HookFinished Code = "hook-finished"

@@ -35,6 +35,7 @@ const (
 	Exited    Event = "exited"
 	Ending    Event = "ending"  // the pod as a whole is known to be ending
 	Unheard   Event = "unheard" // PID 1 could not hear its stop signal
+	Overran   Event = "overran" // a container ran past the deadline that the kubelet gave it, in overtime
 	Traffic   Event = "traffic" // the requests that reached a pod while it ended
 )
 
@@ -81,6 +82,11 @@ type Record struct {
 	Code        Code      `json:"code,omitempty"`
 	Reason      string    `json:"reason,omitempty"`
 
+	// OvertimeSeconds is the part of Deadline that gives back the time of holds. In an Overran
+	// record, Deadline is without it, and OverranSeconds is how long after that the container exited.
+	OvertimeSeconds float64 `json:"overtimeSeconds,omitempty"`
+	OverranSeconds  float64 `json:"overranSeconds,omitempty"`
+
 	// WaitedFor names the container whose exit a hold waited for last.
 	WaitedFor string `json:"waitedFor,omitempty"`
 	// After names the containers that this one waits for where order is
@@ -108,6 +114,8 @@ type Record struct {
 	Asks []string `json:"asks,omitempty"`
 	// OptedOut says that the pod's own annotation keeps every rule from acting on it.
 	OptedOut bool `json:"optedOut,omitempty"`
+	// HardGrace says that the rule overtime is off for the pod, so a hold comes out of the grace.
+	HardGrace bool `json:"hardGrace,omitempty"`
 	// Settings is a hash that changes with the pod's mode, grace, limits and crishim.io annotations.
 	Settings      string `json:"settings,omitempty"`
 	Static        bool   `json:"static,omitempty"`

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // telling is an Ending while it is put together.
@@ -35,7 +35,7 @@ func (t *trail) ending() Ending {
 	}
 	e.Start = grace.Earliest(grace.Earliest(t.deletion.at, t.cause.at), grace.Earliest(t.signed, t.sandboxStop()))
 	for _, r := range t.runs {
-		if r.stoppedBy == ending.StopOnCompletion {
+		if r.stoppedBy == machine.StopOnCompletion {
 			e.Start = grace.Earliest(e.Start, r.asked())
 		}
 	}
@@ -193,7 +193,7 @@ func (s *telling) measure() {
 	e.End = e.Start
 	for _, r := range s.cast {
 		e.End = grace.Latest(e.End, grace.Latest(r.Exit, grace.Latest(r.Term, r.asked())))
-		deadline, specGrace, clamped = grace.Latest(deadline, r.Deadline), max(specGrace, r.specGrace), clamped || r.limitedBy == ending.ClampGrace
+		deadline, specGrace, clamped = grace.Latest(deadline, r.Deadline), max(specGrace, r.specGrace), clamped || r.limitedBy == machine.ClampGrace
 	}
 	// The kubelet ends every deletion with a grace of 0.
 	if cut := s.deletion.cut; cut != nil && (!cut.At.After(e.End) || !e.Over || cut.At.Equal(s.deletion.at)) {

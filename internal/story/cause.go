@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // Cause is why a container died, or a pod ended.
@@ -201,7 +201,7 @@ func (s *telling) causeInEnding(r *run) Cause {
 		return r.Cause
 	case s.byItself && (r.stopped() || !r.exited()):
 		stopper := "The kubelet"
-		if r.stoppedBy == ending.StopOnCompletion {
+		if r.stoppedBy == machine.StopOnCompletion {
 			stopper = "crishim"
 		}
 		return Cause{Code: AppFinished, Certainty: Known, Text: fmt.Sprintf("%s stopped %s, because the app had finished", stopper, r.Container)}

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // change is what matters of a record of something that crishim did, or would have.
@@ -51,7 +51,7 @@ func (s *telling) tellChanges() {
 	for _, c := range s.allChanges() {
 		rules := strings.Join(slices.Compact([]string{c.rule, cmp.Or(c.limitedBy, c.rule)}), ", ")
 		e.Changes, e.WouldChange = append(e.Changes, did(c.observed, s.words(c), rules)), e.WouldChange || c.observed
-		if e.Changed = e.Changed || !c.observed; c.rule == ending.StopOrder {
+		if e.Changed = e.Changed || !c.observed; c.rule == machine.StopOrder {
 			mode = map[bool]string{true: "observe", false: "enforce"}[c.observed]
 		}
 	}
@@ -129,7 +129,7 @@ func (s *telling) holdWords(c change) string {
 		switch {
 		case c.code == journal.SiblingCheck, c.code == journal.DeletionCheck:
 			return " for a moment" + strings.Replace(holdEnds[c.code], "NAME", c.waitedFor, 1)
-		case c.rule == ending.Drain:
+		case c.rule == machine.Drain:
 			return ", for a drain"
 		case c.waitedFor == "":
 			return ""

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // Finding is one thing that went wrong, and what to change for it.
@@ -101,7 +101,7 @@ func (s *telling) podFindings() (findings []Finding) {
 	}
 	if e.LateRequests > 0 {
 		advice := `Annotate the pod with crishim.io/drain: "true", which holds SIGTERM while requests still arrive`
-		if slices.Contains(s.asks, ending.Drain) {
+		if slices.Contains(s.asks, machine.Drain) {
 			advice = "The pod asks for drain: check that crishim enforces it, and that drain.max and the grace are long enough"
 		}
 		add("late-requests", count(e.LateRequests, "request")+" arrived after the app's SIGTERM", advice)
@@ -177,7 +177,7 @@ func (r *run) hookFindings(cutShort bool) []Finding {
 	const fix = "Fix the hook: the kubelet sends SIGTERM as soon as it fails"
 	switch {
 	case r.HookBegan.IsZero():
-	case r.HookResult == journal.SleepHook && r.stoppedBy == ending.LateKubelet:
+	case r.HookResult == journal.SleepHook && r.stoppedBy == machine.LateKubelet:
 		// crishim had waited the sleep out. This is the late kubelet's own.
 	case r.hookOverran() && r.HookBegan.After(r.Term):
 		return one("hook-overran", "began only after its SIGTERM", "")
@@ -218,7 +218,7 @@ func (s *telling) exitFindings(r *run) (findings []Finding) {
 		}
 	case r.Killed:
 		findings = append(findings, s.killFinding(r))
-	case failed && r.stoppedBy == ending.StopOnCompletion:
+	case failed && r.stoppedBy == machine.StopOnCompletion:
 		add("completion-failed", fmt.Sprintf("%s ended with %s when stop-on-completion stopped it, which fails the pod although its app had finished", r.Container, exitWords(*r.ExitCode)),
 			"Make it exit with 0 on SIGTERM, or make it a native sidecar, whose exit code does not count")
 		if r.restartPolicy == "OnFailure" {
@@ -262,7 +262,7 @@ func (s *telling) killFinding(r *run) Finding {
 			Kind: "unheard", Text: fmt.Sprintf("%s's PID 1, %s, could not hear its stop signal, and was killed after %s", name, r.Program, display.Span(had)),
 			Advice: `Start the program with exec or under an init such as tini, or annotate the pod with crishim.io/deliver-sigterm: "true"`,
 		}
-		if slices.Contains(s.asks, ending.DeliverSigterm) {
+		if slices.Contains(s.asks, machine.DeliverSigterm) {
 			f.Advice = "Give PID 1 a handler for the signal, or start it under an init such as tini"
 		}
 		return f
@@ -273,7 +273,7 @@ func (s *telling) killFinding(r *run) Finding {
 	}
 	f := Finding{Kind: "killed", Text: fmt.Sprintf("%s had not exited %s after its SIGTERM, and was killed", name, display.Span(had))}
 	switch waited := r.Term.Sub(s.e.Start); {
-	case r.limitedBy == ending.ClampGrace:
+	case r.limitedBy == machine.ClampGrace:
 		f.Text, f.Advice = f.Text+"; grace.max had cut its grace", "Make it exit sooner, or raise grace.max for this namespace"
 	case s.cutShort:
 		f.Text += "; its grace had been cut"
@@ -291,7 +291,7 @@ func (s *telling) holdAdvice(r *run, had time.Duration) string {
 	switch {
 	case s.e.Cut != nil:
 		return ""
-	case r.heldBy == ending.Drain:
+	case r.heldBy == machine.Drain:
 		return "Lower drain.max, or set " + s.moreGrace()
 	case r.Role == journal.Native:
 		return "Set " + s.moreGrace()

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 const (
@@ -104,7 +104,7 @@ func (r *run) overrun() time.Duration {
 // headStart is how much sooner than the kubelet an observed late-kubelet would have begun. That moves
 // the hooks and the exits as it moves the deadline, which the observed records cannot show.
 func (r *run) headStart() time.Duration {
-	if r.wouldKillBy != ending.LateKubelet || r.wouldTakeOver.IsZero() {
+	if r.wouldKillBy != machine.LateKubelet || r.wouldTakeOver.IsZero() {
 		return 0
 	}
 	return max(r.asked().Sub(r.wouldTakeOver), 0)
@@ -180,7 +180,7 @@ func (s *telling) predict() *Prediction {
 		}
 	}
 	for _, c := range s.allChanges() {
-		if gain := ruleGains[c.rule]; c.observed && gain != "" && (c.rule != ending.Drain || e.LateRequests > 0) {
+		if gain := ruleGains[c.rule]; c.observed && gain != "" && (c.rule != machine.Drain || e.LateRequests > 0) {
 			gains = note(gains, c.rule+" would have "+gain)
 		}
 	}
@@ -207,18 +207,18 @@ func (p Prediction) given(optedOut bool) Prediction {
 
 // ruleGains has the rules whose gain is not in the times of the exits.
 var ruleGains = map[string]string{
-	ending.StopOnCompletion: "stopped the sidecars once the app had finished",
-	ending.StrandedSidecars: "stopped the native sidecars that the kubelet left running",
-	ending.HungPostStart:    "stopped the pod while the kubelet did not",
-	ending.HungPreStop:      "sent SIGTERM despite the preStop hook",
-	ending.HugeGrace:        "let the containers drain",
-	ending.SandboxGuard:     "let the containers drain",
-	"exit-status":           "kept an exit code that the kubelet loses",
-	"cancel-pull":           "kept a deleted pod from starting",
-	ending.Drain:            "held SIGTERM while requests arrived",
+	machine.StopOnCompletion: "stopped the sidecars once the app had finished",
+	machine.StrandedSidecars: "stopped the native sidecars that the kubelet left running",
+	machine.HungPostStart:    "stopped the pod while the kubelet did not",
+	machine.HungPreStop:      "sent SIGTERM despite the preStop hook",
+	machine.HugeGrace:        "let the containers drain",
+	machine.SandboxGuard:     "let the containers drain",
+	"exit-status":            "kept an exit code that the kubelet loses",
+	"cancel-pull":            "kept a deleted pod from starting",
+	machine.Drain:            "held SIGTERM while requests arrived",
 }
 
-func (s *telling) wouldDeliver() bool { return slices.Contains(s.asks, ending.DeliverSigterm) }
+func (s *telling) wouldDeliver() bool { return slices.Contains(s.asks, machine.DeliverSigterm) }
 
 // save finds the reserves that leave a container the time that it needs.
 func (s *telling) save(r *run, p *Prediction) {

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // run is what the records of one run of a container add up to.
@@ -126,14 +126,14 @@ func (r *run) add(record *journal.Record, witnessed bool) {
 }
 
 func (r *run) addObserved(record *journal.Record) {
-	if record.Event == journal.Originated && record.Rule == ending.LateKubelet {
+	if record.Event == journal.Originated && record.Rule == machine.LateKubelet {
 		r.wouldTakeOver = grace.Earliest(r.wouldTakeOver, record.Time.Add(-seconds(record.HeldSeconds)))
 	}
 	switch {
 	case record.Event == journal.Originated && (record.Code == journal.AwaitedExit || record.Code == journal.ReserveReached):
 		r.wouldHold = true
 	case record.Event != journal.Held, record.Code == journal.SiblingCheck, record.Code == journal.DeletionCheck:
-	case record.Rule == ending.Drain:
+	case record.Rule == machine.Drain:
 		r.wouldDrain, r.wouldHold = record.Time, r.wouldHold || record.After != nil
 	default:
 		r.wouldHold = true
@@ -207,7 +207,7 @@ func (r *run) addCall(record *journal.Record) {
 			r.killSent = grace.Earliest(r.killSent, record.Time)
 		}
 		r.Deadline, r.limitedBy = cmp.Or(record.Deadline, r.Deadline), cmp.Or(record.LimitedBy, r.limitedBy)
-		if r.limitedBy == ending.ClampGrace && record.Asked != nil && *record.Asked < 0 { // which it raised, with no ceiling
+		if r.limitedBy == machine.ClampGrace && record.Asked != nil && *record.Asked < 0 { // which it raised, with no ceiling
 			r.limitedBy = ""
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/story"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/rig"

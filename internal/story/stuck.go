@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // Stuck is what keeps a pod from ending.
@@ -142,7 +142,7 @@ func (s *telling) keptAlive() *Stuck {
 }
 
 func (s *telling) completionAdvice() string {
-	if slices.Contains(s.asks, ending.StopOnCompletion) {
+	if slices.Contains(s.asks, machine.StopOnCompletion) {
 		return "The pod asks for stop-on-completion, which acts only where crishim enforces it and has the watch"
 	}
 	return `Annotate the pod with crishim.io/stop-on-completion: "true", or make it a native sidecar`

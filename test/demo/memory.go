@@ -13,7 +13,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/daemon"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/runner"
 	"github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/node"
 )
@@ -53,7 +53,7 @@ func onMemoryRuntime(proxied bool) (r result, err error) {
 	if proxied {
 		options := daemon.Options{
 			Listen: filepath.Join(dir, "crishim.sock"), Runtime: socket, Image: socket, StateDir: dir,
-			ConfigFile: filepath.Join(dir, "config.yaml"), Log: io.Discard, Boot: terminate.ThisBoot(),
+			ConfigFile: filepath.Join(dir, "config.yaml"), Log: io.Discard, Boot: runner.ThisBoot(),
 		}
 		if err := os.WriteFile(options.ConfigFile, []byte(config), 0o600); err != nil {
 			return r, err

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
-	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -64,9 +64,9 @@ func (m machine) nodeObject() (object corev1.Node) {
 	return object
 }
 
-func (m machine) crishimLabels() apiwatch.Labels {
+func (m machine) crishimLabels() watch.Labels {
 	labels := m.nodeObject().Labels
-	return apiwatch.Labels{Version: labels[apiwatch.VersionLabel], Mode: labels[apiwatch.ModeLabel], Release: labels[apiwatch.ReleaseLabel]}
+	return watch.Labels{Version: labels[watch.VersionLabel], Mode: labels[watch.ModeLabel], Release: labels[watch.ReleaseLabel]}
 }
 
 // taintRightIsNarrow tries, with the pods' account, all that it must not do to Nodes.
@@ -129,7 +129,7 @@ func installByChart(m machine, image string) {
 	must(m, m.node.API.Delete().Namespace("default").Resource("configmaps").Name(turn.Name).Do(ctx).Error())
 	await("the install", func() bool { return pod.Status.Phase == corev1.PodRunning })
 	await("the labels", func() bool {
-		return m.crishimLabels() == apiwatch.Labels{Version: "0.0.2", Mode: "observe", Release: "default.crishim"}
+		return m.crishimLabels() == watch.Labels{Version: "0.0.2", Mode: "observe", Release: "default.crishim"}
 	})
 	if now := m.nodeObject().Spec.Taints; !slices.EqualFunc(now, taints, func(a, b corev1.Taint) bool { return a.MatchTaint(&b) }) {
 		m.Errorf("the taints are %v, want %v", now, taints)

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crishim/crishim/internal/apiwatch"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -108,7 +108,7 @@ func TestInstall(t *testing.T) {
 		if now := m.files(); now != original || m.usesCrishim() {
 			m.Fatalf("the node is not as it was:\n%s\nand was:\n%s", now, original)
 		}
-		if labels := m.crishimLabels(); labels != (apiwatch.Labels{}) {
+		if labels := m.crishimLabels(); labels != (watch.Labels{}) {
 			m.Errorf("the Node keeps the labels %+v", labels)
 		}
 	}

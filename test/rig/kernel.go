@@ -6,16 +6,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/crishim/crishim/internal/host"
+	"github.com/crishim/crishim/internal/node/kernel"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/runner"
 	"github.com/crishim/crishim/test/memruntime"
 )
 
-// Kernel is a model of what package host reads. Set its fields before pods end.
+// Kernel is a model of what package kernel reads. Set its fields before pods end.
 type Kernel struct {
 	// Hearing says what a container's PID 1 does with its signal. Without it, each has a handler.
-	Hearing func(id string) host.Hearing
+	Hearing func(id string) kernel.Hearing
 	// Delivered and Repeated hear of the signals that crishim sends itself.
 	Delivered, Repeated func(id string)
 	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
@@ -36,12 +36,12 @@ func (r *Rig) WithKernel(k *Kernel) {
 }
 
 // OpenProcess implements terminate.Kernel.
-func (k *Kernel) OpenProcess(_ context.Context, _ proxy.Caller, id string) (terminate.Process, error) {
+func (k *Kernel) OpenProcess(_ context.Context, _ proxy.Caller, id string) (runner.Process, error) {
 	return process{k, k.rig.Runtime, id}, nil
 }
 
 // OpenNetwork implements terminate.Kernel.
-func (k *Kernel) OpenNetwork(context.Context, proxy.Caller, string) (terminate.Network, error) {
+func (k *Kernel) OpenNetwork(context.Context, proxy.Caller, string) (runner.Network, error) {
 	if k.HostNetwork {
 		return nil, errors.New("the pod uses the host's network")
 	}
@@ -63,9 +63,9 @@ func (p process) AwaitExit(ctx context.Context) error {
 	}
 }
 
-func (p process) Hearing() host.Hearing {
+func (p process) Hearing() kernel.Hearing {
 	if p.kernel.Hearing == nil {
-		return host.Hearing{Handles: true}
+		return kernel.Hearing{Handles: true}
 	}
 	return p.kernel.Hearing(p.id)
 }
@@ -92,7 +92,7 @@ type network struct {
 	lookedAt time.Duration
 }
 
-func (n *network) Requests([]host.Probe) (int64, error) {
+func (n *network) Requests([]kernel.Probe) (int64, error) {
 	time.Sleep(n.kernel.LookTakes)
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -22,9 +22,9 @@ import (
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/runner"
 	"github.com/crishim/crishim/test/memruntime"
 )
 
@@ -64,7 +64,7 @@ func Run(t *testing.T, configuration string, test func(*Rig)) {
 		r.Kubelet, r.Direct = memruntime.NewKubelet(memruntime.Conn(r.Call)), memruntime.NewKubelet(memruntime.Conn(r.Runtime.Call))
 		r.Options = daemon.Options{
 			StateDir: t.TempDir(), Log: &r.Stderr, CallLog: &r.CallLog, LogLevel: zap.DebugLevel,
-			Boot: terminate.Boot{ID: "boot", At: time.Now().Add(-time.Hour)},
+			Boot: runner.Boot{ID: "boot", At: time.Now().Add(-time.Hour)},
 		}
 		r.Configure(configuration)
 		r.Start()

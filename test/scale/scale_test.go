@@ -16,9 +16,9 @@ import (
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/terminate"
+	"github.com/crishim/crishim/internal/stop/runner"
 	mem "github.com/crishim/crishim/test/memruntime"
 	"github.com/crishim/crishim/test/usage"
 )
@@ -32,7 +32,7 @@ type node struct {
 
 func start(b *testing.B) node {
 	n, dir := node{B: b, runtime: mem.New()}, b.TempDir()
-	n.daemon = daemon.New(daemon.Options{StateDir: dir, Log: io.Discard, CallLog: journal.Files(dir, 50), Boot: terminate.ThisBoot()}, config.Default(), n.runtime.Call)
+	n.daemon = daemon.New(daemon.Options{StateDir: dir, Log: io.Discard, CallLog: journal.Files(dir, 50), Boot: runner.ThisBoot()}, config.Default(), n.runtime.Call)
 	b.Cleanup(n.daemon.Close)
 	n.Kubelet = mem.NewKubelet(mem.Conn(func(ctx context.Context, method string, request []byte) proxy.Reply {
 		return proxy.Chain(method, n.runtime.Call, n.daemon.Layers())(ctx, request)

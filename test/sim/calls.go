@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/crishim/crishim/internal/ending"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // origin is why a stop was sent.
@@ -20,7 +20,7 @@ const (
 
 // call is a caller's StopContainer, ExecSync or, with no container, StopPodSandbox.
 type call struct {
-	id        ending.CallID
+	id        machine.CallID
 	container *container
 	// exec marks a hook, and preStop says which.
 	exec, preStop bool
@@ -36,16 +36,16 @@ type call struct {
 
 func (c *call) isStop() bool { return c.container != nil && !c.exec }
 
-func (c *call) event() ending.Event {
+func (c *call) event() machine.Event {
 	switch {
 	case c.container == nil:
-		return ending.StopSandbox{Call: c.id}
+		return machine.StopSandbox{Call: c.id}
 	case c.preStop:
-		return ending.Exec{Call: c.id, Container: c.container.id, Command: preStopCommand(c.container.Container)}
+		return machine.Exec{Call: c.id, Container: c.container.id, Command: preStopCommand(c.container.Container)}
 	case c.exec:
-		return ending.Exec{Call: c.id, Container: c.container.id, Command: []string{"warm-up"}}
+		return machine.Exec{Call: c.id, Container: c.container.id, Command: []string{"warm-up"}}
 	}
-	return ending.Stop{Call: c.id, Container: c.container.id, Timeout: c.timeout}
+	return machine.Stop{Call: c.id, Container: c.container.id, Timeout: c.timeout}
 }
 
 func preStopCommand(c Container) []string {
@@ -90,7 +90,7 @@ func (w *world) begin(c *call) *call {
 	return c
 }
 
-func (w *world) call(id ending.CallID) *call {
+func (w *world) call(id machine.CallID) *call {
 	if i := slices.IndexFunc(w.calls, func(c *call) bool { return c.id == id }); i >= 0 {
 		return w.calls[i]
 	}

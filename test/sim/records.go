@@ -5,13 +5,13 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // checkOutcome checks that each action is sound and has its record, and that each record is true.
-func (w *world) checkOutcome(outcome ending.Outcome) {
+func (w *world) checkOutcome(outcome machine.Outcome) {
 	for _, action := range outcome.Actions {
 		w.checkAction(action, func(id string, events ...journal.Event) {
 			if !slices.ContainsFunc(outcome.Records, func(r journal.Record) bool {
@@ -34,21 +34,21 @@ func (w *world) checkOutcome(outcome ending.Outcome) {
 	}
 }
 
-func (w *world) checkAction(action ending.Action, recorded func(id string, events ...journal.Event)) {
+func (w *world) checkAction(action machine.Action, recorded func(id string, events ...journal.Event)) {
 	switch a := action.(type) {
-	case ending.Signal:
+	case machine.Signal:
 		recorded(a.Container, journal.Originated)
-	case ending.RunHook:
+	case machine.RunHook:
 		recorded(a.Container, journal.Originated)
-	case ending.Repeat:
+	case machine.Repeat:
 		recorded(a.Container, journal.Originated)
-	case ending.ShareHook:
+	case machine.ShareHook:
 		c := w.withID(a.Container)
 		if code, ran := w.hookResults[c.id]; !ran || !w.call(a.Call).preStop || (c.running() && (code != codes.OK || c.hookDoneAt == never)) {
 			w.fail("never a lie", "call %d is answered with the result of a hook that has not run", a.Call)
 		}
 		recorded(a.Container, journal.Answered)
-	case ending.Release:
+	case machine.Release:
 		call, id := w.call(a.Call), ""
 		if call.container != nil {
 			id = call.container.id
@@ -62,11 +62,11 @@ func (w *world) checkAction(action ending.Action, recorded func(id string, event
 	}
 }
 
-func (w *world) isTrue(r journal.Record, actions []ending.Action) bool {
+func (w *world) isTrue(r journal.Record, actions []machine.Action) bool {
 	c := w.withID(r.ContainerID)
-	if r.Sent != nil && !slices.ContainsFunc(actions, func(action ending.Action) bool {
-		release, isRelease := action.(ending.Release)
-		return action == ending.Signal{Container: r.ContainerID, Timeout: *r.Sent} || (isRelease && release.Timeout == *r.Sent)
+	if r.Sent != nil && !slices.ContainsFunc(actions, func(action machine.Action) bool {
+		release, isRelease := action.(machine.Release)
+		return action == machine.Signal{Container: r.ContainerID, Timeout: *r.Sent} || (isRelease && release.Timeout == *r.Sent)
 	}) {
 		return false
 	}

@@ -10,10 +10,10 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/config"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/order"
-	"github.com/crishim/crishim/internal/pods"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 var (
@@ -25,18 +25,18 @@ var (
 // lookEvery is how often the kernel is read.
 const lookEvery = 250 * time.Millisecond
 
-// shim stands in for package terminate and the registry, around the real machine.
+// shim stands in for package runner and the registry, around the real machine.
 type shim struct {
-	machine *ending.Machine // nil while crishim is down
-	process int             // counts crashes, so that a dead process hears nothing
+	machine *machine.Machine // nil while crishim is down
+	process int              // counts crashes, so that a dead process hears nothing
 	// upSince is when this process began.
 	upSince time.Duration
 	view    pods.Pod
-	traffic ending.Traffic
+	traffic machine.Traffic
 	calls   []*call
 	// early has the execs that came before their container was listed.
 	early                   []*call
-	lastID                  ending.CallID
+	lastID                  machine.CallID
 	wake                    time.Time
 	polling, watchesTraffic bool
 	// hookResults has how crishim's own hooks ended.
@@ -49,7 +49,7 @@ func (w *world) startShim() {
 	if w.stock {
 		return
 	}
-	w.machine, w.hookResults = &ending.Machine{}, map[string]codes.Code{}
+	w.machine, w.hookResults = &machine.Machine{}, map[string]codes.Code{}
 	w.view = w.newView()
 	w.list()
 	w.sight()
@@ -109,9 +109,9 @@ func (w *world) relist() {
 		early := w.early
 		w.early = nil
 		for _, c := range early {
-			exec := c.event().(ending.Exec)
+			exec := c.event().(machine.Exec)
 			if exec.Forwarded = true; c.ended {
-				exec.Returned = &ending.HookReturned{Call: c.id, Container: c.container.id, Code: c.code}
+				exec.Returned = &machine.HookReturned{Call: c.id, Container: c.container.id, Code: c.code}
 			}
 			w.step(exec)
 		}
@@ -186,17 +186,17 @@ func (w *world) watchTraffic() {
 	}))
 }
 
-func (w *world) facts() ending.Facts {
+func (w *world) facts() machine.Facts {
 	cfg := *defaults
 	cfg.GraceMax = w.Ceiling
-	facts := ending.Facts{
-		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.traffic, Hearing: map[string]ending.Hearing{},
-		Rules: ending.Select(func(rule string) bool { return rule != w.sabotage.Off }),
+	facts := machine.Facts{
+		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.traffic, Hearing: map[string]machine.Hearing{},
+		Rules: machine.Select(func(rule string) bool { return rule != w.sabotage.Off }),
 	}
-	facts.Settings, _ = ending.SettingsFor(w.view, &cfg, nil)
+	facts.Settings, _ = machine.SettingsFor(w.view, &cfg, nil)
 	for _, c := range w.containers {
 		if deaf := w.now < c.DeafUntil; w.Kernel {
-			facts.Hearing[c.id] = ending.Hearing{At: epoch.Add(w.upSince), Deaf: deaf, Handles: !deaf}
+			facts.Hearing[c.id] = machine.Hearing{At: epoch.Add(w.upSince), Deaf: deaf, Handles: !deaf}
 		}
 	}
 	if w.sabotage.Mislead != nil {
@@ -205,13 +205,13 @@ func (w *world) facts() ending.Facts {
 	return facts
 }
 
-func (w *world) tick() { w.step(ending.Tick{}) }
+func (w *world) tick() { w.step(machine.Tick{}) }
 
-func (w *world) step(event ending.Event) {
+func (w *world) step(event machine.Event) {
 	if w.machine == nil {
 		return
 	}
-	if _, isTick := event.(ending.Tick); !isTick {
+	if _, isTick := event.(machine.Tick); !isTick {
 		w.log("< %s", described{event})
 	}
 	if w.Drain && w.view.Deleted() && !w.watchesTraffic {
@@ -262,35 +262,35 @@ func (w *world) callArrived(c *call) {
 
 func (w *world) callEnded(c *call) {
 	if c.exec {
-		w.step(ending.HookReturned{Call: c.id, Container: c.container.id, Code: c.code})
+		w.step(machine.HookReturned{Call: c.id, Container: c.container.id, Code: c.code})
 		return
 	}
 	if c.container == nil && c.code == codes.OK {
 		w.view.Stopped = true
 	}
-	w.step(ending.Returned{Call: c.id, Code: c.code})
+	w.step(machine.Returned{Call: c.id, Code: c.code})
 }
 
-func (w *world) perform(action ending.Action) {
+func (w *world) perform(action machine.Action) {
 	switch a := action.(type) {
-	case ending.Release:
+	case machine.Release:
 		w.forward(w.call(a.Call), a.Timeout)
-	case ending.ShareHook:
+	case machine.ShareHook:
 		c, code := w.call(a.Call), w.hookResults[a.Container]
 		c.released = true
 		w.after(0, func() { w.end(c, code) })
-	case ending.Signal:
+	case machine.Signal:
 		w.cancels = append(w.cancels, w.runtimeStop(w.withID(a.Container), a.Timeout, func(code codes.Code) {
-			w.step(ending.SignalReturned{Signal: a, Code: code})
+			w.step(machine.SignalReturned{Signal: a, Code: code})
 		}))
-	case ending.RunHook:
+	case machine.RunHook:
 		w.runHook(w.withID(a.Container))
-	case ending.Deliver:
+	case machine.Deliver:
 		if c := w.withID(a.Container); c.DeafUntil == forever && c.running() {
 			w.hear(c)
-			w.after(0, w.inThisProcess(func() { w.step(ending.Delivered{Container: c.id, Processes: 1}) }))
+			w.after(0, w.inThisProcess(func() { w.step(machine.Delivered{Container: c.id, Processes: 1}) }))
 		}
-	case ending.Repeat:
+	case machine.Repeat:
 		if c := w.withID(a.Container); c.running() {
 			w.hear(c)
 		}
@@ -300,7 +300,7 @@ func (w *world) perform(action ending.Action) {
 func (w *world) runHook(c *container) {
 	returned := func(code codes.Code) {
 		w.hookResults[c.id] = code
-		w.step(ending.HookReturned{Container: c.id, Code: code})
+		w.step(machine.HookReturned{Container: c.id, Code: code})
 	}
 	if c.hasExecHook() {
 		w.cancels = append(w.cancels, w.runtimeExec(c, true, returned))
@@ -321,7 +321,7 @@ func (w *world) crash(pause time.Duration) {
 	saved, worth := w.machine.Save(w.view, boot)
 	file, _ := json.Marshal(saved)
 	w.machine, w.wake, w.polling = nil, time.Time{}, false
-	w.traffic, w.watchesTraffic = ending.Traffic{}, false
+	w.traffic, w.watchesTraffic = machine.Traffic{}, false
 	w.process, w.early = w.process+1, nil
 	for _, c := range slices.Clone(w.calls) {
 		w.end(c, codes.Unavailable)
@@ -332,8 +332,8 @@ func (w *world) crash(pause time.Duration) {
 	w.cancels = nil
 	w.after(pause, func() {
 		w.log("crishim is back")
-		w.machine, w.view, w.upSince = &ending.Machine{}, w.newView(), w.now
-		if saved = (ending.SavedPod{}); worth && json.Unmarshal(file, &saved) == nil {
+		w.machine, w.view, w.upSince = &machine.Machine{}, w.newView(), w.now
+		if saved = (machine.SavedPod{}); worth && json.Unmarshal(file, &saved) == nil {
 			w.machine, w.view = saved.Restore(epoch.Add(w.now), boot)
 			w.tick()
 		}

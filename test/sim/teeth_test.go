@@ -7,27 +7,27 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/config"
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/order"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // each replaces the actions of one type, and drops those for which spoil returns nil.
-func each[A ending.Action](spoil func(A) ending.Action) Sabotage {
-	return Sabotage{Spoil: func(o *ending.Outcome) {
+func each[A machine.Action](spoil func(A) machine.Action) Sabotage {
+	return Sabotage{Spoil: func(o *machine.Outcome) {
 		for i, action := range o.Actions {
 			if a, ok := action.(A); ok {
 				o.Actions[i] = spoil(a)
 			}
 		}
-		o.Actions = slices.DeleteFunc(o.Actions, func(a ending.Action) bool { return a == nil })
+		o.Actions = slices.DeleteFunc(o.Actions, func(a machine.Action) bool { return a == nil })
 	}}
 }
 
-func dropAll[A ending.Action]() Sabotage { return each(func(A) ending.Action { return nil }) }
+func dropAll[A machine.Action]() Sabotage { return each(func(A) machine.Action { return nil }) }
 
 func recode(from, to journal.Code) Sabotage {
-	return Sabotage{Spoil: func(o *ending.Outcome) {
+	return Sabotage{Spoil: func(o *machine.Outcome) {
 		for i, record := range o.Records {
 			if record.Code == from {
 				o.Records[i].Code = to
@@ -36,13 +36,13 @@ func recode(from, to journal.Code) Sabotage {
 	}}
 }
 
-func withoutReserves(facts *ending.Facts) {
+func withoutReserves(facts *machine.Facts) {
 	cfg := config.Default()
 	cfg.GraceMax, cfg.Reserves = facts.Ceiling, map[string]time.Duration{"fluentd": 0, "istio-proxy": 0}
-	facts.Settings, _ = ending.SettingsFor(facts.Pod, cfg, nil)
+	facts.Settings, _ = machine.SettingsFor(facts.Pod, cfg, nil)
 }
 
-func withHarmlessHooks(facts *ending.Facts) {
+func withHarmlessHooks(facts *machine.Facts) {
 	facts.Pod.Containers = slices.Clone(facts.Pod.Containers)
 	for i := range facts.Pod.Containers {
 		facts.Pod.Containers[i].ExecHook = order.Hook{}
@@ -57,35 +57,35 @@ func TestTeeth(t *testing.T) {
 		promise string
 	}
 	tests := map[string]test{
-		"timeouts round down": {each(func(release ending.Release) ending.Action {
+		"timeouts round down": {each(func(release machine.Release) machine.Action {
 			release.Timeout = max(release.Timeout-1, min(release.Timeout, 1))
 			return release
 		}), ""},
-		"own stops kill at once": {each(func(signal ending.Signal) ending.Action { return ending.Signal{Container: signal.Container} }), ""},
-		"no kill at the deadline": {each(func(signal ending.Signal) ending.Action {
+		"own stops kill at once": {each(func(signal machine.Signal) machine.Action { return machine.Signal{Container: signal.Container} }), ""},
+		"no kill at the deadline": {each(func(signal machine.Signal) machine.Action {
 			if signal.Timeout == 0 {
 				return nil
 			}
 			return signal
 		}), ""},
-		"no hook is run":             {dropAll[ending.RunHook](), "never worse"},
-		"no hook is shared":          {dropAll[ending.ShareHook](), ""},
-		"no signal is delivered":     {dropAll[ending.Deliver](), "never late"},
-		"no signal is repeated":      {dropAll[ending.Repeat](), "never late"},
+		"no hook is run":             {dropAll[machine.RunHook](), "never worse"},
+		"no hook is shared":          {dropAll[machine.ShareHook](), ""},
+		"no signal is delivered":     {dropAll[machine.Deliver](), "never late"},
+		"no signal is repeated":      {dropAll[machine.Repeat](), "never late"},
 		"sidecars keep no reserve":   {Sabotage{Mislead: withoutReserves}, "never worse"},
 		"no hook is held":            {Sabotage{Mislead: withHarmlessHooks}, "in order"},
-		"nothing is recorded":        {Sabotage{Spoil: func(o *ending.Outcome) { o.Records = nil }}, "on record"},
+		"nothing is recorded":        {Sabotage{Spoil: func(o *machine.Outcome) { o.Records = nil }}, "on record"},
 		"a kill is not owned up to":  {recode(journal.KilledAfterHold, ""), "never worse"},
 		"giving up is called an end": {recode(journal.ReserveReached, journal.AwaitedExit), "never a lie"},
 		"a cut hook is called whole": {recode(journal.HookCutOff, journal.HookFinished), "never a lie"},
 		"a limit is called quiet":    {recode(journal.DrainLimit, journal.TrafficCeased), "never a lie"},
-		"timers are late": {Sabotage{Spoil: func(o *ending.Outcome) {
+		"timers are late": {Sabotage{Spoil: func(o *machine.Outcome) {
 			if !o.Wake.IsZero() {
 				o.Wake = o.Wake.Add(time.Second)
 			}
 		}}, ""},
 	}
-	for _, rule := range ending.Rules {
+	for _, rule := range machine.Rules {
 		tests[rule+" is off"] = test{Sabotage: Sabotage{Off: rule}}
 	}
 	var histories []History // shared, since drawing one costs more than playing it

@@ -7,8 +7,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/crishim/crishim/internal/ending"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 // Parse reads a history that is written as YAML.
@@ -63,37 +63,37 @@ func describe(value any) string {
 	switch v := value.(type) {
 	case journal.Record:
 		return describeRecord(v)
-	case ending.Stop:
+	case machine.Stop:
 		return fmt.Sprintf("call %d: stop %s in %d s", v.Call, v.Container, v.Timeout)
-	case ending.StopSandbox:
+	case machine.StopSandbox:
 		return fmt.Sprintf("call %d: stop the sandbox", v.Call)
-	case ending.Returned:
+	case machine.Returned:
 		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
-	case ending.Exec:
+	case machine.Exec:
 		return fmt.Sprintf("call %d: exec %s in %s", v.Call, v.Command[0], v.Container)
-	case ending.HookReturned:
+	case machine.HookReturned:
 		if v.Call == 0 {
 			return fmt.Sprintf("own hook of %s: %v", v.Container, v.Code)
 		}
 		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
-	case ending.SignalReturned:
+	case machine.SignalReturned:
 		return fmt.Sprintf("own stop of %s: %v", v.Container, v.Code)
-	case ending.Release:
+	case machine.Release:
 		if v.Timeout == 0 {
 			return fmt.Sprintf("release call %d", v.Call)
 		}
 		return fmt.Sprintf("release call %d with %d s", v.Call, v.Timeout)
-	case ending.Signal:
+	case machine.Signal:
 		return fmt.Sprintf("stop %s in %d s", v.Container, v.Timeout)
-	case ending.RunHook:
+	case machine.RunHook:
 		return "run the hook of " + v.Container
-	case ending.ShareHook:
+	case machine.ShareHook:
 		return fmt.Sprintf("answer call %d with that hook's result", v.Call)
-	case ending.Deliver:
+	case machine.Deliver:
 		return "deliver the signal in " + v.Container
-	case ending.Delivered:
+	case machine.Delivered:
 		return "the signal was delivered in " + v.Container
-	case ending.Repeat:
+	case machine.Repeat:
 		return "repeat the signal to " + v.Container
 	}
 	return fmt.Sprintf("%T%+v", value, value)

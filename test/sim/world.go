@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/crishim/crishim/internal/ending"
+	"github.com/crishim/crishim/internal/stop/machine"
 )
 
 const (
@@ -24,8 +24,8 @@ type Sabotage struct {
 	// Off is a rule that is turned off while the promises still expect it.
 	Off string
 	// Mislead may change what the machine is told, and Spoil what it decided.
-	Mislead func(*ending.Facts)
-	Spoil   func(*ending.Outcome)
+	Mislead func(*machine.Facts)
+	Spoil   func(*machine.Outcome)
 }
 
 type world struct {

@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/watch"
 )
 
 const (
@@ -112,14 +112,14 @@ func (c *cluster) addLabels(ctx context.Context, nodes map[string]*node) (withou
 		return c.client.At(http.MethodGet, "v1", "", "nodes").SetHeader("Accept", fleet.MetadataOnly)
 	}, func(object metav1.PartialObjectMetadata) {
 		n := nodes[object.Name]
-		if n == nil && object.Labels[apiwatch.VersionLabel] == "" {
+		if n == nil && object.Labels[watch.VersionLabel] == "" {
 			without++
 			return
 		}
 		if n == nil {
 			n = &node{name: object.Name, err: errors.New("it has crishim, and no agent")}
 		}
-		n.version, n.mode, nodes[n.name] = object.Labels[apiwatch.VersionLabel], object.Labels[apiwatch.ModeLabel], n
+		n.version, n.mode, nodes[n.name] = object.Labels[watch.VersionLabel], object.Labels[watch.ModeLabel], n
 	})
 	return without, err
 }

@@ -20,12 +20,12 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 
-	"github.com/crishim/crishim/internal/apiwatch"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/watch"
 	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
@@ -186,7 +186,7 @@ func TestStatusAndLogsCoverEveryNode(t *testing.T) {
 		if out := w.expect("logs", 0, "NODE TIME"); strings.LastIndex(out, "\na ") > strings.Index(out, "shop/web-clean-b") || !strings.Contains(out, "\na ") {
 			w.Errorf("the lines are not in the order of time:\n%s", out)
 		}
-		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "left", Labels: map[string]string{apiwatch.VersionLabel: "0.1.0", apiwatch.ModeLabel: "enforce"}}})
+		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "left", Labels: map[string]string{watch.VersionLabel: "0.1.0", watch.ModeLabel: "enforce"}}})
 		w.expect("status", cli.ExitUnhealthy, "left 0.1.0 enforce - - no answer: it has crishim, and no agent")
 		w.expect("logs --follow", cli.ExitUnhealthy, "shop/web-clean-a", "shop/web-clean-b", "node left did not answer")
 	})

@@ -1,0 +1,147 @@
+package kernel
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A process that is not asleep is looked at again, up to so often.
+const (
+	looks        = 8
+	betweenLooks = 10 * time.Millisecond
+)
+
+// Hearing says what the first process would do with its stop signal now. It
+// takes up to 80 ms for one that has no handler and is busy.
+func (c *Container) Hearing() Hearing {
+	signal, signalErr := c.stopSignal()
+	if signalErr != nil {
+		return Hearing{Unseen: signalErr.Error()}
+	}
+	s, err := c.first.status(signal)
+	if err != nil {
+		return Hearing{}
+	}
+	hearing := Hearing{Program: s.name, Handles: s.caught}
+	if !s.caught {
+		if hearing.Deaf, err = c.first.drops(signal); err != nil && !errors.Is(err, errExited) {
+			hearing.Unseen = err.Error()
+		}
+	}
+	return hearing
+}
+
+// status is what /proc/PID/status says of a process and one signal. It is of
+// the main thread, whose mask alone decides whether the kernel drops a signal
+// that is sent to the process.
+type status struct {
+	name                     string
+	asleep, running          bool
+	caught, ignored, blocked bool
+	traced                   bool
+	namespaceInit            bool
+	sleeps                   string // how often it has gone to sleep
+}
+
+func (p *process) status(signal unix.Signal) (status, error) {
+	text, err := p.read("status")
+	if err != nil {
+		return status{}, err
+	}
+	text = "\n" + text
+	field := func(key string) string { // the kernel escapes a newline in the name
+		_, rest, _ := strings.Cut(text, "\n"+key+":\t")
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
+	}
+	has := func(mask string) bool {
+		bits, parseErr := strconv.ParseUint(field(mask), 16, 64)
+		err = errors.Join(err, parseErr)
+		return bits>>(signal-1)&1 == 1
+	}
+	s := status{
+		name:   strings.Clone(strings.ToValidUTF8(field("Name"), "?")),
+		asleep: strings.HasPrefix(field("State"), "S"), running: strings.HasPrefix(field("State"), "R"),
+		caught: has("SigCgt"), ignored: has("SigIgn"), blocked: has("SigBlk"),
+		traced:        field("TracerPid") != "0",
+		namespaceInit: strings.HasSuffix(field("NSpid"), "\t1"),
+		sleeps:        field("voluntary_ctxt_switches"),
+	}
+	if slices.Contains([]unix.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH}, signal) && !s.caught {
+		s.ignored = true // which is their default
+	}
+	return s, err
+}
+
+// drops reports whether the kernel certainly discards the signal. It does so if
+// the signal is ignored, or if the process is a namespace's PID 1 and has no
+// handler, unless the process blocks it (to read it from a signalfd) or waits
+// for it in sigtimedwait, as tini and dumb-init do.
+//
+// During that wait, and until the process has run again, /proc shows the signal
+// as not blocked. So the mask is believed only of a process that stays asleep
+// elsewhere, or that has been using the CPU with no sleep.
+func (p *process) drops(signal unix.Signal) (bool, error) {
+	if signal == unix.SIGKILL || signal == unix.SIGSTOP {
+		return false, nil
+	}
+	var busy status
+	var busySince int
+	for range looks {
+		s, err := p.status(signal)
+		if err != nil || s.caught || s.traced || !s.ignored && !s.namespaceInit || s.blocked && s.asleep {
+			return false, err
+		}
+		switch {
+		case s.asleep:
+			waits, err := p.waitsForSignals()
+			if after, _ := p.status(signal); after == s && !errors.Is(err, errAwake) {
+				return !waits && err == nil, err
+			}
+		case s.running && !s.blocked:
+			if ticks := p.cpuTicks(); s != busy {
+				busy, busySince = s, ticks
+			} else if ticks >= busySince+2 {
+				return true, nil
+			}
+		}
+		time.Sleep(betweenLooks)
+	}
+	return false, nil
+}
+
+var errAwake = errors.New("the process is not asleep")
+
+// waitsForSignals reports whether a sleeping process is in sigtimedwait.
+func (p *process) waitsForSignals() (bool, error) {
+	function, err := p.read("wchan")
+	if err != nil {
+		return false, err
+	}
+	if function != "0" {
+		return strings.Contains(function, "sigtimedwait"), nil
+	}
+	// The kernel also says 0 to a reader that may not know. This link takes the same right.
+	if _, err := os.Readlink(p.path("ns/pid")); errors.Is(err, os.ErrPermission) {
+		return false, errors.New("crishim may not see what the container's process waits for, which takes CAP_SYS_PTRACE")
+	}
+	return false, errAwake
+}
+
+// cpuTicks returns the main thread's CPU time, in hundredths of a second.
+func (p *process) cpuTicks() (ticks int) {
+	stat, _ := p.read("task/" + strconv.Itoa(p.pid) + "/stat")
+	// The name, in brackets, may have any text. Of what follows it, utime and stime are the 12th and 13th.
+	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > 12 {
+		user, _ := strconv.Atoi(fields[11])
+		system, _ := strconv.Atoi(fields[12])
+		ticks = user + system
+	}
+	return ticks
+}

@@ -1,0 +1,144 @@
+package kernel
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+var errExited = errors.New("the process has exited")
+
+// process is pinned by a pidfd, which never comes to mean another process as
+// its PID may.
+type process struct {
+	pid   int
+	pidfd *os.File
+}
+
+// pin fails unless pid is a running process in the cgroup of the container or
+// sandbox with that ID.
+func pin(pid int, id string) (*process, error) {
+	if pid <= 0 || id == "" {
+		return nil, errors.New("the runtime names no process")
+	}
+	fd, err := unix.PidfdOpen(pid, 0)
+	if errors.Is(err, unix.ESRCH) {
+		return nil, errors.New("the process has exited, or is in another PID namespace than crishim")
+	} else if err != nil {
+		return nil, fmt.Errorf("open a pidfd: %w", err)
+	}
+	// Go's poller takes a file only if it does not block.
+	err = unix.SetNonblock(fd, true)
+	p := &process{pid: pid, pidfd: os.NewFile(uintptr(fd), "pidfd")}
+	if err == nil {
+		err = p.belongsTo(id)
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) belongsTo(id string) error {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return errors.New("/proc is not that of crishim's PID namespace")
+	}
+	cgroups, err := p.read("cgroup")
+	if err == nil && !strings.Contains(cgroups, id) {
+		err = errors.New("the process that the runtime names is not in the container's cgroup")
+	}
+	return err
+}
+
+func (p *process) close() { _ = p.pidfd.Close() }
+
+func (p *process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p.pid, name) }
+
+// read returns a file of /proc/PID. It was this process's if the process still
+// runs afterwards.
+func (p *process) read(name string) (string, error) {
+	data, err := os.ReadFile(p.path(name)) //nolint:gosec // no part of the path is a pod's text
+	if p.exited() {
+		return "", errExited
+	}
+	return string(data), err
+}
+
+// use calls f with the pidfd, unless that is closed.
+func (p *process) use(f func(fd int) error) error {
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Control(func(fd uintptr) { err = f(int(fd)) }); closed != nil {
+		return closed
+	}
+	return err
+}
+
+func readable(fd uintptr) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return ready > 0
+		}
+	}
+}
+
+// exited is also true of a process that was closed.
+func (p *process) exited() bool {
+	exited := true
+	_ = p.use(func(fd int) error {
+		exited = readable(uintptr(fd))
+		return nil
+	})
+	return exited
+}
+
+// awaitExit waits in Go's poller, and so takes no thread. It fails on close.
+func (p *process) awaitExit() error {
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Read(readable)
+}
+
+func (p *process) signal(signal unix.Signal) error {
+	err := p.use(func(fd int) error { return unix.PidfdSendSignal(fd, signal, nil, 0) })
+	switch {
+	case errors.Is(err, unix.ESRCH):
+		return errExited
+	case errors.Is(err, unix.EPERM):
+		return errors.New("crishim may not signal the container's processes, which takes CAP_KILL")
+	}
+	return err
+}
+
+// children pins those children of the process that are in the container.
+// If they are more than most, it fails, and returns those that it has pinned.
+func (p *process) children(id string, most int) (children []*process, err error) {
+	lists, _ := filepath.Glob(p.path("task/*/children"))
+	if len(lists) == 0 && !p.exited() {
+		return nil, errors.New("the kernel does not list a process's children, which takes CONFIG_PROC_CHILDREN")
+	}
+	for _, list := range lists {
+		pids, _ := p.read(strings.TrimPrefix(list, p.path(""))) // a thread that has ended has none
+		for field := range strings.FieldsSeq(pids) {
+			if len(children) == most {
+				return children, errors.New("the container has too many processes to look through")
+			}
+			pid, _ := strconv.Atoi(field)
+			if child, err := pin(pid, id); err == nil {
+				children = append(children, child)
+			}
+		}
+	}
+	return children, nil
+}

@@ -1,0 +1,95 @@
+package watch
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/crishim/crishim/internal/node/pods"
+)
+
+// sighting keeps the few fields of a pod that rules need. A mirror pod needs no
+// care: its UID is not its static pod's, so it matches no sandbox.
+func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
+	s := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Gone: gone}
+	s.Annotations = pods.OwnAnnotations(func(key string) string { return pod.Annotations[key] })
+	s.Misspelt = pods.Misspelt(maps.Keys(pod.Annotations))
+	if pod.Spec.TerminationGracePeriodSeconds != nil {
+		s.SpecGrace = *pod.Spec.TerminationGracePeriodSeconds
+	}
+	if pod.DeletionTimestamp != nil {
+		s.Grace = pod.DeletionGracePeriodSeconds
+	}
+	for i := range pod.Spec.Containers {
+		c := &pod.Spec.Containers[i]
+		s.Probes = append(s.Probes, readinessProbe(c)...)
+		if s.Regular = append(s.Regular, c.Name); finishedForGood(pod, c) {
+			s.Finished = append(s.Finished, c.Name)
+		}
+	}
+	for i := range pod.Spec.InitContainers {
+		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			s.Native, s.Probes = append(s.Native, c.Name), append(s.Probes, readinessProbe(c)...)
+		}
+	}
+	return s
+}
+
+// readinessProbe returns the container's, if it has one that comes over the network.
+func readinessProbe(c *corev1.Container) []pods.Probe {
+	var port intstr.IntOrString
+	switch probe := c.ReadinessProbe; {
+	case probe == nil:
+		return nil
+	case probe.HTTPGet != nil:
+		port = probe.HTTPGet.Port
+	case probe.TCPSocket != nil:
+		port = probe.TCPSocket.Port
+	case probe.GRPC != nil:
+		port = intstr.FromInt32(probe.GRPC.Port)
+	default:
+		return nil
+	}
+	for _, named := range c.Ports {
+		if port.Type == intstr.String && named.Name == port.StrVal {
+			port = intstr.FromInt32(named.ContainerPort)
+		}
+	}
+	return []pods.Probe{{Port: port.IntValue(), Every: time.Duration(c.ReadinessProbe.PeriodSeconds) * time.Second}}
+}
+
+// finishedForGood reports whether a container has exited and will not be restarted.
+func finishedForGood(pod *corev1.Pod, c *corev1.Container) bool {
+	i := slices.IndexFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name })
+	if i < 0 {
+		return false
+	}
+	exit := pod.Status.ContainerStatuses[i].State.Terminated
+	if exit == nil || exit.Reason == "ContainerStatusUnknown" || exit.Reason == "RestartingAllContainers" ||
+		slices.ContainsFunc(c.RestartPolicyRules, func(r corev1.ContainerRestartRule) bool { return mayRestart(r, exit.ExitCode) }) {
+		return false
+	}
+	policy := pod.Spec.RestartPolicy
+	if c.RestartPolicy != nil {
+		policy = corev1.RestartPolicy(*c.RestartPolicy)
+	}
+	return policy == corev1.RestartPolicyNever || (policy == corev1.RestartPolicyOnFailure && exit.ExitCode == 0)
+}
+
+// mayRestart is true for a rule that it does not understand.
+func mayRestart(rule corev1.ContainerRestartRule, code int32) bool {
+	if rule.ExitCodes == nil {
+		return true
+	}
+	listed := slices.Contains(rule.ExitCodes.Values, code)
+	switch rule.ExitCodes.Operator {
+	case corev1.ContainerRestartRuleOnExitCodesOpIn:
+		return listed
+	case corev1.ContainerRestartRuleOnExitCodesOpNotIn:
+		return !listed
+	}
+	return true
+}

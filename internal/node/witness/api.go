@@ -1,0 +1,198 @@
+package witness
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/pods"
+)
+
+const (
+	maxFinalizers = 8
+	// recentFailure is how long ago a pod may have failed, when the watch first shows it, for that to be news.
+	recentFailure = 5 * time.Minute
+)
+
+// SawPod takes in one event of the watch. It keeps no reference to the pod.
+func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
+	containers, memoryLimits := containersOf(pod)
+	// A mirror pod has its static pod's spec, and that pod's UID in an annotation.
+	uid, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	if !static {
+		uid = string(pod.UID)
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	spec := w.specs[uid]
+	if spec == nil {
+		if len(w.specs) >= maxSpecs {
+			return
+		}
+		spec = &podSpec{
+			pod:    pods.Pod{Namespace: pod.Namespace, Name: pod.Name, UID: uid, Workload: pods.WorkloadOf(pod.Name, pod.Labels)},
+			failed: over(pod) && time.Since(lastExit(pod)) > recentFailure,
+		}
+		w.specs[uid] = spec
+	}
+	before := spec.containers
+	spec.static, spec.containers, spec.memoryLimits, spec.seen, spec.gone = static, containers, memoryLimits, time.Now(), gone
+	if w.node = pod.Spec.NodeName; static { // deleting a mirror pod stops nothing
+		return
+	}
+	w.noteChanges(spec, before)
+	if cause, found := nodesCause(pod); found && !spec.failed {
+		spec.failed = true
+		w.record(spec.pod, cause)
+	}
+	if pod.DeletionTimestamp != nil {
+		w.noteDeletion(spec, pod, gone)
+	}
+}
+
+func over(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// disruption returns a pod's DisruptionTarget condition, if that is true.
+func disruption(pod *corev1.Pod) (found corev1.PodCondition) {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
+			found = condition
+		}
+	}
+	return found
+}
+
+func lastExit(pod *corev1.Pod) (last time.Time) {
+	for _, status := range pod.Status.ContainerStatuses {
+		if exit := status.State.Terminated; exit != nil {
+			last = grace.Latest(last, exit.FinishedAt.Time)
+		}
+	}
+	return last
+}
+
+// noteChanges records the changes of spec for which the kubelet restarts a container. It needs mu.
+func (w *Witness) noteChanges(spec *podSpec, before map[string]*containerSpec) {
+	for name, now := range spec.containers {
+		was, code := before[name], journal.CauseImageChange
+		switch {
+		case was == nil || (was.image == now.image && was.size == now.size):
+			continue
+		case was.image == now.image:
+			code = journal.CauseResize
+		}
+		// The kubelet hears of the change when crishim does, and may have stopped the container already.
+		if now.shown.running {
+			pod, _ := w.env.Pods.PodOf(now.shown.id)
+			if c, known := pod.Container(now.shown.id); known {
+				w.explain(w.subject(pod, c), journal.Record{Code: code})
+			}
+		}
+	}
+}
+
+// noteDeletion needs mu.
+func (w *Witness) noteDeletion(spec *podSpec, pod *corev1.Pod, gone bool) {
+	finalizers := pod.Finalizers[:min(len(pod.Finalizers), maxFinalizers)]
+	if gone {
+		finalizers = nil
+	}
+	if !spec.deleted && !over(pod) { // to delete a pod that is over ends nothing
+		cause := journal.Record{Event: journal.Cause, Code: deletionCause(pod), Asked: pod.DeletionGracePeriodSeconds}
+		if cause.Asked != nil {
+			cause.Asked = new(*cause.Asked)
+		}
+		var running []subject
+		for _, sandbox := range w.sandboxesOf(spec.pod) {
+			w.eachRunning(sandbox, func(s subject) { running = append(running, s) })
+		}
+		cause.Count = int64(len(running))
+		w.record(spec.pod, cause)
+		for _, s := range running {
+			w.profile(s, "")
+			w.holdLog(s)
+		}
+	}
+	if spec.deleted = true; !slices.Equal(finalizers, spec.finalizers) {
+		spec.finalizers = slices.Clone(finalizers)
+		w.record(spec.pod, journal.Record{Event: journal.Finalizers, Finalizers: spec.finalizers})
+	}
+}
+
+func deletionCause(pod *corev1.Pod) journal.Code {
+	switch disruption(pod).Reason {
+	case "EvictionByEvictionAPI":
+		return journal.CauseEvictionAPI
+	case corev1.PodReasonPreemptionByScheduler, "PreemptionByKubeScheduler":
+		return journal.CauseScheduler
+	case "DeletionByTaintManager":
+		return journal.CauseTaint
+	}
+	return journal.CauseDeleted
+}
+
+// nodesCause returns why the kubelet failed a pod. It tells the API server only once the containers have stopped.
+func nodesCause(pod *corev1.Pod) (cause journal.Record, found bool) {
+	cause.Event = journal.Cause
+	reason, message := pod.Status.Reason, pod.Status.Message
+	// A pod whose containers exit with 0 may end as Succeeded, with no reason. Its condition stays.
+	if condition := disruption(pod); reason == "" && condition.Reason == corev1.PodReasonTerminationByKubelet {
+		switch message = condition.Message; {
+		case strings.HasPrefix(message, "Pod was preempted"):
+			reason = "Preempting"
+		case strings.Contains(message, "node shutdown"):
+			reason = "Terminated"
+		default:
+			reason = "Evicted"
+		}
+	}
+	switch reason {
+	case "", "NodeLost": // the latter is not the kubelet's, and stops nothing
+		return cause, false
+	case "Evicted":
+		cause.Code = journal.CauseNodeEviction
+		cause.Resource, cause.LimitBytes = evictedFor(message)
+	case "DeadlineExceeded":
+		if cause.Code = journal.CauseDeadline; pod.Spec.ActiveDeadlineSeconds != nil {
+			cause.Asked = new(*pod.Spec.ActiveDeadlineSeconds)
+		}
+	case "Terminated":
+		cause.Code = journal.CauseNodeShutdown
+	case "Preempting":
+		cause.Code = journal.CauseCriticalPod
+	default:
+		cause.Code = journal.CauseRejected
+		return cause, pod.Status.Phase == corev1.PodFailed
+	}
+	return cause, true
+}
+
+// evictions are the kubelet's messages. A group is the limit that was passed.
+var evictions = map[journal.Resource]*regexp.Regexp{
+	journal.NodeMemory:       regexp.MustCompile(`^The node was low on resource: memory|The node had condition: \[MemoryPressure\]`),
+	journal.NodeStorage:      regexp.MustCompile(`^The node was low on resource: ephemeral-storage|The node had condition: \[DiskPressure\]`),
+	journal.NodeInodes:       regexp.MustCompile(`^The node was low on resource: inodes`),
+	journal.NodePIDs:         regexp.MustCompile(`^The node was low on resource: pids|The node had condition: \[PIDPressure\]`),
+	journal.EmptyDirSize:     regexp.MustCompile(`^Usage of EmptyDir volume "[^"]*" exceeds the limit "(\w+)"`),
+	journal.ContainerStorage: regexp.MustCompile(`^Container \S+ exceeded its local ephemeral storage limit "(\w+)"`),
+	journal.PodStorage:       regexp.MustCompile(`^Pod ephemeral local storage usage exceeds the total limit of containers (\w+)`),
+}
+
+func evictedFor(message string) (journal.Resource, int64) {
+	for what, pattern := range evictions {
+		if match := pattern.FindStringSubmatch(message); match != nil {
+			limit, _ := resource.ParseQuantity(match[len(match)-1]) // 0 where there is no group
+			return what, limit.Value()
+		}
+	}
+	return "", 0
+}

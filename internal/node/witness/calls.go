@@ -1,0 +1,219 @@
+package witness
+
+import (
+	"context"
+	"os"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/wire"
+)
+
+// run is what the witness knows of one run of a container.
+type run struct {
+	// These are zero if its create, or its start, came through an earlier process.
+	static  bool
+	started time.Time
+
+	memoryLimit int64
+	logPath     string
+	// log is held open while it stops, if its logs are to be kept.
+	log *os.File
+
+	// hooked says that it has had an exec with no timeout, so that no later one is its postStart hook.
+	hooked, inPostStart bool
+	// passedStartup says that its exec startup probe has succeeded.
+	passedStartup bool
+	streaks       map[commandHash]streak
+	// outputs is of the hooks that failed, if its logs are to be kept.
+	outputs  map[string]string
+	oomKills int64
+
+	profiled time.Time
+	// explained says that a cause of its own is on record, and changed that this is a change of
+	// its spec, which the kubelet may never act on. troubled says that something in it failed.
+	explained, changed, troubled bool
+	// stopping says that a caller has begun to stop it, and ownStop that crishim has.
+	stopping, ownStop, exited bool
+}
+
+// Methods returns the interceptors through which the witness sees calls.
+func (w *Witness) Methods() proxy.Methods {
+	return proxy.Methods{
+		cri.RuntimeService_CreateContainer_FullMethodName:  after(w.created),
+		cri.RuntimeService_StartContainer_FullMethodName:   after(w.started),
+		cri.RuntimeService_ContainerStatus_FullMethodName:  after(w.statusRead),
+		cri.RuntimeService_PodSandboxStatus_FullMethodName: after(w.sandboxStatusRead),
+		cri.RuntimeService_ExecSync_FullMethodName:         w.exec,
+		cri.RuntimeService_StopPodSandbox_FullMethodName:   w.stopSandbox,
+		cri.RuntimeService_StopContainer_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			id, _ := wire.ID(request)
+			w.with(id, w.beginStop)
+			return next(ctx, request)
+		},
+		cri.RuntimeService_ListPodSandbox_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			w.roundSoon()
+			return next(ctx, request)
+		},
+	}
+}
+
+// OwnHooks returns runtime with the witness before it, so that the hooks and
+// stops which crishim makes in the kubelet's place are seen too.
+func (w *Witness) OwnHooks(breaker *proxy.Breaker, runtime proxy.Caller) proxy.Caller {
+	layer := proxy.Layer{Breaker: breaker, Methods: proxy.Methods{
+		cri.RuntimeService_ExecSync_FullMethodName: w.exec,
+		cri.RuntimeService_StopContainer_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+			id, _ := wire.ID(request)
+			w.with(id, func(s subject) {
+				s.ownStop = true
+				w.profile(s, "")
+			})
+			return next(ctx, request)
+		},
+	}}
+	return func(ctx context.Context, method string, request []byte) proxy.Reply {
+		return proxy.Chain(method, runtime, []proxy.Layer{layer})(ctx, request)
+	}
+}
+
+// after shows a call to see once it has succeeded.
+func after(see func(request, reply []byte)) proxy.Interceptor {
+	return func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+		reply := next(ctx, request)
+		if reply.Err == nil {
+			see(request, reply.Bytes())
+		}
+		return reply
+	}
+}
+
+// subject is one container, with all that is known of it.
+type subject struct {
+	*run
+	pods.Container
+	pod pods.Pod
+	// spec is nil without the watch.
+	spec *containerSpec
+}
+
+// with calls visit under the lock, if the registry knows the container.
+func (w *Witness) with(id string, visit func(subject)) {
+	pod, _ := w.env.Pods.PodOf(id)
+	if c, known := pod.Container(id); known {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		visit(w.subject(pod, c))
+	}
+}
+
+// subject needs mu.
+func (w *Witness) subject(pod pods.Pod, c pods.Container) subject {
+	if w.runs[c.ID] == nil {
+		w.runs[c.ID] = &run{}
+	}
+	s := subject{run: w.runs[c.ID], Container: c, pod: pod}
+	if spec := w.specs[pod.UID]; spec != nil {
+		s.spec = spec.containers[c.Name]
+	}
+	return s
+}
+
+// eachRunning needs mu.
+func (w *Witness) eachRunning(pod pods.Pod, visit func(subject)) {
+	for _, c := range pod.Containers {
+		if c.Running() {
+			visit(w.subject(pod, c))
+		}
+	}
+}
+
+func (w *Witness) created(request, reply []byte) {
+	w.roundSoon()
+	config, _ := wire.ContainerToCreate(request)
+	sandbox, _ := wire.SandboxOf(request)
+	id, _ := wire.ID(reply)
+	w.with(id, func(s subject) {
+		source := sandbox.Annotations.Get("kubernetes.io/config.source")
+		s.static, s.memoryLimit, s.logPath = source == "file" || source == "http", config.MemoryLimit, config.LogPath
+	})
+}
+
+func (w *Witness) started(request, _ []byte) {
+	id, _ := wire.ID(request)
+	w.with(id, func(s subject) {
+		// Where the log has which of a pod's containers run, it must have them all.
+		listed := s.pod.Deleted()
+		w.eachRunning(s.pod, func(other subject) { listed = listed || !other.profiled.IsZero() })
+		if s.started = time.Now(); listed {
+			w.profile(s, "")
+		}
+	})
+}
+
+func (w *Witness) statusRead(_, reply []byte) {
+	if !w.isNews(wire.StatusState(reply)) {
+		return
+	}
+	status, ok := wire.Status(reply)
+	if !ok {
+		return
+	}
+	w.with(status.ID, func(s subject) {
+		if s.logPath == "" {
+			s.logPath, s.memoryLimit = status.LogPath, status.MemoryLimit
+		}
+		if status.State == cri.ContainerState_CONTAINER_EXITED && !s.exited {
+			w.sawExit(s, status)
+		}
+	})
+}
+
+// isNews lets the kubelet's polling pass without decoding.
+func (w *Witness) isNews(id []byte, state cri.ContainerState) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r := w.runs[string(id)]
+	return r == nil || (!r.exited && (r.logPath == "" || state == cri.ContainerState_CONTAINER_EXITED))
+}
+
+// beginStop notes that a caller has begun to stop a container, with its hook or its stop. It needs mu.
+func (w *Witness) beginStop(s subject) {
+	if s.stopping || !s.Running() {
+		return
+	}
+	s.stopping = true
+	w.profile(s, "")
+	if cause, found := s.failure(); found && (!s.explained || (s.changed && !cause.Inferred)) && !s.pod.Deleted() {
+		s.troubled = true
+		w.explain(s, cause)
+	}
+	w.holdLog(s)
+}
+
+// explain records why one container is to be stopped. It needs mu.
+func (w *Witness) explain(s subject, cause journal.Record) {
+	s.explained, cause.Event, cause.ContainerID = true, journal.Cause, s.ID
+	s.changed = cause.Code == journal.CauseImageChange || cause.Code == journal.CauseResize
+	w.record(s.pod, cause)
+}
+
+// sawExit needs mu.
+func (w *Witness) sawExit(s subject, status wire.Container) {
+	s.exited = true
+	if !s.stopping && !s.ownStop {
+		if status.FinishedAt >= w.began.UnixNano() { // or else a stop may have gone unseen
+			w.profile(s, journal.ExitedUnasked)
+		}
+		// Those that run on may keep a finished pod alive.
+		if s.spec == nil || (s.spec.role == journal.Regular && s.spec.restartPolicy != "Always") {
+			w.eachRunning(s.pod, func(other subject) { w.profile(other, "") })
+		}
+	}
+	w.keepLogs(s, status)
+	s.streaks, s.outputs, s.log = nil, nil, nil
+}

@@ -1,0 +1,55 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/order"
+)
+
+// Facts is the world at one step.
+type Facts struct {
+	Now   time.Time
+	Pod   pods.Pod
+	Rules RuleSet
+	Settings
+	// Hearing is by container ID. It lacks those that the kernel has not told of.
+	Hearing map[string]Hearing
+	Traffic Traffic
+	// WatchBegan is zero if there is no watch.
+	WatchBegan time.Time
+}
+
+// AwaitsWatch reports whether the watch has not shown the pod, and is so new that it may be about to.
+func (f Facts) AwaitsWatch() bool {
+	return f.Pod.API.Regular == nil && f.Now.Before(f.WatchBegan.Add(firstListLimit))
+}
+
+// Settings is what the pod and the configuration ask for.
+type Settings struct {
+	Plan order.Plan
+	// Ceiling is grace.max, and 0 for none.
+	Ceiling        time.Duration
+	Drain          config.Drain
+	DeliverSigterm bool
+}
+
+// Hearing is what a container's PID 1 would have done with its stop signal at one time.
+type Hearing struct {
+	At time.Time
+	// Deaf says that the kernel certainly drops the signal, and Handles that there is a handler for it.
+	Deaf, Handles bool
+	Program       string
+	// Unseen says what keeps the kernel from telling, if anything does.
+	Unseen string
+}
+
+// Traffic is what is seen of the requests that reach a deleted pod.
+type Traffic struct {
+	// QuietFor is for how long none has been seen to arrive, up to the last look.
+	// It does not grow with the clock: a look that is late must not end a drain.
+	QuietFor time.Duration
+	// Unseen says why they cannot be seen, if that is so.
+	Unseen string
+}

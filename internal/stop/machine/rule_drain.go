@@ -1,0 +1,117 @@
+package machine
+
+import (
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/pods"
+)
+
+// drain holds a deleted pod's SIGTERMs while requests still arrive. Only a
+// delete takes a pod out of its Services before it is stopped, so no other stop is held.
+func drain(v view, c container) hold {
+	deletion := v.Pod.API.Deletion
+	switch {
+	case !v.Drain.Enabled || !v.Plan.TakesPart(c.Name) || !deletion.Forced.IsZero():
+		return hold{}
+	case v.AwaitsWatch(): // calls wait in the socket while crishim restarts, and so come first
+		return hold{kind: forDeletion, until: v.WatchBegan.Add(firstListLimit)}
+	case v.Pod.API.Regular == nil:
+		return hold{}
+	case !v.Pod.Deleted():
+		return hold{kind: forDeletion, until: v.firstSign(c).Add(watchLagLimit)}
+	}
+	if v.Plan.Follower(c.Name) && !v.machine.pod.appSignalledAt.Before(deletion.Seen) && !v.any(v.stillServes) {
+		return hold{} // the app's drain is over
+	}
+	if !v.requestsArrive() {
+		return hold{kind: forFloor, until: grace.Earliest(v.floorEnd(), v.drainLimit(c))}
+	}
+	return hold{kind: forTraffic, until: v.drainLimit(c)}
+}
+
+// stillServes reports whether a container is part of the app, and has had no SIGTERM.
+func (v view) stillServes(c container) bool { return v.isLivingApp(c) && c.phase != signalled }
+
+// requestsArrive is true too while crishim has not begun to look.
+func (v view) requestsArrive() bool {
+	return v.Traffic.Unseen == "" && v.Traffic.QuietFor < quietTime
+}
+
+// drainAllowance is when a drain ends, whatever arrives. It counts from the
+// delete, so the pod's own hook is part of it.
+func (v view) drainAllowance(c container) time.Time {
+	began := v.Pod.API.Deletion.Seen
+	if v.Drain.Max > 0 {
+		return began.Add(v.Drain.Max)
+	}
+	return began.Add(v.expectedDeadline(c).Sub(began) / 2)
+}
+
+func (v view) floorEnd() time.Time { return v.Pod.API.Deletion.Seen.Add(v.Drain.Floor) }
+
+// drainLimit is when a container's SIGTERM, or its hook if that is held, goes at the latest.
+func (v view) drainLimit(c container) time.Time {
+	limit, _ := v.aheadOfSleepers(c, v.limitForReserves(c))
+	return limit
+}
+
+// limitForReserves is drainAllowance, or sooner so that the container has its
+// reserve before any sidecar that waits for it needs its own.
+func (v view) limitForReserves(c container) time.Time {
+	limit, latest := v.drainAllowance(c).Add(-c.leadToCome()), v.expectedDeadline(c).Add(-v.reserve(c, hold{kind: forTraffic}))
+	makeWay := func(reserve time.Duration) {
+		// A sidecar that has no time to wait at all goes ahead, and must not cost the app its drain.
+		if at := latest.Add(-reserve); at.After(v.Pod.API.Deletion.Seen.Add(quietTime)) {
+			limit = grace.Earliest(limit, at)
+		}
+	}
+	var natives time.Duration // the kubelet stops them one after another
+	for sidecar := range v.containers {
+		if !sidecar.alive() || !v.Plan.Before(c.Name, sidecar.Name) {
+			continue
+		}
+		if v.Plan.Native(sidecar.Name) {
+			natives = add(natives, v.Plan.Reserve(sidecar.Name))
+			makeWay(natives)
+		}
+		if v.keepsOrder(sidecar) { // a native one's hook may be held too
+			makeWay(v.reserve(sidecar, hold{kind: forExit}))
+		}
+	}
+	return limit
+}
+
+// noteDrainCutShort warns when a container gets SIGTERM, or runs a hook
+// that may end it, before the drain that its pod asked for is over.
+func (s *step) noteDrainCutShort(c container, byHook bool) {
+	endsByHook := c.ExecHook.Acts && c.preStop.known()
+	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || !s.overruledAt(c).IsZero() {
+		return
+	}
+	over, what := s.drainAllowance(c), "it got SIGTERM"
+	if byHook {
+		over, what = over.Add(-c.ExecHook.Lead), "its preStop hook ran"
+	}
+	kind := drain(s.view, c).kind
+	if goesOn := kind == forTraffic || (kind == forFloor && s.Drain.Floor > 0 && s.before(s.floorEnd())); !goesOn || !s.before(over) {
+		return
+	}
+	why := "to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve
+	if limit, sleeper := s.aheadOfSleepers(c, s.limitForReserves(c)); sleeper != "" && !s.before(limit) {
+		why = "to stay ahead of " + sleeper + ", whose preStop hook sleeps longer; raise " + pods.DrainMax + ", or take that sleep out if only balancers needed it"
+	}
+	s.record(c, journal.Record{Event: journal.Warning, Rule: Drain, Code: journal.DrainCutShort, Reason: what + " before the drain was over, " + why})
+}
+
+// noteUnseenTraffic says once why a pod that asks for a drain gets only its floor.
+func (s *step) noteUnseenTraffic() {
+	if pod := &s.machine.pod; s.Drain.Enabled && s.Traffic.Unseen != "" && !pod.toldUnseen {
+		pod.toldUnseen = true
+		s.record(container{}, journal.Record{
+			Event: journal.Warning, Rule: Drain, Code: journal.TrafficUnseen,
+			Reason: "requests cannot be seen, so only the floor applies: " + s.Traffic.Unseen,
+		})
+	}
+}

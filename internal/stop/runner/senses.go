@@ -1,0 +1,232 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/stop/machine"
+)
+
+const (
+	// lookEvery is how often the kernel is read about a pod that is ending.
+	lookEvery = 250 * time.Millisecond
+	// firstLookLimit is how long a stop waits for PID 1's handlers to be read,
+	// which takes well under a millisecond.
+	firstLookLimit = 5 * time.Millisecond
+)
+
+// senses is what the kernel says of one pod while it ends. Its owner's lock guards it.
+type senses struct {
+	hearing map[string]machine.Hearing
+	traffic machine.Traffic
+	// exitHeard has the containers that are watched, and whether the kernel will tell of their exit.
+	exitHeard map[string]bool
+	// lookedEnough has those whose handlers need not be read for now.
+	lookedEnough []string
+	// looking ends when the pod no longer seems to be ending, and is nil until it does.
+	looking     context.Context
+	stopLooking context.CancelFunc
+
+	watchesTraffic bool
+	// drains says that the machine may be waiting for the traffic to cease.
+	drains         bool
+	appSignalledAt time.Time
+	// lookNow has the traffic read ahead of its time.
+	lookNow chan struct{}
+}
+
+func (s *senses) hearsExit(container string) bool { return s.exitHeard[container] }
+
+func (s *senses) stop() {
+	if s.looking != nil {
+		s.stopLooking()
+	}
+	*s = senses{hearing: s.hearing}
+}
+
+// attend has the kernel read for as long as there is a sign that the pod is ending. It needs mu.
+func (o *owner) attend(facts machine.Facts, outcome machine.Outcome, wantsTraffic bool) {
+	s, pod := &o.senses, facts.Pod
+	if outcome.Sign == pods.NoSign {
+		s.stop()
+		return
+	}
+	if s.looking == nil {
+		s.looking, s.stopLooking = context.WithCancel(context.Background())
+		s.exitHeard, s.lookNow = map[string]bool{}, make(chan struct{}, 1)
+	}
+	looking, lookNow := s.looking, s.lookNow
+	start := func(watch func(context.Context)) {
+		o.env.Go(func(exiting context.Context) {
+			ctx, cancel := context.WithCancel(looking)
+			defer cancel()
+			defer context.AfterFunc(exiting, cancel)()
+			watch(ctx)
+		})
+	}
+	for _, c := range pod.Containers {
+		if _, watched := s.exitHeard[c.ID]; c.Running() && !watched {
+			s.exitHeard[c.ID] = o.pins.opened(o.sandbox, c.ID) != nil
+			start(func(ctx context.Context) { o.watchProcess(ctx, c.ID) })
+		}
+	}
+	if wantsTraffic && outcome.Sign == pods.Deleted && pod.Running() && !s.watchesTraffic {
+		s.watchesTraffic = true
+		every := recordEvery
+		if facts.Drain.Enabled {
+			every = lookEvery
+		}
+		start(func(ctx context.Context) { o.watchTraffic(ctx, every, lookNow) })
+	}
+	s.drains, s.lookedEnough = facts.Drain.Enabled, outcome.LookedEnough
+	if !s.appSignalledAt.Equal(outcome.AppSignalledAt) {
+		s.appSignalledAt = outcome.AppSignalledAt
+		select {
+		case s.lookNow <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// sense changes what is known, unless ctx has ended, and steps the machine if that is news.
+func (o *owner) sense(ctx context.Context, change func(*senses) (news bool)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if ctx.Err() == nil && !o.retired && change(&o.senses) {
+		o.dispatch(machine.Tick{})
+	}
+}
+
+func pause(ctx context.Context) (goOn bool) {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(lookEvery):
+		return true
+	}
+}
+
+// watchProcess tells of a container's exit at once, and meanwhile of its PID 1's handlers.
+func (o *owner) watchProcess(ctx context.Context, id string) {
+	process, err := o.pins.open(ctx, o.sandbox, id)
+	for isPassing(err) && pause(ctx) {
+		process, err = o.pins.open(ctx, o.sandbox, id)
+	}
+	if err != nil {
+		o.sense(ctx, func(s *senses) bool {
+			return !errors.Is(err, errUnpinned) && s.heard(id, machine.Hearing{Unseen: err.Error()})
+		})
+		return
+	}
+	o.sense(ctx, func(s *senses) bool {
+		was := s.exitHeard[id]
+		s.exitHeard[id] = true
+		return !was
+	})
+	running, exited := context.WithCancel(ctx)
+	o.env.Go(func(context.Context) {
+		defer exited()
+		if process.AwaitExit(ctx) == nil {
+			o.env.Pods.Exited(id)
+			return
+		}
+		o.sense(ctx, func(s *senses) bool { s.exitHeard[id] = false; return true })
+	})
+	for first := true; first || pause(running); first = false {
+		if first || (o.wantsLook(id) && running.Err() == nil) { // a pod that has just ended has no list to go by
+			hearing := look(process)
+			o.sense(ctx, func(s *senses) bool { return s.heard(id, hearing) })
+		}
+	}
+}
+
+func (o *owner) wantsLook(id string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return !slices.Contains(o.senses.lookedEnough, id)
+}
+
+func look(process Process) machine.Hearing {
+	at, h := time.Now(), process.Hearing()
+	return machine.Hearing{At: at, Deaf: h.Deaf, Handles: h.Handles, Program: h.Program, Unseen: h.Unseen}
+}
+
+// heard keeps the first look of a run that found the same, and reports whether this one begins a run.
+func (s *senses) heard(container string, hearing machine.Hearing) bool {
+	last := s.hearing[container]
+	first := last.At
+	if last.At = hearing.At; last == hearing && !hearing.At.Before(first) {
+		return false
+	}
+	s.hearing[container] = hearing
+	return true
+}
+
+// lookBeforeStop reads PID 1's handlers before a stop can reach it. A busy PID 1
+// with no handler takes longer to judge; the signal does not change it, so the stop goes ahead.
+func (t *Terminator) lookBeforeStop(sandbox, id string) {
+	process := t.pins.opened(sandbox, id)
+	if process == nil {
+		return
+	}
+	looked, gaveUp := make(chan machine.Hearing), make(chan struct{})
+	t.env.Go(func(context.Context) {
+		hearing := look(process)
+		select {
+		case looked <- hearing:
+		case <-gaveUp:
+			t.with(sandbox, func(o *owner) {
+				o.senses.heard(id, hearing)
+				o.dispatch(machine.Tick{})
+			})
+		}
+	})
+	select {
+	case hearing := <-looked:
+		t.with(sandbox, func(o *owner) { o.senses.heard(id, hearing) })
+	case <-time.After(firstLookLimit):
+		close(gaveUp)
+	}
+}
+
+// deliver looks for the processes that PID 1 keeps its signal from, until there are some or it can hear.
+func (o *owner) deliver(ctx context.Context, id string) {
+	ctx, cancel := o.whileRunning(ctx, id)
+	defer cancel()
+	for goOn := true; goOn; goOn = pause(ctx) {
+		process, err := o.pins.open(ctx, o.sandbox, id)
+		if isPassing(err) {
+			continue
+		}
+		if err != nil || process.Hearing().Handles {
+			return
+		}
+		signalled, err := process.Deliver()
+		if signalled > 0 {
+			o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: id, Processes: signalled})
+		}
+		if o.warnUndelivered(ctx, id, err); signalled > 0 || err != nil {
+			return
+		}
+	}
+}
+
+func (o *owner) repeat(ctx context.Context, id string) {
+	if process := o.pins.opened(o.sandbox, id); process != nil {
+		o.warnUndelivered(ctx, id, process.Repeat())
+	}
+}
+
+func (o *owner) warnUndelivered(ctx context.Context, id string, err error) {
+	pod, _ := o.env.Pods.Pod(o.sandbox)
+	if c, _ := pod.Container(id); err != nil && c.Running() && ctx.Err() == nil {
+		o.env.Record(pod.Stamp(journal.Record{
+			Event: journal.Warning, Method: "Signal", Rule: machine.DeliverSigterm, ContainerID: id, Code: journal.ProcessUnseen,
+			Reason: "the stop signal could not be delivered: " + err.Error(),
+		}))
+	}
+}

@@ -1,0 +1,172 @@
+// Package runner is the shell around the state machine of package machine: it
+// turns calls into events, carries out the actions, and saves the state.
+package runner
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/rules"
+	"github.com/crishim/crishim/internal/stop/machine"
+)
+
+// Terminator gives each ending pod an owner. It is safe for concurrent use.
+type Terminator struct {
+	env     rules.Env
+	breaker *proxy.Breaker
+	boot    Boot
+	// watchBegan is zero if there is no watch.
+	watchBegan time.Time
+
+	deadlines  *deadlines
+	experience *experience
+	pins       *pins
+	early      *earlyExecs
+	warned     *lru.Cache[string, struct{}] // about annotations, by UID and text
+
+	lastCall     atomic.Uint64
+	hooksRunning atomic.Int64
+	frozen       atomic.Bool
+
+	mu     sync.Mutex // never held while an owner's is taken
+	owners map[string]*owner
+}
+
+// New takes up the endings that an earlier process saved under stateDir. It
+// becomes the listener of env.Pods. watching says that the API watch is about to begin.
+func New(env rules.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watching bool) *Terminator {
+	t := &Terminator{env: env, breaker: breaker, boot: boot, pins: newPins(env, boot.Kernel), owners: map[string]*owner{}}
+	if watching {
+		t.watchBegan = time.Now()
+	}
+	t.early = &earlyExecs{t: t}
+	t.warned, _ = lru.New[string, struct{}](pods.MaxPods) // fails only for a size below 1
+	warnAs := func(rule string) func(string) {
+		return func(reason string) { env.Record(journal.Record{Event: journal.Warning, Rule: rule, Reason: reason}) }
+	}
+	t.deadlines, t.experience = newDeadlines(stateDir, boot.ID, warnAs(machine.SandboxGuard)), newExperience(stateDir, warnAs(machine.StopOrder))
+	env.Pods.OnChange(t.changed)
+	breaker.Do(t.restore)
+	env.Go(t.deadlines.run)
+	env.Go(t.experience.run)
+	env.Go(t.pins.run)
+	env.Go(func(exiting context.Context) {
+		<-exiting.Done()
+		t.HandOver()
+	})
+	return t
+}
+
+func (t *Terminator) restore() {
+	for _, saved := range t.deadlines.saved() {
+		restored, pod := saved.Restore(time.Now(), t.boot.At)
+		t.env.Pods.Seed(pod)
+		t.with(pod.Sandbox, func(o *owner) {
+			o.live = *restored
+			o.dispatch(machine.Tick{})
+		})
+	}
+}
+
+// InHook reports whether crishim is running a preStop hook, which its exit would cut off.
+func (t *Terminator) InHook() bool { return t.hooksRunning.Load() > 0 }
+
+// SaveErr returns why deadlines cannot be saved, or nil if they can.
+func (t *Terminator) SaveErr() error { return t.deadlines.lastErr() }
+
+// HandOver leaves every ending as it stands, saved for the next process.
+func (t *Terminator) HandOver() {
+	t.frozen.Store(true)
+	t.deadlines.freeze()
+	for _, o := range t.all() {
+		o.mu.Lock()
+		o.stopTimer()
+		o.mu.Unlock()
+	}
+}
+
+// changed hears that the registry knows more of a sandbox.
+func (t *Terminator) changed(sandbox string) {
+	pod, _ := t.env.Pods.Pod(sandbox)
+	t.pins.follow(sandbox)
+	t.early.tell(pod)
+	completing := len(pod.API.Finished) > 0 && pod.Annotations[pods.StopOnCompletion] != ""
+	t.mu.Lock()
+	owned := t.owners[sandbox] != nil
+	t.mu.Unlock()
+	if owned || (pod.Running() && (pod.Deleted() || completing)) {
+		t.dispatch(sandbox, machine.Tick{})
+	}
+}
+
+func (t *Terminator) dispatch(sandbox string, event machine.Event) {
+	t.with(sandbox, func(o *owner) { o.dispatch(event) })
+}
+
+// with runs f under the lock of a sandbox's owner, which it creates if need be.
+func (t *Terminator) with(sandbox string, f func(*owner)) {
+	for done := false; !done; {
+		t.mu.Lock()
+		o := t.owners[sandbox]
+		if o == nil {
+			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[machine.CallID]chan verdict{}, hookReplies: map[string]proxy.Reply{}}
+			o.senses.hearing = map[string]machine.Hearing{}
+			t.owners[sandbox] = o
+		}
+		t.mu.Unlock()
+		func() {
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			if done = !o.retired; done {
+				f(o)
+			}
+		}()
+	}
+}
+
+func (t *Terminator) all() []*owner {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.owners))
+}
+
+// Reconsider looks at every pod again, after the configuration has changed.
+func (t *Terminator) Reconsider() {
+	for _, sandbox := range t.env.Pods.Sandboxes() {
+		t.changed(sandbox)
+	}
+}
+
+// Endings describes the pods that are ending now.
+func (t *Terminator) Endings() (endings []machine.Status) {
+	for _, o := range t.all() {
+		if status := o.describe(); len(status.Containers) > 0 {
+			endings = append(endings, status)
+		}
+	}
+	slices.SortFunc(endings, func(a, b machine.Status) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pod, b.Pod))
+	})
+	return endings
+}
+
+// BadAnnotation is the rule named in warnings about a pod's annotations.
+const BadAnnotation = "annotation"
+
+func (t *Terminator) warnOnce(pod pods.Pod, problems []string) {
+	for _, problem := range problems {
+		if seen, _ := t.warned.ContainsOrAdd(cmp.Or(pod.UID, pod.Sandbox)+problem, struct{}{}); !seen {
+			t.env.Record(pod.Stamp(journal.Record{Event: journal.Warning, Rule: BadAnnotation, Code: journal.BadAnnotation, Reason: problem}))
+		}
+	}
+}
