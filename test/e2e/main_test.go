@@ -21,7 +21,7 @@ var tools node.Tools
 func TestMain(m *testing.M) {
 	err := node.Possible()
 	if err == nil {
-		tools, err = node.Fetch(os.Stderr, "node", "e2e", "package")
+		tools, err = node.Fetch(os.Stderr, "node", "e2e", "programs", "package")
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "the real-node tests cannot run:", err)

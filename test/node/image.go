@@ -3,6 +3,7 @@ package node
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -61,6 +62,7 @@ func (i Image) archive() []byte {
 type entry struct {
 	name, link string
 	data       []byte
+	mode       int64 // 0o755 if it is 0
 }
 
 // pack writes to memory, which cannot fail.
@@ -68,7 +70,7 @@ func pack(entries ...entry) []byte {
 	var out bytes.Buffer
 	archive := tar.NewWriter(&out)
 	for _, e := range entries {
-		header := &tar.Header{Name: e.name, Linkname: e.link, Size: int64(len(e.data)), Mode: 0o755}
+		header := &tar.Header{Name: e.name, Linkname: e.link, Size: int64(len(e.data)), Mode: cmp.Or(e.mode, 0o755)}
 		if e.link != "" {
 			header.Typeflag = tar.TypeSymlink
 		}

@@ -3,6 +3,8 @@ package node
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +40,8 @@ type Container struct {
 	PreStop, PostStart *corev1.LifecycleHandler
 	// Unstarted says that starting the pod does not wait for it.
 	Unstarted bool
+	// HostPaths has the folders of the node that it mounts read-only, by their paths in the container.
+	HostPaths map[string]string
 	Edit      func(*corev1.Container)
 }
 
@@ -92,6 +96,12 @@ func (s PodSpec) object(nodeName, dir string) *corev1.Pod {
 			Env:          []corev1.EnvVar{{Name: "LIFE", Value: "/life/" + c.Name}},
 			VolumeMounts: []corev1.VolumeMount{{Name: "life", MountPath: "/life"}},
 			Lifecycle:    &corev1.Lifecycle{PreStop: c.PreStop, PostStart: c.PostStart},
+		}
+		for i, path := range slices.Sorted(maps.Keys(c.HostPaths)) {
+			volume := corev1.Volume{Name: fmt.Sprint(c.Name, "-", i)}
+			volume.HostPath = &corev1.HostPathVolumeSource{Path: c.HostPaths[path]}
+			pod.Spec.Volumes = append(pod.Spec.Volumes, volume)
+			container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: volume.Name, MountPath: path, ReadOnly: true})
 		}
 		if c.Edit != nil {
 			c.Edit(&container)
