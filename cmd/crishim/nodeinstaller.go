@@ -103,22 +103,32 @@ func (root hostRoot) command(ctx context.Context, args ...string) *exec.Cmd {
 	return onNode
 }
 
-func (root hostRoot) survey(ctx context.Context) (found install.Survey, err error) {
-	var complaint bytes.Buffer
-	onNode := root.command(ctx, "node-installer", "--survey")
-	onNode.Stderr = &complaint
-	answer, err := onNode.Output()
+// run runs such a command, with a way to the node's systemd.
+func (root hostRoot) run(onNode *exec.Cmd) error {
+	stop, err := install.RelaySystemd(string(root))
 	if err != nil {
+		fmt.Fprintln(onNode.Stderr, err)
+		return install.ErrUnchanged
+	}
+	defer stop()
+	return onNode.Run()
+}
+
+func (root hostRoot) survey(ctx context.Context) (found install.Survey, err error) {
+	var answer, complaint bytes.Buffer
+	onNode := root.command(ctx, "node-installer", "--survey")
+	onNode.Stdout, onNode.Stderr = &answer, &complaint
+	if err := root.run(onNode); err != nil {
 		return found, fmt.Errorf("%w: %s", err, bytes.TrimSpace(complaint.Bytes()))
 	}
-	err = json.Unmarshal(answer, &found)
+	err = json.Unmarshal(answer.Bytes(), &found)
 	return found, err
 }
 
 func (root hostRoot) change(ctx context.Context, output io.Writer, args []string) error {
 	onNode := root.command(ctx, args...)
 	onNode.Stdin, onNode.Stdout, onNode.Stderr = strings.NewReader(os.Getenv("CRISHIM_CONFIG")), output, output
-	err := onNode.Run()
+	err := root.run(onNode)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitUnchanged {
 		return install.ErrUnchanged
 	}

@@ -173,6 +173,15 @@ func TestChartAsksForNoMoreThanItUses(t *testing.T) {
 	}
 }
 
+func TestChartNeverSharesProcesses(t *testing.T) {
+	t.Parallel()
+	for _, values := range []string{"", "agent.enabled=false", "action=uninstall", "mode=enforce,startupTaint=a/b,podMonitor.enabled=true"} {
+		if pod := render(t, chart, "r", values).pod(t); pod.HostPID || pod.HostIPC || pod.ShareProcessNamespace != nil {
+			t.Errorf("with %q, the chart's pod shares processes", values)
+		}
+	}
+}
+
 func TestChartReleasesShareOnlyTheCRD(t *testing.T) {
 	t.Parallel()
 	first, other := render(t, chart, "a", "startupTaint=t").clusterScoped(), render(t, chart, "a", "startupTaint=t", "--namespace", "other").clusterScoped()

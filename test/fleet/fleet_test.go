@@ -21,6 +21,7 @@ func TestFleet(t *testing.T) {
 		{"InstallerKeepsItsError", proof.keepError},
 		{"NodesShowCrishim", proof.finishInstall},
 		{"AgentIsUnprivileged", proof.checkPrivileges},
+		{"AgentSeesNoOtherPod", proof.startNeighbour},
 		{"Observe", proof.observe},
 		{"EnforceOneNamespace", proof.enforceShop},
 		{"FollowLogs", proof.followLogs},

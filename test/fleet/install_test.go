@@ -160,6 +160,7 @@ func (p proof) uninstall() {
 		p.awaitLabels(n, map[string]string{"crishim.io/version": "", "crishim.io/mode": ""})
 	}
 	p.awaitRollout(releaseNamespace, "daemonset/crishim")
+	p.expectIsolated(p.node1) // the container that idles, as it does with agent.enabled=false
 	p.as("admin", "helm", "uninstall", "crishim", "--namespace", releaseNamespace)
 	for _, n := range []*node.Node{p.node1, p.node2} {
 		p.expectNoCrishim(n)

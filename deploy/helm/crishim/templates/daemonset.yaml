@@ -25,7 +25,7 @@ spec:
       {{- with $s.priorityClass }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      hostPID: true
+      # No hostPID: it would be the agent's too, which could then read the files of any pod that has its user.
       # The installer asks for the node's pods as the kubelet would: by its name, from its network.
       hostNetwork: true
       # Time for an interrupted install to roll back.
@@ -63,7 +63,6 @@ spec:
             - --allow-rejections
             {{- end }}
             {{- end }}
-          # Newer settings are variables, which an older image ignores where it would refuse a flag.
           env:
             - name: CRISHIM_CONFIG
               value: {{ include "crishim.configFile" . | quote }}
@@ -99,7 +98,7 @@ spec:
           args: [node-installer]
           {{- if $s.runsAgent }}
           env:
-            # With this, it becomes `crishim agent`. An image that is too old to have one idles.
+            # With this, it becomes `crishim agent`.
             - name: CRISHIM_AGENT_ARGS
               {{- $agentArgs := print "--daemon-set=" .Release.Name }}
               {{- with $s.agentPort }}{{ $agentArgs = print $agentArgs " --metrics-address=" $s.metricsHost ":" . }}{{ end }}
