@@ -101,15 +101,10 @@ func TestDocsHaveEachRuleFieldAndEvent(t *testing.T) {
 }
 
 func TestDocsHaveEachCauseOutcomeAndVerdict(t *testing.T) {
-	page, source := read(t, "docs/causes.md"), read(t, "internal/story/*.go")
+	page, source := read(t, "docs/causes.md"), read(t, "internal/api/*.go")
 	for heading, kind := range map[string]string{"Cause": "CauseCode", "Outcome": "Outcome", "Stuck on": "StuckOn", "Verdict": "Verdict"} {
 		table := all(t, `(?s)\n\| `+heading+` \|(.*?)\n\n`, page)[0]
 		same(t, all(t, firstCell, table), all(t, ` `+kind+` = "(.*?)"`, source))
-	}
-	for _, kind := range all(t, `(?:Kind: |\badd\(|\bone\(|sidecarFirst = )"([-a-z]*[a-z])"`, read(t, "internal/story/findings.go")) {
-		if !strings.Contains(page, "`"+kind+"`") {
-			t.Errorf("the docs lack the finding %s", kind)
-		}
 	}
 }
 

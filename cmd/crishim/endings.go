@@ -8,10 +8,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
 )
 
 func endingsCommand() *cobra.Command {
@@ -33,7 +33,7 @@ With an argument, print only the few that explain would choose from.`,
 			out := bufio.NewWriter(command.OutOrStdout())
 			encoder := display.NewJSONEncoder(out)
 			var printErr error
-			printLine := func(e story.Ending) {
+			printLine := func(e api.Ending) {
 				if scope.Has(e) {
 					printErr = cmp.Or(printErr, encoder.Encode(e))
 				}
@@ -58,7 +58,7 @@ With an argument, print only the few that explain would choose from.`,
 	return command
 }
 
-func eachFound(sources *history.Sources, query *cli.Explain, typed string, visit func(story.Ending)) error {
+func eachFound(sources *history.Sources, query *cli.Explain, typed string, visit func(api.Ending)) error {
 	if err := query.Complete(typed); err != nil {
 		return err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/report"
 )
 
 // reportMemory makes the collector work harder, and not the node, on a log that fills all of a report's bounds.
@@ -28,12 +28,12 @@ func reportCommand() *cobra.Command {
 			if len(sources.From) == 0 {
 				debug.SetMemoryLimit(reportMemory)
 			}
-			var report story.Report
-			err := sources.Each(options.Scope, report.Add)
+			var summary report.Report
+			err := sources.Each(options.Scope, summary.Add)
 			if cli.TellSkipped(command, sources.Skipped); err != nil {
 				return err
 			}
-			return options.Print(command, &report)
+			return options.Print(command, &summary)
 		},
 	}
 	options.AddFlags(command)

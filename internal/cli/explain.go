@@ -9,10 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/keptlogs"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/render"
 )
 
 // Explain is the options of explain, but for --namespace.
@@ -42,23 +43,23 @@ func (x *Explain) Complete(typed string) error {
 }
 
 // Print explains the first ending, and lists the others. logs is nil unless kept logs were read.
-func (x *Explain) Print(out io.Writer, endings []story.Ending, logs []keptlogs.Entry) error {
+func (x *Explain) Print(out io.Writer, endings []api.Ending, logs []keptlogs.Entry) error {
 	if x.output == "json" {
 		return PrintJSON(out, struct {
-			story.Ending
+			api.Ending
 			Logs []keptlogs.Entry `json:"logs,omitempty"`
 		}{endings[0], logs})
 	}
 	p := display.NewPrinter(out)
-	if story.Explain(p, endings[0], x.At); logs != nil {
+	if render.Explain(p, endings[0], x.At); logs != nil {
 		printKeptLogs(p, endings[0], logs)
 	}
 	printOthers(p, endings[1:])
 	return p.Err()
 }
 
-func printKeptLogs(p *display.Printer, ending story.Ending, entries []keptlogs.Entry) {
-	if len(entries) == 0 && ending.Outcome == story.UnderWay {
+func printKeptLogs(p *display.Printer, ending api.Ending, entries []keptlogs.Entry) {
+	if len(entries) == 0 && ending.Outcome == api.UnderWay {
 		p.Line("\nNo logs are kept of this pod yet.")
 	} else if len(entries) == 0 {
 		p.Line("\nNo logs are kept of this pod. %s", `With crishim.io/keep-logs: "true" they are, for a week, of a container that ends badly.`)
@@ -80,14 +81,14 @@ func printKeptLogs(p *display.Printer, ending story.Ending, entries []keptlogs.E
 	}
 }
 
-func printOthers(p *display.Printer, others []story.Ending) {
+func printOthers(p *display.Printer, others []api.Ending) {
 	if len(others) == 0 {
 		return
 	}
 	p.Line("\nOther endings fit too. Pick one with --uid or --at:")
 	var rows [][]string
 	for _, e := range others {
-		rows = append(rows, []string{"", e.UID, e.Name(), display.Time(e.End), e.Headline()})
+		rows = append(rows, []string{"", e.UID, e.Name(), display.Time(e.End), render.Headline(e)})
 	}
 	p.Table(rows)
 }

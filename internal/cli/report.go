@@ -9,7 +9,8 @@ import (
 
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/render"
+	"github.com/crishim/crishim/internal/report"
 )
 
 // Report is the options of report, but for --namespace.
@@ -39,26 +40,26 @@ func (r *Report) AddFlags(command *cobra.Command) {
 }
 
 // Print writes a report in the chosen format.
-func (r *Report) Print(command *cobra.Command, report *story.Report) error {
-	if report.LeftOut > 0 {
-		Note(command, "workloads left out, for those that lose more: %d. Narrow it with --namespace or --since", report.LeftOut)
+func (r *Report) Print(command *cobra.Command, summary *report.Report) error {
+	if summary.LeftOut > 0 {
+		Note(command, "workloads left out, for those that lose more: %d. Narrow it with --namespace or --since", summary.LeftOut)
 	}
 	switch {
 	case r.page == "-":
-		return report.WriteHTML(command.OutOrStdout())
+		return render.Page(command.OutOrStdout(), summary)
 	case r.page != "":
 		var html bytes.Buffer
-		if err := report.WriteHTML(&html); err != nil {
+		if err := render.Page(&html, summary); err != nil {
 			return err
 		}
 		return os.WriteFile(r.page, html.Bytes(), 0o644)
 	case r.output == "json":
-		for _, caveat := range report.Caveats { // which the others have in them
+		for _, caveat := range summary.Caveats { // which the others have in them
 			Note(command, "%s", caveat)
 		}
-		return PrintJSON(command.OutOrStdout(), report.Workloads())
+		return PrintJSON(command.OutOrStdout(), summary.Workloads())
 	}
 	p := display.NewPrinter(command.OutOrStdout())
-	report.Print(p)
+	render.Report(p, summary)
 	return p.Err()
 }

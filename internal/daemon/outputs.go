@@ -7,7 +7,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 
-	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
 	"github.com/crishim/crishim/internal/node/watch"
@@ -97,7 +98,7 @@ func noticeOf(r journal.Record) (watch.Notice, bool) {
 			n.Message = "Container " + r.Container + ": " + r.Reason
 		}
 		if n.Reason == harmEvent { // the agent tells of it too
-			n.Name, n.Message = fleet.HarmEventName(r.Pod, r.UID), n.Message+"."+fleet.SeeExplain(r.PodName())
+			n.Name, n.Message = api.HarmEventName(r.Pod, r.UID), n.Message+"."+api.SeeExplain(display.Text(r.PodName()))
 		}
 		return n, true
 	case !r.Intervened():

@@ -135,3 +135,15 @@ func Bytes(n int64) string { return resource.NewQuantity(n, resource.BinarySI).S
 
 // Time writes a time for a person, in the local zone.
 func Time(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
+
+// Count writes a number and its noun: 1 request, 2 processes.
+func Count[N int | int64](n N, noun string) string {
+	switch {
+	case n == 1:
+	case strings.HasSuffix(noun, "s"):
+		noun += "es"
+	default:
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
+
+	"github.com/crishim/crishim/internal/api"
 )
 
 const (
@@ -87,12 +89,12 @@ func Each[T any](ctx context.Context, request func() *rest.Request, visit func(T
 
 // PodEndings begins a request for those of a namespace, or of all.
 func (c Client) PodEndings(method, namespace string) *rest.Request {
-	return c.At(method, groupVersion, namespace, "podendings")
+	return c.At(method, api.GroupVersion, namespace, "podendings")
 }
 
 // Kept returns a workload's objects from the server's cache. If that is stale, Store meets a conflict.
-func (c Client) Kept(ctx context.Context, namespace, workload string) ([]PodEnding, error) {
-	var kept list[PodEnding]
+func (c Client) Kept(ctx context.Context, namespace, workload string) ([]api.PodEnding, error) {
+	var kept list[api.PodEnding]
 	request := c.PodEndings(http.MethodGet, namespace).Param("labelSelector", workloadLabel+"="+stem(workload)).Param("resourceVersion", "0")
 	err := Send(ctx, request, nil, &kept)
 	return kept.Items, err
@@ -106,7 +108,7 @@ func (c Client) Count(ctx context.Context) (int, error) {
 }
 
 // Store writes what Place returned.
-func (c Client) Store(ctx context.Context, object *PodEnding) error {
+func (c Client) Store(ctx context.Context, object *api.PodEnding) error {
 	if object.ResourceVersion == "" {
 		return Send(ctx, c.PodEndings(http.MethodPost, object.Namespace), object, nil)
 	}

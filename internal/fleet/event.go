@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/story"
 )
 
 // maxMessage leaves room for the last sentence in the 1,024 bytes that an Event may have.
@@ -29,28 +29,21 @@ type Notice struct {
 	At        time.Time `json:"at"`
 }
 
-// HarmEventName is that of the Event on a hold that cost a pod something. The proxy and
-// the agent both use it, so the pod gets one, from whichever is first.
-func HarmEventName(pod, uid string) string { return validName(pod) + "." + hash(uid) }
-
-// SeeExplain is the last sentence of an Event on a pod's ending.
-func SeeExplain(pod string) string { return " See: kubectl crishim explain " + display.Text(pod) }
-
 // NoticeOf words an ending's Event, on some of its problems, of which the gravest is first.
-func NoticeOf(e story.Ending, problems []story.Finding) Notice {
+func NoticeOf(e api.Ending, problems []api.Finding) Notice {
 	lead := problems[0]
 	n := Notice{
-		Name: validName(e.Pod) + "." + hash(e.UID, lead.Kind, lead.At.Unix()), Namespace: e.Namespace, Pod: e.Pod, UID: e.UID,
+		Name: api.ValidName(e.Pod) + "." + api.Hash(e.UID, lead.Kind, lead.At.Unix()), Namespace: e.Namespace, Pod: e.Pod, UID: e.UID,
 		Reason: strings.ReplaceAll(cases.Title(language.English).String(lead.Kind), "-", ""), At: lead.At,
 	}
 	switch {
-	case IsHarm(lead):
-		n.Name, n.Reason = HarmEventName(e.Pod, e.UID), "KilledAfterHold"
+	case lead.IsHarm():
+		n.Name, n.Reason = api.HarmEventName(e.Pod, e.UID), "KilledAfterHold"
 	case e.Over:
-		n.Name = validName(e.Pod) + "." + hash(e.UID, e.OverAt.Unix())
+		n.Name = api.ValidName(e.Pod) + "." + api.Hash(e.UID, e.OverAt.Unix())
 	}
 	var sentences []string
-	if e.Ended && !slices.ContainsFunc(problems, func(f story.Finding) bool { return f.Text == e.Cause.Text }) {
+	if e.Ended && !slices.ContainsFunc(problems, func(f api.Finding) bool { return f.Text == e.Cause.Text }) {
 		sentences = append(sentences, e.Cause.Text)
 	}
 	for _, f := range problems {
@@ -59,7 +52,7 @@ func NoticeOf(e story.Ending, problems []story.Finding) Notice {
 	if n.Message = display.Text(strings.Join(sentences, ". ")) + "."; len(n.Message) > maxMessage {
 		n.Message = strings.ToValidUTF8(n.Message[:maxMessage], "") + "…"
 	}
-	n.Message += SeeExplain(e.Name())
+	n.Message += api.SeeExplain(display.Text(e.Name()))
 	return n
 }
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"pgregory.net/rapid"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 func TestMain(m *testing.M) {
@@ -22,15 +22,15 @@ func TestMain(m *testing.M) {
 
 // keep places endings with these problems, a minute apart, and returns the ones that are kept.
 func keep(problems ...string) (pods []string) {
-	var kept []PodEnding
+	var kept []api.PodEnding
 	for i, problem := range problems {
 		at := time.Unix(int64(60*(i+1)), 0)
-		e := story.Ending{Pod: fmt.Sprint(problem, i), Workload: "deployment/web", Changed: true, End: at, OverAt: at}
+		e := api.Ending{Pod: fmt.Sprint(problem, i), Workload: "deployment/web", Changed: true, End: at, OverAt: at}
 		if problem != noProblem {
-			e.Problems, e.Findings = []string{problem}, []story.Finding{{Kind: problem}}
+			e.Problems, e.Findings = []string{problem}, []api.Finding{{Kind: problem}}
 		}
 		if object := Place(e, kept); object != nil {
-			kept = append(slices.DeleteFunc(kept, func(old PodEnding) bool { return old.Name == object.Name }), *object)
+			kept = append(slices.DeleteFunc(kept, func(old api.PodEnding) bool { return old.Name == object.Name }), *object)
 		}
 	}
 	for _, object := range kept {
@@ -58,8 +58,8 @@ func TestAnyWorkloadAndPodGiveValidNames(t *testing.T) {
 	text := rapid.OneOf(rapid.String(), rapid.StringMatching(`(job|pod)/[a-z0-9.-]{1,253}`))
 	rapid.Check(t, func(t *rapid.T) {
 		a, b := text.Draw(t, "a"), text.Draw(t, "b")
-		e := story.Ending{Pod: a, Workload: a, Changed: true}
-		object, notice := Place(e, nil), NoticeOf(e, []story.Finding{{Text: strings.Repeat(b, 20)}})
+		e := api.Ending{Pod: a, Workload: a, Changed: true}
+		object, notice := Place(e, nil), NoticeOf(e, []api.Finding{{Text: strings.Repeat(b, 20)}})
 		faults := slices.Concat(validation.IsDNS1123Subdomain(object.Name), validation.IsDNS1123Subdomain(notice.Name), validation.IsValidLabelValue(stem(a)))
 		if len(faults) > 0 || (a != b && stem(a) == stem(b)) || strings.ContainsAny(notice.Message, "\x1b\n") {
 			t.Errorf("%q, %q and %q: %v", object.Name, notice.Name, notice.Message, faults)

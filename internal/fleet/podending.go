@@ -3,17 +3,12 @@
 package fleet
 
 import (
-	"cmp"
-	"fmt"
-	"hash/fnv"
-	"slices"
 	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 // These bound what is stored.
@@ -24,7 +19,6 @@ const (
 )
 
 const (
-	groupVersion = "crishim.io/v1alpha1"
 	// workloadLabel has what the names of a workload's objects start with.
 	workloadLabel = "crishim.io/workload"
 	// endAnnotation repeats the ending's time, so that a sweep needs only metadata.
@@ -32,18 +26,9 @@ const (
 	noProblem     = "none"
 )
 
-// PodEnding is one ending, as an object in its pod's namespace.
-type PodEnding struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	// Problem is the kind of the gravest finding, or "none".
-	Problem string       `json:"problem"`
-	Ending  story.Ending `json:"ending"`
-}
-
-func newPodEnding(e story.Ending, name, resourceVersion string) *PodEnding {
-	return &PodEnding{
-		TypeMeta: metav1.TypeMeta{APIVersion: groupVersion, Kind: "PodEnding"},
+func newPodEnding(e api.Ending, name, resourceVersion string) *api.PodEnding {
+	return &api.PodEnding{
+		TypeMeta: metav1.TypeMeta{APIVersion: api.GroupVersion, Kind: "PodEnding"},
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: e.Namespace, Name: name, ResourceVersion: resourceVersion,
 			Labels:      map[string]string{workloadLabel: stem(e.Workload)},
@@ -62,51 +47,26 @@ func EndOf(object metav1.ObjectMeta) time.Time {
 }
 
 // WorthKeeping reports whether an ending went wrong, or crishim changed it or would have.
-func WorthKeeping(e story.Ending) bool { return len(e.Problems) > 0 || e.Changed || e.WouldChange }
+func WorthKeeping(e api.Ending) bool { return len(e.Problems) > 0 || e.Changed || e.WouldChange }
 
 // Digest changes when there is news of an ending, and not as time passes, the clock is set or the kubelet clears the pod away.
-func Digest(e story.Ending) string {
+func Digest(e api.Ending) string {
 	facts := []any{e.Cause.Code, e.Cause.Certainty, e.Outcome, e.Restarts, e.LateRequests, e.Changed, e.WouldChange}
-	for _, b := range e.Bars {
+	for _, b := range e.Containers {
 		facts = append(facts, b.ContainerID, b.Exit.IsZero())
 	}
-	for _, f := range Problems(e) {
+	for _, f := range e.Gravest() {
 		facts = append(facts, f.Kind, f.Container, f.Count)
 	}
-	return hash(facts...)
+	return api.Hash(facts...)
 }
 
-// harms are the kinds of finding that are crishim's doing.
-var harms = []string{string(journal.KilledAfterHold), string(journal.HookCutAfterHold)}
-
-// gravest has the kinds of finding that come before all others, in order.
-var gravest = slices.Concat(harms, []string{
-	string(story.OutOfMemory), string(story.ChildOutOfMem), "unheard", "killed-unwarned", "killed", "late-requests",
-})
-
-// IsHarm reports whether a finding is crishim's doing.
-func IsHarm(f story.Finding) bool { return slices.Contains(harms, f.Kind) }
-
-// Problems returns the findings that are more than hints, the gravest first.
-func Problems(e story.Ending) []story.Finding {
-	rank := func(f story.Finding) uint { return uint(slices.Index(gravest, f.Kind)) } // which puts -1 last
-	problems := slices.DeleteFunc(slices.Clone(e.Findings), func(f story.Finding) bool { return f.Hint })
-	slices.SortStableFunc(problems, func(a, b story.Finding) int { return cmp.Compare(rank(a), rank(b)) })
-	return problems
-}
-
-func problemOf(e story.Ending) string {
-	if problems := Problems(e); len(problems) > 0 {
+func problemOf(e api.Ending) string {
+	if problems := e.Gravest(); len(problems) > 0 {
 		return problems[0].Kind
 	}
 	return noProblem
 }
 
 // stem turns deployment/web into deployment.web: a valid name and label that no other workload has.
-func stem(workload string) string { return validName(strings.Replace(workload, "/", ".", 1)) }
-
-func hash(values ...any) string {
-	sum := fnv.New64a()
-	_, _ = fmt.Fprintln(sum, values...)
-	return fmt.Sprintf("%016x", sum.Sum64())
-}
+func stem(workload string) string { return api.ValidName(strings.Replace(workload, "/", ".", 1)) }

@@ -8,9 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/diagnose"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/story"
 )
 
 const (
@@ -27,7 +28,7 @@ type Scope struct {
 }
 
 // Has reports whether an ending is wanted.
-func (s Scope) Has(e story.Ending) bool {
+func (s Scope) Has(e api.Ending) bool {
 	return (s.Namespace == "" || strings.EqualFold(s.Namespace, e.Namespace)) && (!e.End.Before(s.Since) || e.Stuck != nil)
 }
 
@@ -43,12 +44,12 @@ func (s *Skipped) ReadLog(reader *journal.Reader, visit func(journal.Record) err
 }
 
 // readFolder visits the endings in one node's call log.
-func (s *Skipped) readFolder(stateDir string, scope Scope, visit func(story.Ending)) error {
+func (s *Skipped) readFolder(stateDir string, scope Scope, visit func(api.Ending)) error {
 	filter := journal.Filter{Namespace: scope.Namespace}
 	if !scope.Since.IsZero() {
 		filter.Since = scope.Since.Add(-longestEnding)
 	}
-	builder := story.NewBuilder(story.Options{Now: time.Now(), Since: scope.Since}, visit)
+	builder := diagnose.NewBuilder(diagnose.Options{Now: time.Now(), Since: scope.Since}, visit)
 	defer builder.Flush()
 	reader := journal.NewReader(stateDir)
 	reader.Since, reader.Keep = filter.Since, func(line []byte) bool {
@@ -64,12 +65,12 @@ func (s *Skipped) readFolder(stateDir string, scope Scope, visit func(story.Endi
 }
 
 // searchFolder visits the endings in one node's call log that may answer a search.
-func (s *Skipped) searchFolder(stateDir string, search *Search, visit func(story.Ending)) error {
+func (s *Skipped) searchFolder(stateDir string, search *Search, visit func(api.Ending)) error {
 	pods, err := search.candidates(stateDir, search.names)
 	if err != nil {
 		return err
 	}
-	builder := story.NewBuilder(story.Options{Now: time.Now(), Around: search.At}, visit)
+	builder := diagnose.NewBuilder(diagnose.Options{Now: time.Now(), Around: search.At}, visit)
 	defer builder.Flush()
 	var key []byte
 	reader := journal.NewReader(stateDir)

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 // maxLine is far above the largest ending.
@@ -18,7 +18,7 @@ const maxLine = 16 << 20
 
 // ReadLines visits the endings in JSON lines. It passes over what a log puts before each,
 // such as a time and a pod's name, and over the agent's other messages.
-func (s *Skipped) ReadLines(in io.Reader, visit func(story.Ending)) error {
+func (s *Skipped) ReadLines(in io.Reader, visit func(api.Ending)) error {
 	lines := bufio.NewScanner(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLine)
 	var filled, understood, records int
@@ -33,12 +33,12 @@ func (s *Skipped) ReadLines(in io.Reader, visit func(story.Ending)) error {
 			continue
 		}
 		var line struct {
-			story.Ending
+			api.Ending
 			// A record of the call log has an event, and a message of the agent a msg.
 			Event, Msg any
 		}
 		switch err := json.Unmarshal(text[start:], &line); {
-		case line.Version > story.Version:
+		case line.Version > api.Version:
 			understood++
 			s.Newer++
 		case err == nil && line.Version > 0 && line.Pod != "" && line.Outcome != "":

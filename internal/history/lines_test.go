@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 func line(pod, fields string) string {
@@ -33,7 +33,7 @@ func TestLinesReadAsTheyAreReallySaved(t *testing.T) {
 	} {
 		var skipped Skipped
 		var pods []string
-		err := skipped.ReadLines(strings.NewReader(test.text), func(e story.Ending) { pods = append(pods, e.Pod) })
+		err := skipped.ReadLines(strings.NewReader(test.text), func(e api.Ending) { pods = append(pods, e.Pod) })
 		if err != nil || skipped != test.skipped || !slices.Equal(pods, []string{"a", "b"}) {
 			t.Errorf("%s: %v, %+v, %v", name, pods, skipped, err)
 		}
@@ -52,7 +52,7 @@ func TestTheFullestAccountOfEachSandboxCounts(t *testing.T) {
 	for range 2 {
 		var restarts []int
 		sources := Sources{From: []string{"-"}, Stdin: strings.NewReader(strings.Join(lines, ""))}
-		if err := sources.Each(Scope{}, func(e story.Ending) { restarts = append(restarts, e.Restarts) }); err != nil || !slices.Equal(restarts, []int{3, 5}) {
+		if err := sources.Each(Scope{}, func(e api.Ending) { restarts = append(restarts, e.Restarts) }); err != nil || !slices.Equal(restarts, []int{3, 5}) {
 			t.Errorf("%v: %v", err, restarts)
 		}
 		slices.Reverse(lines)
@@ -62,7 +62,7 @@ func TestTheFullestAccountOfEachSandboxCounts(t *testing.T) {
 func TestSinceBringsBackNoAccountThatWasCorrected(t *testing.T) {
 	const over = `"end":"2026-03-01T03:00:00Z","over":true,"overAt":"2026-03-01T03:00:01Z"`
 	sources := Sources{From: []string{"-"}, Stdin: strings.NewReader(line("a", `"records":5,"stuck":{"on":"finalizers"},`+over) + line("a", `"records":6,`+over))}
-	err := sources.Each(Scope{Since: time.Date(2026, 3, 8, 0, 0, 0, 0, time.UTC)}, func(e story.Ending) { t.Errorf("a week after it ended, it is stuck on %+v", e.Stuck) })
+	err := sources.Each(Scope{Since: time.Date(2026, 3, 8, 0, 0, 0, 0, time.UTC)}, func(e api.Ending) { t.Errorf("a week after it ended, it is stuck on %+v", e.Stuck) })
 	if err != nil {
 		t.Fatal(err)
 	}

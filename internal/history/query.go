@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/suggest"
 )
 
@@ -98,8 +98,8 @@ func (q *Query) fit(namespace, pod, workload []byte) fit {
 
 // compare puts first the ending to explain: the nearest to the time, or else
 // the one with the latest death.
-func (q *Query) compare(a, b story.Ending) int {
-	first := func(test func(story.Ending) bool) int {
+func (q *Query) compare(a, b api.Ending) int {
+	first := func(test func(api.Ending) bool) int {
 		if test(a) == test(b) {
 			return 0
 		} else if test(a) {
@@ -112,10 +112,10 @@ func (q *Query) compare(a, b story.Ending) int {
 		nearer = cmp.Compare(a.Distance(q.At), b.Distance(q.At))
 	}
 	return cmp.Or(
-		first(func(e story.Ending) bool { return strings.HasPrefix(e.UID, q.UID) }), nearer,
-		first(func(e story.Ending) bool { return e.Ended || len(e.Problems) > 0 }),
+		first(func(e api.Ending) bool { return strings.HasPrefix(e.UID, q.UID) }), nearer,
+		first(func(e api.Ending) bool { return e.Ended || len(e.Problems) > 0 }),
 		// A pod's last account may say only that its finalizers have gone.
-		first(func(e story.Ending) bool { return len(e.Bars)+len(e.Problems) > 0 || a.UID != b.UID }), b.End.Compare(a.End),
+		first(func(e api.Ending) bool { return len(e.Containers)+len(e.Problems) > 0 || a.UID != b.UID }), b.End.Compare(a.End),
 	)
 }
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 type Search struct {
 	*Query
 	best  fit
-	found []story.Ending
+	found []api.Ending
 	// names has pods and workloads to suggest, if nothing is found.
 	names map[string]bool
 }
@@ -26,7 +26,7 @@ type Search struct {
 func NewSearch(q *Query) *Search { return &Search{Query: q, best: byPrefix, names: map[string]bool{}} }
 
 // Add takes an ending, in any order. Of two accounts of one, it keeps the fuller, or else the later.
-func (s *Search) Add(e story.Ending) {
+func (s *Search) Add(e api.Ending) {
 	fit := s.fit([]byte(e.Namespace), []byte(e.Pod), []byte(e.Workload))
 	if len(s.found) == 0 && len(s.names) < maxNames {
 		s.names[e.Name()], s.names[e.Namespace+"/"+e.Workload] = true, true
@@ -37,7 +37,7 @@ func (s *Search) Add(e story.Ending) {
 	if fit > s.best && strings.HasPrefix(e.UID, s.UID) {
 		s.best, s.found = fit, nil
 	}
-	if i := slices.IndexFunc(s.found, func(other story.Ending) bool { return other.Stamp().Covers(e.Stamp()) }); i >= 0 && !e.Stamp().Covers(s.found[i].Stamp()) {
+	if i := slices.IndexFunc(s.found, func(other api.Ending) bool { return other.Stamp().Covers(e.Stamp()) }); i >= 0 && !e.Stamp().Covers(s.found[i].Stamp()) {
 		e, s.found[i] = s.found[i], e // the fuller is placed anew, since it may come nearer
 	}
 	for _, other := range s.found {
@@ -46,8 +46,8 @@ func (s *Search) Add(e story.Ending) {
 			e.History = other.History
 		}
 	}
-	s.found = slices.DeleteFunc(s.found, func(other story.Ending) bool { return e.Stamp().Covers(other.Stamp()) })
-	if !slices.ContainsFunc(s.found, func(other story.Ending) bool { return other.Stamp().Covers(e.Stamp()) }) {
+	s.found = slices.DeleteFunc(s.found, func(other api.Ending) bool { return e.Stamp().Covers(other.Stamp()) })
+	if !slices.ContainsFunc(s.found, func(other api.Ending) bool { return other.Stamp().Covers(e.Stamp()) }) {
 		at, _ := slices.BinarySearchFunc(s.found, e, s.compare)
 		s.found = slices.Insert(s.found, at, e)
 		s.found = s.found[:min(len(s.found), maxEndings)]
@@ -55,7 +55,7 @@ func (s *Search) Add(e story.Ending) {
 }
 
 // Found returns the endings, the best first, or nil.
-func (s *Search) Found() []story.Ending {
+func (s *Search) Found() []api.Ending {
 	if len(s.found) == 0 || !strings.HasPrefix(s.found[0].UID, s.UID) {
 		return nil
 	}

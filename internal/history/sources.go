@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/story"
 )
 
 // Sources is where endings are read from.
@@ -24,7 +24,7 @@ type Sources struct {
 }
 
 // Each visits every ending in a scope once, however many sources have it.
-func (s *Sources) Each(scope Scope, visit func(story.Ending)) error {
+func (s *Sources) Each(scope Scope, visit func(api.Ending)) error {
 	if len(s.From) == 0 {
 		return s.readFolder(s.StateDir, scope, visit)
 	}
@@ -33,7 +33,7 @@ func (s *Sources) Each(scope Scope, visit func(story.Ending)) error {
 		return err
 	}
 	defer all.close()
-	add := func(e story.Ending) {
+	add := func(e api.Ending) {
 		if (Scope{Namespace: scope.Namespace}).Has(e) { // an account from before the scope may correct one that is stuck
 			all.add(e)
 		}
@@ -41,7 +41,7 @@ func (s *Sources) Each(scope Scope, visit func(story.Ending)) error {
 	if err := s.walk(func(dir string) error { return s.readFolder(dir, scope, add) }, add); err != nil {
 		return err
 	}
-	return all.each(func(e story.Ending) {
+	return all.each(func(e api.Ending) {
 		if scope.Has(e) {
 			visit(e)
 		}
@@ -63,7 +63,7 @@ func (s *Sources) Search(q *Query) (search *Search, folders []string, err error)
 	return search, folders, err
 }
 
-func (s *Sources) walk(folder func(dir string) error, line func(story.Ending)) error {
+func (s *Sources) walk(folder func(dir string) error, line func(api.Ending)) error {
 	for _, path := range s.From {
 		var err error
 		switch info, statErr := os.Stat(path); {
@@ -85,7 +85,7 @@ func (s *Sources) walk(folder func(dir string) error, line func(story.Ending)) e
 	return nil
 }
 
-func (s *Sources) walkFolder(root string, folder func(dir string) error, line func(story.Ending)) error {
+func (s *Sources) walkFolder(root string, folder func(dir string) error, line func(api.Ending)) error {
 	found := false
 	err := fs.WalkDir(os.DirFS(root), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch path, extension := filepath.Join(root, name), filepath.Ext(name); {
@@ -110,7 +110,7 @@ func (s *Sources) walkFolder(root string, folder func(dir string) error, line fu
 	return err
 }
 
-func (s *Sources) readFile(path string, line func(story.Ending)) error {
+func (s *Sources) readFile(path string, line func(api.Ending)) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err

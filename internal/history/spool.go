@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 // spool keeps the fullest account of each ending. Which that is shows only at the
@@ -20,7 +20,7 @@ type spool struct {
 }
 
 type spooled struct {
-	story.Stamp
+	api.Stamp
 	offset, length int64
 }
 
@@ -34,7 +34,7 @@ func newSpool() (*spool, error) {
 
 func (s *spool) close() { _ = s.file.Close() }
 
-func (s *spool) add(e story.Ending) {
+func (s *spool) add(e api.Ending) {
 	stamp := e.Stamp()
 	accounts := slices.DeleteFunc(s.pods[stamp.Pod], func(other spooled) bool { return stamp.Covers(other.Stamp) })
 	if !slices.ContainsFunc(accounts, func(other spooled) bool { return other.Covers(stamp) }) {
@@ -47,7 +47,7 @@ func (s *spool) add(e story.Ending) {
 }
 
 // each visits the endings in the order of time.
-func (s *spool) each(visit func(story.Ending)) error {
+func (s *spool) each(visit func(api.Ending)) error {
 	if s.err != nil {
 		return fmt.Errorf("write a temporary file: %w", s.err)
 	}
@@ -57,7 +57,7 @@ func (s *spool) each(visit func(story.Ending)) error {
 	}
 	slices.SortFunc(all, func(a, b spooled) int { return cmp.Or(a.End.Compare(b.End), cmp.Compare(a.offset, b.offset)) })
 	for _, account := range all {
-		var e story.Ending
+		var e api.Ending
 		data := make([]byte, account.length)
 		_, err := s.file.ReadAt(data, account.offset)
 		if err = cmp.Or(err, json.Unmarshal(data, &e)); err != nil {

@@ -1,7 +1,11 @@
 package journal
 
+import (
+	"github.com/crishim/crishim/internal/api"
+)
+
 // Code says why, in a word that programs may match on. Reason says the same to a person.
-type Code string
+type Code = api.Code
 
 // How crishim knows that a pod is ending, in an Ending record.
 const (

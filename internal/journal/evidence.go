@@ -1,5 +1,9 @@
 package journal
 
+import (
+	"github.com/crishim/crishim/internal/api"
+)
+
 // Why a pod is to end, in a Cause record without a container. The first four are
 // deletes: Asked is their grace, and Count is of the containers that were running.
 const (
@@ -48,14 +52,14 @@ const (
 )
 
 // Role is the part of the pod's spec that a container is from.
-type Role string
+type Role = api.Role
 
 // The roles.
 const (
-	Regular   Role = "regular"
-	Init      Role = "init"
-	Native    Role = "native" // an init container that runs on as a sidecar
-	Ephemeral Role = "ephemeral"
+	Regular   = api.Regular
+	Init      = api.Init
+	Native    = api.Native
+	Ephemeral = api.Ephemeral
 )
 
 // Resource is what the node evicted a pod for.

@@ -10,8 +10,9 @@ import (
 	"os"
 	"time"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/display"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/render"
 	"github.com/crishim/crishim/test/node"
 	"github.com/crishim/crishim/test/rollout"
 )
@@ -94,13 +95,13 @@ func lost(r *rollout.Result) string { return fmt.Sprintf("%d of %d requests lost
 func podsEnd(r *rollout.Result) string { return "pods end after " + display.Span(r.Median()) }
 
 // chart draws what the containers themselves reported.
-func chart(spec node.PodSpec, life *node.Life) story.Chart {
-	ending := story.Ending{Start: life.Zero()}
+func chart(spec node.PodSpec, life *node.Life) render.Chart {
+	ending := api.Ending{Start: life.Zero()}
 	for _, c := range spec.Containers {
 		at := func(event string) time.Time { return cmp.Or(life.Times(c.Name, event)...) }
-		ending.Bars = append(ending.Bars, story.Bar{Container: c.Name, Term: at(node.Term), Exit: at(node.Died), Killed: at(node.Drained).IsZero()})
+		ending.Containers = append(ending.Containers, api.Termination{Container: c.Name, Term: at(node.Term), Exit: at(node.Died), Killed: at(node.Drained).IsZero()})
 	}
-	return ending.ChartOver(span)
+	return render.ChartOver(ending, span)
 }
 
-func end(row story.Row, life *node.Life) string { return display.Span(row.Exit.Sub(life.Zero())) }
+func end(row render.Row, life *node.Life) string { return display.Span(row.Exit.Sub(life.Zero())) }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -81,27 +81,27 @@ func (r *run) onNode(args ...string) string {
 
 var podCauses = []causeScenario{{
 	name: "Deleted", pod: keepingLogs(node.PodSpec{Containers: containers{{Name: "app", Drain: 2 * second}, {Name: "istio-proxy"}}}), do: deletes,
-	want: told{cause: story.Deleted, outcome: story.Clean, says: []string{"of a grace of 30 s", "istio-proxy", "No logs are kept"}},
+	want: told{cause: api.Deleted, outcome: api.Clean, says: []string{"of a grace of 30 s", "istio-proxy", "No logs are kept"}},
 }, {
 	name: "Killed", do: deletes,
 	pod:  keepingLogs(node.PodSpec{Grace: 3, Containers: containers{{Name: "app", Drain: node.Ignores, Script: "echo " + secretWord}}}),
-	want: told{cause: story.Deleted, outcome: story.Killed, findings: []string{"killed"}, says: []string{secretWord, "of a grace of 3 s"}, spares: []string{"ignored"}},
+	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"killed"}, says: []string{secretWord, "of a grace of 3 s"}, spares: []string{"ignored"}},
 }, {
 	name: "Unheard", pod: node.PodSpec{Grace: 4, Containers: containers{{Name: "app", Drain: node.Deaf}}}, do: deletes,
-	want: told{cause: story.Deleted, outcome: story.Killed, findings: []string{"unheard"}, says: []string{"PID 1, sh, could not hear", "deliver-sigterm"}},
+	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"unheard"}, says: []string{"PID 1, sh, could not hear", "deliver-sigterm"}},
 }, {
 	name: "KilledAfterHold", do: deletes,
 	pod:  node.PodSpec{Grace: 8, Annotations: annotated("stop-order", "ship"), Containers: containers{{Name: "app", Drain: 5 * second}, {Name: "ship", Drain: 6 * second}}},
-	want: told{cause: story.Deleted, outcome: story.Killed, findings: []string{"killed-after-hold"}, says: []string{"crishim.io/reserve"}, spares: []string{"exit on SIGTERM"}},
+	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"killed-after-hold"}, says: []string{"which crishim had held"}, spares: []string{"exit on SIGTERM"}},
 }, {
 	name: "Drained", since: 26, do: func(r *run) { must(r, r.pod.Evict()) },
-	want: told{cause: story.EvictedByAPI, outcome: story.Clean},
+	want: told{cause: api.EvictedByAPI, outcome: api.Clean},
 }, {
 	name: "PreemptedByScheduler", since: 26, do: disrupts("PreemptionByScheduler"),
-	want: told{cause: story.Preempted, outcome: story.Troubled, findings: []string{"preempted"}, says: []string{"The scheduler"}},
+	want: told{cause: api.Preempted, outcome: api.Troubled, findings: []string{"preempted"}, says: []string{"The scheduler"}},
 }, {
 	name: "Tainted", since: 26, do: disrupts("DeletionByTaintManager"),
-	want: told{cause: story.EvictedByTaint, outcome: story.Troubled, findings: []string{"evicted-by-taint"}},
+	want: told{cause: api.EvictedByTaint, outcome: api.Troubled, findings: []string{"evicted-by-taint"}},
 }, {
 	name: "EvictedForStorage", do: touches("fill"),
 	pod: node.PodSpec{
@@ -113,19 +113,19 @@ var podCauses = []causeScenario{{
 			app.VolumeMounts = append(app.VolumeMounts, corev1.VolumeMount{Name: "scratch", MountPath: "/scratch"})
 		},
 	},
-	want: told{cause: story.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: story.Troubled, findings: []string{"evicted-by-node"}},
+	want: told{cause: api.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: api.Troubled, findings: []string{"evicted-by-node"}},
 }, {
 	name: "PastDeadline", do: patches(`{"spec": {"activeDeadlineSeconds": 1}}`),
-	want: told{cause: story.DeadlineExceeded, outcome: story.Troubled, findings: []string{"deadline-exceeded"}, says: []string{"activeDeadlineSeconds of 1"}},
+	want: told{cause: api.DeadlineExceeded, outcome: api.Troubled, findings: []string{"deadline-exceeded"}, says: []string{"activeDeadlineSeconds of 1"}},
 }, {
 	name: "LostSandbox", do: func(r *run) { r.onNode("sh", "-c", "kill -KILL "+r.sandboxPID()) },
-	want: told{cause: story.SandboxLost, outcome: story.Troubled, findings: []string{"sandbox-lost"}},
+	want: told{cause: api.SandboxLost, outcome: api.Troubled, findings: []string{"sandbox-lost"}},
 	then: func(r *run) { // its next sandbox has an ending of its own
 		r.awaitStatus("a new sandbox", func(s corev1.PodStatus) bool {
 			return s.ContainerStatuses[0].RestartCount > 0 && s.ContainerStatuses[0].State.Running != nil
 		})
 		deletes(r)
-		r.explains("lostsandbox", told{cause: story.Deleted, outcome: story.Clean, says: []string{"lost its sandbox"}})
+		r.explains("lostsandbox", told{cause: api.Deleted, outcome: api.Clean, says: []string{"lost its sandbox"}})
 	},
 }, {
 	name: "ForcedBeforeItsStart", pod: one(node.Container{Unstarted: true, Edit: missingImage}),
@@ -133,30 +133,30 @@ var podCauses = []causeScenario{{
 		r.awaitStatus("its pull to fail", func(s corev1.PodStatus) bool { return s.PodIP != "" })
 		must(r, r.pod.DeleteWith(0))
 	},
-	want: told{cause: story.Deleted, outcome: story.Clean, says: []string{"force-deleted", "no container running"}},
+	want: told{cause: api.Deleted, outcome: api.Clean, says: []string{"force-deleted", "no container running"}},
 }, {
 	name: "DebugContainer", pod: node.PodSpec{Grace: 4, Containers: containers{{Name: "app"}, {Name: "istio-proxy"}}},
 	do:   func(r *run) { must(r, r.pod.Debug()); deletes(r) },
-	want: told{cause: story.Deleted, outcome: story.Clean, says: []string{"The debug container debugger"}, spares: []string{"before debugger", "terminationGrace"}},
+	want: told{cause: api.Deleted, outcome: api.Clean, says: []string{"The debug container debugger"}, spares: []string{"before debugger", "terminationGrace"}},
 }, {
 	name: "MissingHook", do: deletes,
 	pod:  keepingLogs(one(node.Container{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/" + secretWord}}}})),
-	want: told{cause: story.Deleted, outcome: story.Troubled, findings: []string{"hook-failed"}, says: []string{"could not be run", secretWord}},
+	want: told{cause: api.Deleted, outcome: api.Troubled, findings: []string{"hook-failed"}, says: []string{"could not be run", secretWord}},
 }, {
 	name: "FailedHook", pod: one(node.Container{PreStop: node.ShellHook("echo " + secretWord + "; exit 7")}), do: deletes,
-	want: told{cause: story.Deleted, outcome: story.Troubled, findings: []string{"hook-failed"}, says: []string{"exit code 7"}, spares: []string{secretWord}},
+	want: told{cause: api.Deleted, outcome: api.Troubled, findings: []string{"hook-failed"}, says: []string{"exit code 7"}, spares: []string{secretWord}},
 }, {
 	name: "Finished", pod: node.PodSpec{Containers: containers{{Name: "app", Script: untilTold}}, Edit: neverRestarts},
 	do:   func(r *run) { r.tellToExit("app", "0") },
-	want: told{cause: story.Finished, outcome: story.Clean},
+	want: told{cause: api.Finished, outcome: api.Clean},
 }, {
 	name: "FinishedWithNative", since: 29, do: func(r *run) { r.tellToExit("app", "0") },
 	pod:  node.PodSpec{Containers: containers{{Name: "proxy", Native: true, Code: 143}, {Name: "app", Script: untilTold}}, Edit: neverRestarts},
-	want: told{cause: story.Finished, outcome: story.Clean},
+	want: told{cause: api.Finished, outcome: api.Clean},
 }, {
 	name: "FailedByCompletion", pod: job(corev1.RestartPolicyNever, node.Container{Name: "istio-proxy", Code: 143}),
 	do:   func(r *run) { r.tellToExit("app", "0") },
-	want: told{cause: story.Finished, outcome: story.Troubled, findings: []string{"completion-failed"}},
+	want: told{cause: api.Finished, outcome: api.Troubled, findings: []string{"completion-failed"}},
 	then: func(r *run) {
 		r.awaitStatus("the pod to have failed", func(s corev1.PodStatus) bool { return s.Phase == corev1.PodFailed })
 	},
@@ -168,52 +168,52 @@ var containerCauses = []causeScenario{{
 		c.LivenessProbe, c.ReadinessProbe = execProbe("[ ! -e /life/sick ] || { echo "+secretWord+"; exit 3; }"), execProbe("exit 9")
 		c.ReadinessProbe.PeriodSeconds = 5
 	}})),
-	want: told{cause: story.LivenessFailed, detail: "exec", exitCode: 3, outcome: story.RunningOn, restarts: 2, findings: []string{"liveness-probe"}, says: []string{secretWord, "Restarts"}},
+	want: told{cause: api.LivenessFailed, detail: "exec", exitCode: 3, outcome: api.RunningOn, restarts: 2, findings: []string{"liveness-probe"}, says: []string{secretWord, "Restarts"}},
 }, {
 	name: "HTTPLiveness",
 	pod: one(node.Container{Edit: func(c *corev1.Container) {
 		c.LivenessProbe = &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(80)}}, PeriodSeconds: 2}
 	}, Unstarted: true}),
-	want: told{cause: story.LivenessFailed, certainty: story.Probably, detail: "httpGet", outcome: story.RunningOn, restarts: 1, findings: []string{"liveness-probe"}},
+	want: told{cause: api.LivenessFailed, certainty: api.Probably, detail: "httpGet", outcome: api.RunningOn, restarts: 1, findings: []string{"liveness-probe"}},
 }, {
 	name: "Startup",
 	pod:  one(node.Container{Unstarted: true, Edit: func(c *corev1.Container) { c.StartupProbe, c.LivenessProbe = execProbe("exit 4"), execProbe("true") }}),
-	want: told{cause: story.StartupFailed, exitCode: 4, outcome: story.RunningOn, restarts: 1, findings: []string{"startup-probe"}},
+	want: told{cause: api.StartupFailed, exitCode: 4, outcome: api.RunningOn, restarts: 1, findings: []string{"startup-probe"}},
 }, {
 	name: "PostStart", pod: one(node.Container{PostStart: node.ShellHook("sleep 1; exit 5")}),
-	want: told{cause: story.PostStartFailed, exitCode: 5, outcome: story.RunningOn, restarts: 1, findings: []string{"post-start-hook"}},
+	want: told{cause: api.PostStartFailed, exitCode: 5, outcome: api.RunningOn, restarts: 1, findings: []string{"post-start-hook"}},
 }, {
 	name: "OutOfMemory", do: touches("grow"),
 	pod:  one(node.Container{Script: onceThereIs("grow") + "rm /life/grow; exec tail /dev/zero", Edit: limited(corev1.ResourceMemory, "32Mi")}),
-	want: told{cause: story.OutOfMemory, limit: 32 * mebibyte, outcome: story.RunningOn, restarts: 1, findings: []string{"out-of-memory"}, says: []string{"32Mi"}},
+	want: told{cause: api.OutOfMemory, limit: 32 * mebibyte, outcome: api.RunningOn, restarts: 1, findings: []string{"out-of-memory"}, says: []string{"32Mi"}},
 }, {
 	name: "ChildOutOfMemory", since: 32, do: touches("grow"),
 	pod:  one(node.Container{Script: onceThereIs("grow") + "tail /dev/zero", Edit: limited(corev1.ResourceMemory, "32Mi")}),
-	want: told{cause: story.ChildOutOfMem, limit: 32 * mebibyte, outcome: story.RunningOn, findings: []string{"child-out-of-memory"}},
+	want: told{cause: api.ChildOutOfMem, limit: 32 * mebibyte, outcome: api.RunningOn, findings: []string{"child-out-of-memory"}},
 	then: func(r *run) {
 		deletes(r)
-		r.explains("childoutofmemory", told{cause: story.Deleted, outcome: story.Troubled, findings: []string{"child-out-of-memory"}, spares: []string{"ran out of memory"}})
+		r.explains("childoutofmemory", told{cause: api.Deleted, outcome: api.Troubled, findings: []string{"child-out-of-memory"}, spares: []string{"ran out of memory"}})
 	},
 }, {
 	name: "Crash", pod: keepingLogs(one(node.Container{Script: "echo " + secretWord + "; sleep 1; exit 3"})),
-	want: told{cause: story.Crashed, outcome: story.RunningOn, restarts: 2, findings: []string{"crashed"}, says: []string{"exit code 3", secretWord}},
+	want: told{cause: api.Crashed, outcome: api.RunningOn, restarts: 2, findings: []string{"crashed"}, says: []string{"exit code 3", secretWord}},
 	then: func(r *run) { // its last crash is not its end
 		deletes(r)
 		must(r, r.pod.AwaitGone(time.Minute))
-		r.explains("crash", told{cause: story.Deleted, outcome: story.Troubled, restarts: 2, findings: []string{"crashed"}, says: []string{secretWord}})
+		r.explains("crash", told{cause: api.Deleted, outcome: api.Troubled, restarts: 2, findings: []string{"crashed"}, says: []string{secretWord}})
 	},
 }, {
 	name: "NoSuchProgram", pod: one(node.Container{Unstarted: true, Edit: func(c *corev1.Container) { c.Command = []string{"/" + secretWord} }}),
-	want: told{cause: story.StartFailed, outcome: story.RunningOn, restarts: 1, findings: []string{"start-failed"}},
+	want: told{cause: api.StartFailed, outcome: api.RunningOn, restarts: 1, findings: []string{"start-failed"}},
 }, {
 	name: "ChangedImage", do: patches(`{"spec": {"containers": [{"name": "app", "image": "` + node.NextBusybox + `"}]}}`),
-	want: told{cause: story.SpecChanged, outcome: story.RunningOn, restarts: 1},
+	want: told{cause: api.SpecChanged, outcome: api.RunningOn, restarts: 1},
 }, {
 	name: "StoppedByHand", do: func(r *run) { r.crictl("stop", "-t", "10", r.containerIDs()[0]) },
-	want: told{cause: story.Unknown, certainty: story.NotKnown, outcome: story.RunningOn, restarts: 1, findings: []string{"unknown"}, says: []string{"would tell"}},
+	want: told{cause: api.Unknown, certainty: api.NotKnown, outcome: api.RunningOn, restarts: 1, findings: []string{"unknown"}, says: []string{"would tell"}},
 }, {
 	name: "Static", pod: one(node.Container{Unstarted: true, Edit: missingImage}), do: endsStaticPodTwice,
-	want: told{cause: story.Deleted, outcome: story.Clean},
+	want: told{cause: api.Deleted, outcome: api.Clean},
 }}
 
 const staticPod = `{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "manifest"}, "spec": {"dnsPolicy": "Default", "containers": [{
@@ -238,7 +238,7 @@ func endsStaticPodTwice(r *run) {
 		must(r, os.Remove(manifest))
 		awaitContainers(0)
 	}
-	r.explains("manifest-node", told{cause: story.SpecChanged, certainty: story.Probably, outcome: story.Unproven, says: []string{"Other endings"}, spares: []string{"Restarts"}})
+	r.explains("manifest-node", told{cause: api.SpecChanged, certainty: api.Probably, outcome: api.Unproven, says: []string{"Other endings"}, spares: []string{"Restarts"}})
 	deletes(r)
 }
 
@@ -248,24 +248,24 @@ var stuckCauses = []causeScenario{{
 		neverRestarts(pod)
 		pod.Labels = map[string]string{"job-name": "nightly-29000000"}
 	}},
-	want: told{cause: story.Finished, outcome: story.IsStuck, stuck: story.OnSidecar, findings: []string{"stuck-on-sidecar"}, says: []string{"stop-on-completion"}},
+	want: told{cause: api.Finished, outcome: api.IsStuck, stuck: api.OnSidecar, findings: []string{"stuck-on-sidecar"}, says: []string{"stop-on-completion"}},
 }, {
 	name: "HungHook", pod: node.PodSpec{Grace: 120, Containers: containers{{Name: "app", PreStop: node.ExecHook(time.Hour)}}}, do: deletes,
-	want: told{cause: story.Deleted, outcome: story.IsStuck, stuck: story.OnHook, findings: []string{"stuck-on-hook"}},
+	want: told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnHook, findings: []string{"stuck-on-hook"}},
 }, {
 	name: "NetworkFails",
 	do:   func(r *run) { must(r, os.WriteFile(r.node.File("network/networkfails"), nil, 0o600)); deletes(r) },
-	want: told{cause: story.Deleted, outcome: story.IsStuck, stuck: story.OnTeardown, findings: []string{"stuck-on-teardown"}, says: []string{"network"}},
+	want: told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnTeardown, findings: []string{"stuck-on-teardown"}, says: []string{"network"}},
 	then: func(r *run) {
 		must(r, os.Remove(r.node.File("network/networkfails")))
-		r.explains("networkfails", told{cause: story.Deleted, outcome: story.Troubled, findings: []string{"teardown-failed"}})
+		r.explains("networkfails", told{cause: api.Deleted, outcome: api.Troubled, findings: []string{"teardown-failed"}})
 	},
 }, {
 	name: "Finalizer", pod: node.PodSpec{Edit: func(pod *corev1.Pod) { pod.Finalizers = []string{"example.com/backup"} }}, do: deletes,
-	want: told{cause: story.Deleted, outcome: story.IsStuck, stuck: story.OnFinalizers, findings: []string{"stuck-on-finalizers"}, says: []string{"example.com/backup"}},
+	want: told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnFinalizers, findings: []string{"stuck-on-finalizers"}, says: []string{"example.com/backup"}},
 	then: func(r *run) {
 		patches(`{"metadata": {"finalizers": null}}`)(r)
-		r.explains("finalizer", told{cause: story.Deleted, outcome: story.Clean})
+		r.explains("finalizer", told{cause: api.Deleted, outcome: api.Clean})
 	},
 }}
 
@@ -280,7 +280,7 @@ func nodeCauses(bus *logind) [][]causeScenario {
 			r.Cleanup(func() { r.onNode("sh", "-c", "kill -CONT "+shim) })
 			deletes(r)
 		},
-		want: told{cause: story.Deleted, outcome: story.IsStuck, stuck: story.OnProcess, findings: []string{"stuck-on-process"}},
+		want: told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnProcess, findings: []string{"stuck-on-process"}},
 	}, {
 		name: "PreemptedByKubelet", pod: one(node.Container{Edit: func(c *corev1.Container) { c.Resources.Requests = mostOfTheMemory() }}),
 		do: func(r *run) {
@@ -289,10 +289,10 @@ func nodeCauses(bus *logind) [][]causeScenario {
 			pod := create(r, r.node, critical)
 			r.Cleanup(func() { must(r, pod.DeleteWith(0)) })
 		},
-		want: told{cause: story.Preempted, outcome: story.Troubled, findings: []string{"preempted"}, says: []string{"The kubelet preempted"}},
+		want: told{cause: api.Preempted, outcome: api.Troubled, findings: []string{"preempted"}, says: []string{"The kubelet preempted"}},
 	}}, {{
 		name: "NodeShutdown", do: func(r *run) { must(r, bus.announce(true)) },
-		want: told{cause: story.NodeShutdown, outcome: story.Troubled, findings: []string{"node-shutdown"}},
+		want: told{cause: api.NodeShutdown, outcome: api.Troubled, findings: []string{"node-shutdown"}},
 		then: func(r *run) { must(r, bus.announce(false)) },
 	}}, {{
 		// Without a request, the restarted kubelet may reject the pod before it can evict it.
@@ -303,7 +303,7 @@ func nodeCauses(bus *logind) [][]causeScenario {
 				return config + "evictionSoft: {memory.available: 99.9%}\nevictionSoftGracePeriod: {memory.available: 1s}\nevictionMaxPodGracePeriod: 5\n"
 			})
 		},
-		want: told{cause: story.EvictedByNode, detail: "memory", outcome: story.Troubled, findings: []string{"evicted-by-node"}},
+		want: told{cause: api.EvictedByNode, detail: "memory", outcome: api.Troubled, findings: []string{"evicted-by-node"}},
 	}}}
 }
 

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -34,13 +34,13 @@ type causeScenario struct {
 
 // told is what explain -o json must have. A zero field may be anything, but for certainty, which must then be known.
 type told struct {
-	cause     story.CauseCode
-	certainty story.Certainty
+	cause     api.CauseCode
+	certainty api.Certainty
 	detail    string
 	exitCode  int32
 	limit     int64
-	outcome   story.Outcome
-	stuck     story.StuckOn
+	outcome   api.Outcome
+	stuck     api.StuckOn
 	restarts  int
 	// findings has the kinds of all that are not hints, in any order.
 	findings []string
@@ -48,7 +48,7 @@ type told struct {
 	says, spares []string
 }
 
-func (want told) check(e story.Ending) error {
+func (want told) check(e api.Ending) error {
 	var problems []error
 	same := func(what string, got, want any, set bool) {
 		if set && fmt.Sprint(got) != fmt.Sprint(want) {
@@ -62,12 +62,12 @@ func (want told) check(e story.Ending) error {
 		}
 	}
 	same("the cause", e.Cause.Code, want.cause, true)
-	same("its certainty", e.Cause.Certainty, cmp.Or(want.certainty, story.Known), true)
+	same("its certainty", e.Cause.Certainty, cmp.Or(want.certainty, api.Known), true)
 	same("its detail", e.Cause.Detail, want.detail, want.detail != "")
 	same("its exit code", *cmp.Or(e.Cause.ExitCode, new(int32)), want.exitCode, want.exitCode != 0)
 	same("its limit", e.Cause.LimitBytes, want.limit, want.limit != 0)
 	same("the outcome", e.Outcome, want.outcome, true)
-	same("what it is stuck on", cmp.Or(e.Stuck, &story.Stuck{}).On, want.stuck, true)
+	same("what it is stuck on", cmp.Or(e.Stuck, &api.Stuck{}).On, want.stuck, true)
 	same("the restarts", min(e.Restarts, want.restarts), want.restarts, true)
 	same("the findings", slices.Sorted(slices.Values(kinds)), slices.Sorted(slices.Values(want.findings)), true)
 	return errors.Join(problems...)
@@ -98,7 +98,7 @@ func (r *run) explains(pod string, want told) {
 		if err != nil {
 			return fmt.Errorf("%w: %s", err, out)
 		}
-		var e story.Ending
+		var e api.Ending
 		must(r, json.Unmarshal([]byte(out), &e))
 		text, _ = r.explain(pod, "--logs")
 		return errors.Join(want.check(e), want.checkSaid(text)) // kept logs are written in the background, after the exit's record
@@ -108,7 +108,7 @@ func (r *run) explains(pod string, want told) {
 	for _, words := range want.spares {
 		r.expect(!strings.Contains(text, words), "it does not say %q", words)
 	}
-	r.expect(strings.Contains(text, "Nothing went wrong") == (want.outcome == story.Clean), "it says that nothing went wrong only of a clean ending")
+	r.expect(strings.Contains(text, "Nothing went wrong") == (want.outcome == api.Clean), "it says that nothing went wrong only of a clean ending")
 }
 
 // restartKubelet restarts it with an edited configuration.
@@ -187,12 +187,12 @@ func shareCauses(t *testing.T, n *node.Node, all []causeScenario) {
 func checkReport(t *testing.T, n *node.Node) {
 	out, err := exec.Command(tools.Bin("crishim"), "report", "--state-dir", n.File("state"), "-o", "json").Output()
 	must(t, err)
-	var workloads []story.Workload
+	var workloads []api.Workload
 	must(t, json.Unmarshal(out, &workloads))
 	for name, advice := range map[string]string{
 		"pod/crash": "explain --logs", "pod/outofmemory": "memory limit", "pod/liveness": "failureThreshold", "cronjob/nightly": "stop-on-completion",
 	} {
-		i := slices.IndexFunc(workloads, func(w story.Workload) bool { return w.Name == name })
+		i := slices.IndexFunc(workloads, func(w api.Workload) bool { return w.Name == name })
 		if i < 0 || !strings.Contains(strings.Join(workloads[i].Advice, "\n"), advice) {
 			t.Errorf("the report has no advice on %s for %s:\n%s", advice, name, out)
 		}

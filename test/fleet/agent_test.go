@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -124,7 +124,7 @@ func (p proof) printedEndings() map[string]int {
 	p.Helper()
 	counts := map[string]int{}
 	for line := range strings.Lines(p.shipped) {
-		var ending story.Ending
+		var ending api.Ending
 		if p.decode(line, &ending); ending.Namespace == "shop" {
 			counts[ending.Pod]++
 		}
@@ -138,10 +138,10 @@ func (p proof) readShippedLines() {
 	must(p, os.WriteFile(file, []byte(p.shipped), 0o600))
 	p.expectText("explain --from", p.as("admin", "crishim", "explain", "shop/during", "--from", file), "shop/during", "deleted", "SIGKILL", "on node node-1")
 
-	var workloads []story.Workload
+	var workloads []api.Workload
 	p.decode(p.as("admin", "crishim", "report", "--from", file, "-o", "json"), &workloads)
 	for name, killed := range map[string]int{"pod/tidy": 0, "pod/stubborn": 1, "pod/before": 1, "pod/during": 1, "pod/after": 1} {
-		if !slices.ContainsFunc(workloads, func(w story.Workload) bool { return w.Name == name && w.Shutdowns == 1 && w.Killed == killed }) {
+		if !slices.ContainsFunc(workloads, func(w api.Workload) bool { return w.Name == name && w.Shutdowns == 1 && w.Killed == killed }) {
 			p.Errorf("report --from lacks %s with one shutdown and %d kills: %+v", name, killed, workloads)
 		}
 	}

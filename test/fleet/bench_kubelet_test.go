@@ -14,9 +14,9 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
 )
 
 // standInKubelet answers each exec as `crishim endings` would, from the folder under root that is named as the pod is.
@@ -52,7 +52,7 @@ func standInKubelet(root string) http.Handler {
 		}
 		lines, result := json.NewEncoder(streams[corev1.StreamTypeStdout]), metav1.Status{Status: metav1.StatusSuccess}
 		sources := history.Sources{StateDir: filepath.Join(root, r.PathValue("pod"))}
-		if err := sources.Each(history.Scope{}, func(e story.Ending) { _ = lines.Encode(e) }); err != nil {
+		if err := sources.Each(history.Scope{}, func(e api.Ending) { _ = lines.Encode(e) }); err != nil {
 			result = metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}
 		}
 		_, _ = io.WriteString(streams[corev1.StreamTypeStdout], cli.EndLine)

@@ -24,10 +24,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/fleet/agent"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -139,8 +139,8 @@ func (s *simulation) count(group, resource string) int {
 
 // fill adds copies of an ending with a held sidecar, each of a Job of its own on a node that is gone.
 func (s *simulation) fill(objects int) {
-	var model story.Ending
-	must(s, (&history.Sources{StateDir: s.dirs[0]}).Each(history.Scope{}, func(e story.Ending) {
+	var model api.Ending
+	must(s, (&history.Sources{StateDir: s.dirs[0]}).Each(history.Scope{}, func(e api.Ending) {
 		if e.Changed {
 			model = e
 		}

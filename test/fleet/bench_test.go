@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
-	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/calllog"
 )
 
@@ -141,7 +141,7 @@ func (s *simulation) report() (shutdowns, restarts int) {
 	began := time.Now()
 	out, err := command.Output()
 	took := time.Since(began)
-	var workloads []story.Workload
+	var workloads []api.Workload
 	if err != nil || json.Unmarshal(out, &workloads) != nil {
 		s.Fatalf("%v: %s", err, &complaints)
 	}

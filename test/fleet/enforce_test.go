@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/story"
 )
 
 // The orders in which the containers of testdata/web.yaml can exit.
@@ -47,12 +47,12 @@ func (p proof) rollWeb(orders map[string]string) (ended []corev1.Pod) {
 }
 
 // awaitWeb waits until the fleet's report has so many shutdowns of a namespace's web, with a verdict.
-func (p proof) awaitWeb(namespace string, shutdowns, sidecarFirst int, verdict story.Verdict) {
+func (p proof) awaitWeb(namespace string, shutdowns, sidecarFirst int, verdict api.Verdict) {
 	p.Helper()
 	p.await("the report on "+namespace, func() error {
-		var workloads []story.Workload
+		var workloads []api.Workload
 		p.decode(p.kubectl("crishim report -o json"), &workloads)
-		i := slices.IndexFunc(workloads, func(w story.Workload) bool { return w.Namespace == namespace && w.Name == "deployment/web" })
+		i := slices.IndexFunc(workloads, func(w api.Workload) bool { return w.Namespace == namespace && w.Name == "deployment/web" })
 		if i < 0 {
 			return errors.New("it lacks deployment/web")
 		}
@@ -67,7 +67,7 @@ func (p proof) awaitWeb(namespace string, shutdowns, sidecarFirst int, verdict s
 func (p proof) observe() {
 	p.awaitScrapes()
 	ended := p.rollWeb(map[string]string{"shop": sidecarFirst})
-	p.awaitWeb("shop", 2, 2, story.WouldGain)
+	p.awaitWeb("shop", 2, 2, api.WouldGain)
 
 	report := p.kubectl("crishim report")
 	p.Log("\n" + report)
@@ -123,8 +123,8 @@ func (p proof) enforceShop() {
 			p.orderly = append(p.orderly, pod.Name)
 		}
 	}
-	p.awaitWeb("shop", 4, 2, story.Enforced)
-	p.awaitWeb("blog", 2, 2, story.WouldGain)
+	p.awaitWeb("shop", 4, 2, api.Enforced)
+	p.awaitWeb("blog", 2, 2, api.WouldGain)
 	p.Log("\n" + p.kubectl("crishim status"))
 }
 

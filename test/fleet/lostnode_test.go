@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 // password is in the environment and the log of the pod of testdata/checkout.yaml.
@@ -55,9 +55,9 @@ func (p proof) askAsAppTeam() {
 	told := p.as("shopkeeper", "kubectl", "crishim", "explain", p.drained, "-n", "shop")
 	p.Log("\n" + told)
 	p.expectText("explain", told, p.drained, "evicted", "SIGKILL", "on node node-3")
-	var ending story.Ending
+	var ending api.Ending
 	p.decode(p.as("shopkeeper", "kubectl", "crishim", "explain", "deployment/checkout", "-n", "shop", "-o", "json"), &ending)
-	if ending.Pod != p.drained || ending.Node != "node-3" || ending.Cause.Code != story.EvictedByAPI || ending.Outcome != story.Killed {
+	if ending.Pod != p.drained || ending.Node != "node-3" || ending.Cause.Code != api.EvictedByAPI || ending.Outcome != api.Killed {
 		p.Errorf("explain has the wrong ending of the workload: %+v", ending)
 	}
 	if kept := p.as("shopkeeper", "kubectl", "get", "podendings,events", "-n", "shop", "-o", "yaml"); strings.Contains(kept, password) {

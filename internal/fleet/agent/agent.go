@@ -13,10 +13,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/diagnose"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/story"
 )
 
 const (
@@ -51,7 +52,7 @@ type Agent struct {
 
 	// These belong to the goroutine that reads the log.
 	reader  *journal.Reader
-	builder *story.Builder
+	builder *diagnose.Builder
 	lines   *json.Encoder
 	// looking says that the builder will tell of the same pods again.
 	looking bool
@@ -65,7 +66,7 @@ func New(options Options) *Agent {
 	if a.ledger, err = openLedger(filepath.Join(options.StateDir, "agent", "ledger.json"), time.Now()); err != nil {
 		a.Log.Warn("the ledger cannot be read, so the last week's endings are printed again", zap.Error(err))
 	}
-	a.metrics, a.builder = newMetrics(a.ledger), story.NewBuilder(story.Options{}, a.take)
+	a.metrics, a.builder = newMetrics(a.ledger), diagnose.NewBuilder(diagnose.Options{}, a.take)
 	a.writer = newWriter(a)
 	return a
 }
@@ -128,7 +129,7 @@ func (a *Agent) save() {
 	a.troubles.report("the ledger cannot be saved, so the next agent will print endings again", a.ledger.save())
 }
 
-func (a *Agent) take(e story.Ending) {
+func (a *Agent) take(e api.Ending) {
 	if e.Node = a.Node; worthTelling(e) && !ripe(e, a.builder.Now, !a.looking) {
 		return
 	}
@@ -141,12 +142,12 @@ func (a *Agent) take(e story.Ending) {
 
 // worthTelling leaves out a pod of which only a late delete is on record, or an init container that finished.
 // Such an account may still correct an earlier one.
-func worthTelling(e story.Ending) bool {
-	return len(e.Problems)+len(e.History) > 0 || e.WouldChange || (e.Ended && (len(e.Bars) > 0 || e.Changed))
+func worthTelling(e api.Ending) bool {
+	return len(e.Problems)+len(e.History) > 0 || e.WouldChange || (e.Ended && (len(e.Containers) > 0 || e.Changed))
 }
 
 // ripe reports whether an ending is unlikely to read otherwise in a moment. last says that no later account will come.
-func ripe(e story.Ending, now time.Time, last bool) bool {
+func ripe(e api.Ending, now time.Time, last bool) bool {
 	const (
 		// A container's death may be the start of its pod's end.
 		podFollows = 5 * time.Second
@@ -157,12 +158,12 @@ func ripe(e story.Ending, now time.Time, last bool) bool {
 	)
 	age := now.Sub(e.End).Abs()
 	switch {
-	case e.Stuck != nil && e.Stuck.On != story.OnHook: // a long hook may be within its grace
+	case e.Stuck != nil && e.Stuck.On != api.OnHook: // a long hook may be within its grace
 		return true
 	case !e.Ended:
 		return age >= podFollows
 	case !e.Over:
 		return age-endFollows >= e.Grace()
 	}
-	return e.Cause.Certainty == story.Known || age >= causeFollows || last
+	return e.Cause.Certainty == api.Known || age >= causeFollows || last
 }

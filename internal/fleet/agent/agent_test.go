@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
-	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
@@ -91,7 +91,7 @@ func TestALateCauseCorrectsTheObject(t *testing.T) {
 		wait(45)
 		n.log("web-0", "0 cause - code: node-eviction, resource: memory")
 		wait(10)
-		if w.expect(1, 1); w.objects()[0].Ending.Cause.Code != story.EvictedByNode || len(n.printed()) != 2 {
+		if w.expect(1, 1); w.objects()[0].Ending.Cause.Code != api.EvictedByNode || len(n.printed()) != 2 {
 			w.Errorf("the object has %+v, after %d lines", w.objects()[0].Ending.Cause, len(n.printed()))
 		}
 	})
@@ -102,12 +102,12 @@ func TestAPodThatIsNoLongerStuckIsNotKeptAsStuck(t *testing.T) {
 		n := w.node("a")
 		n.log("web-0", calllog.Clean+"\n0 finalizers - finalizers: [example.com/hold]")
 		wait(40)
-		if w.expect(1, 1); w.objects()[0].Ending.Outcome != story.IsStuck {
+		if w.expect(1, 1); w.objects()[0].Ending.Outcome != api.IsStuck {
 			w.Fatalf("it is %s", w.objects()[0].Ending.Outcome)
 		}
 		n.log("web-0", "0 finalizers -")
 		wait(10)
-		if w.expect(1, 1); w.objects()[0].Ending.Outcome != story.Clean {
+		if w.expect(1, 1); w.objects()[0].Ending.Outcome != api.Clean {
 			w.Errorf("it is still %s", w.objects()[0].Ending.Outcome)
 		}
 	})
@@ -197,7 +197,7 @@ func TestAFullLedgerRepeatsNothing(t *testing.T) {
 			news := 0
 			for i := range maxEntries + 10 {
 				end := time.Now().Add(time.Duration(i-2*maxEntries) * time.Second)
-				if _, ok := l.enter(story.Ending{UID: fmt.Sprint(i), Ended: true, Changed: true, Over: true, End: end, OverAt: end}, time.Now()); ok {
+				if _, ok := l.enter(api.Ending{UID: fmt.Sprint(i), Ended: true, Changed: true, Over: true, End: end, OverAt: end}, time.Now()); ok {
 					news++
 				}
 			}

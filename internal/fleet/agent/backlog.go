@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
-	"github.com/crishim/crishim/internal/story"
 )
 
 // retry puts a write off for longer after each failure, so that one namespace's quota holds up no other.
@@ -24,7 +24,7 @@ func (r *retry) putOff(now time.Time) {
 type task struct {
 	entry  *entry
 	end    time.Time
-	ending *story.Ending
+	ending *api.Ending
 	notice *fleet.Notice
 }
 

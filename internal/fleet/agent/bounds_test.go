@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
@@ -110,9 +111,9 @@ func stale(namespace, name string, age time.Duration) metav1.ObjectMeta {
 
 func TestAnyAgentExpiresTheObjectsOfANodeThatIsGone(t *testing.T) {
 	inWorld(t, 3, func(w world) {
-		w.Put("podendings", fleet.PodEnding{ObjectMeta: stale("shop", "expired", fleet.Lifetime)})
-		w.Put("podendings", fleet.PodEnding{ObjectMeta: stale("shop", "nearly", fleet.Lifetime-time.Minute)})
-		w.Put("podendings", fleet.PodEnding{ObjectMeta: stale("shop", "young", fleet.Lifetime-time.Hour)})
+		w.Put("podendings", api.PodEnding{ObjectMeta: stale("shop", "expired", fleet.Lifetime)})
+		w.Put("podendings", api.PodEnding{ObjectMeta: stale("shop", "nearly", fleet.Lifetime-time.Minute)})
+		w.Put("podendings", api.PodEnding{ObjectMeta: stale("shop", "young", fleet.Lifetime-time.Hour)})
 		w.node("a")
 		wait(5)
 		w.expect(2, 0)

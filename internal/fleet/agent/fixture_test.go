@@ -16,9 +16,9 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
@@ -47,8 +47,8 @@ func (w world) must(err error) {
 	}
 }
 
-func (w world) objects() []fleet.PodEnding {
-	return memcluster.All[fleet.PodEnding](w.Cluster, "podendings")
+func (w world) objects() []api.PodEnding {
+	return memcluster.All[api.PodEnding](w.Cluster, "podendings")
 }
 func (w world) events() []corev1.Event { return memcluster.All[corev1.Event](w.Cluster, "events") }
 
@@ -96,10 +96,10 @@ func (n *testNode) Write(p []byte) (int, error) {
 
 func (n *testNode) log(pod, script string) { calllog.Pod{Name: pod}.Append(n.T, n.dir, script) }
 
-func (n *testNode) printed() (endings []story.Ending) {
+func (n *testNode) printed() (endings []api.Ending) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.must(new(history.Skipped).ReadLines(bytes.NewReader(n.out.Bytes()), func(e story.Ending) { endings = append(endings, e) }))
+	n.must(new(history.Skipped).ReadLines(bytes.NewReader(n.out.Bytes()), func(e api.Ending) { endings = append(endings, e) }))
 	return endings
 }
 

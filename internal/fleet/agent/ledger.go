@@ -14,9 +14,9 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/story"
 )
 
 const (
@@ -64,14 +64,14 @@ type entry struct {
 	Notices  []fleet.Notice `json:"notices,omitempty"`
 
 	// unplaced is not saved, since the call log has it.
-	unplaced        *story.Ending
+	unplaced        *api.Ending
 	object, notices retry
 }
 
 // news is what an account adds to those before it.
 type news struct {
 	ended  bool
-	deaths []story.Bar
+	deaths []api.Termination
 }
 
 // openLedger returns an empty one beside any error.
@@ -110,7 +110,7 @@ func (l *ledger) save() error {
 }
 
 // enter takes an account of an ending, and reports whether it is to be printed.
-func (l *ledger) enter(e story.Ending, now time.Time) (n news, ok bool) {
+func (l *ledger) enter(e api.Ending, now time.Time) (n news, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.Floor.After(now) { // the clock was set back
@@ -129,10 +129,10 @@ func (l *ledger) enter(e story.Ending, now time.Time) (n news, ok bool) {
 	if en.Told == digest {
 		return n, false
 	}
-	_, heldUp := en.Announced["stuck-on-"+string(story.OnTeardown)] // so it may be over long after its last exit
+	_, heldUp := en.Announced[api.OnTeardown.Kind()] // so it may be over long after its last exit
 	n.ended = e.Over && en.Told == "" && (now.Sub(e.End) < recent || heldUp)
-	counted := slices.IndexFunc(e.History, func(death story.Bar) bool { return death.ContainerID == en.LastDeath })
-	if slices.ContainsFunc(e.Bars, func(b story.Bar) bool { return b.ContainerID == en.LastDeath }) && counted < 0 {
+	counted := slices.IndexFunc(e.History, func(death api.Termination) bool { return death.ContainerID == en.LastDeath })
+	if slices.ContainsFunc(e.Containers, func(b api.Termination) bool { return b.ContainerID == en.LastDeath }) && counted < 0 {
 		counted = len(e.History) - 1 // that death has turned out to be part of the pod's end
 	}
 	for _, death := range e.History[counted+1:] {
@@ -147,7 +147,7 @@ func (l *ledger) enter(e story.Ending, now time.Time) (n news, ok bool) {
 }
 
 // entryFor makes none for an account that is not worth telling, or older than what the ledger knows.
-func (l *ledger) entryFor(e story.Ending) *entry {
+func (l *ledger) entryFor(e api.Ending) *entry {
 	stamp := e.Stamp()
 	key, running := stamp.Pod, l.Entries[stamp.Pod]
 	if e.Over {
@@ -158,7 +158,7 @@ func (l *ledger) entryFor(e story.Ending) *entry {
 			return nil
 		}
 		l.Entries[key] = &entry{}
-		if running != nil && stamp.Covers(story.Stamp{Pod: stamp.Pod, End: running.End}) { // the same sandbox is over now
+		if running != nil && stamp.Covers(api.Stamp{Pod: stamp.Pod, End: running.End}) { // the same sandbox is over now
 			delete(l.Entries, stamp.Pod)
 			running.Told, l.Entries[key] = "", running
 		}
@@ -167,11 +167,11 @@ func (l *ledger) entryFor(e story.Ending) *entry {
 }
 
 // announce adds a notice if the account has a problem that has had no Event.
-func (en *entry) announce(e story.Ending, now time.Time) {
-	problems := slices.DeleteFunc(fleet.Problems(e), func(f story.Finding) bool {
+func (en *entry) announce(e api.Ending, now time.Time) {
+	problems := slices.DeleteFunc(e.Gravest(), func(f api.Finding) bool {
 		last, announced := en.Announced[f.Kind]
 		switch {
-		case f.Kind == "warning", now.Sub(f.At) >= recent: // the proxy posts those that a pod's owners can act on
+		case f.Kind == api.KindWarning, now.Sub(f.At) >= recent: // the proxy posts those that a pod's owners can act on
 			return true
 		case e.Over && !f.At.Before(e.Start):
 			return announced && !f.At.After(last)

@@ -10,8 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/crishim/crishim/internal/fleet"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/api"
 )
 
 const (
@@ -77,7 +76,7 @@ func (m *metrics) handler() http.Handler {
 func (m *metrics) setReadable(readable bool) { m.readable.Set(map[bool]float64{true: 1}[readable]) }
 
 // count adds what is new in an account of an ending.
-func (m *metrics) count(e story.Ending, n news) {
+func (m *metrics) count(e api.Ending, n news) {
 	if !n.ended && len(n.deaths) == 0 {
 		return
 	}
@@ -95,7 +94,7 @@ func (m *metrics) count(e story.Ending, n news) {
 	kills.Add(float64(e.Kills()))
 	late.Add(float64(max(e.LateRequests, 0)))
 	for _, f := range e.Findings {
-		if fleet.IsHarm(f) {
+		if api.Finding.IsHarm(f) {
 			harms.Inc()
 		}
 	}

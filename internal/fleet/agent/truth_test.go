@@ -191,7 +191,7 @@ func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
 		w.must(query.Parse("shop/job"))
 		search, _, err := (&history.Sources{From: []string{"-"}, Stdin: strings.NewReader(n.out.String())}).Search(&query)
 		w.must(err)
-		if w.expect(1, 1); len(search.Found()[0].Bars) != 1 {
+		if w.expect(1, 1); len(search.Found()[0].Containers) != 1 {
 			w.Errorf("explain tells of %+v, and not of the pod's end", search.Found()[0])
 		}
 	})

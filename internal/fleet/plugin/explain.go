@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
 )
 
 func (c *cluster) explainCommand() *cobra.Command {
@@ -53,7 +53,7 @@ POD is a pod's name, the start of one, or a workload such as deployment/web. It 
 	return command
 }
 
-func (c *cluster) search(ctx context.Context, q *history.Query) ([]story.Ending, error) {
+func (c *cluster) search(ctx context.Context, q *history.Query) ([]api.Ending, error) {
 	search := history.NewSearch(q)
 	keptErr := c.readKept(ctx, q.Namespace, search.Add)
 	nodes, _, err := c.findNodes(ctx)
@@ -86,7 +86,7 @@ func (c *cluster) search(ctx context.Context, q *history.Query) ([]story.Ending,
 }
 
 // onlyOneSoNamed reports whether a query names a pod whose name was generated, and so ran on one node.
-func onlyOneSoNamed(q *history.Query, e story.Ending) bool {
+func onlyOneSoNamed(q *history.Query, e api.Ending) bool {
 	kind, _, _ := strings.Cut(e.Workload, "/")
 	return q.Namespace != "" && strings.HasSuffix("/"+q.Typed, "/"+e.Pod) && slices.Contains([]string{"deployment", "daemonset", "job", "cronjob"}, kind)
 }

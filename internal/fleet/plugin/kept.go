@@ -13,22 +13,22 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
 )
 
 // whatIsKept ends a sentence on the PodEndings.
 var whatIsKept = fmt.Sprintf("which have up to %d endings of a workload from the last week: those that went wrong, or that crishim changed or would have", fleet.PerWorkload)
 
 // readKept visits the endings in a namespace's PodEndings, or in all, of the nodes that were asked for.
-func (c *cluster) readKept(ctx context.Context, namespace string, visit func(story.Ending)) error {
+func (c *cluster) readKept(ctx context.Context, namespace string, visit func(api.Ending)) error {
 	var skipped history.Skipped
 	err := fleet.Each(ctx, func() *rest.Request { return c.client.PodEndings(http.MethodGet, namespace) }, func(item json.RawMessage) {
-		var object fleet.PodEnding
+		var object api.PodEnding
 		switch err := json.Unmarshal(item, &object); {
-		case object.Ending.Version > story.Version:
+		case object.Ending.Version > api.Version:
 			skipped.Newer++
 		case err != nil || object.Ending.Namespace != object.Namespace:
 			skipped.Damaged++
@@ -43,14 +43,14 @@ func (c *cluster) readKept(ctx context.Context, namespace string, visit func(sto
 }
 
 // askEndings visits what `crishim endings` prints on each node, one ending at a time.
-func (c *cluster) askEndings(ctx context.Context, nodes []*node, args []string, visit func(story.Ending)) {
+func (c *cluster) askEndings(ctx context.Context, nodes []*node, args []string, visit func(api.Ending)) {
 	var (
 		mu  sync.Mutex
 		all history.Skipped
 	)
 	c.askAll(ctx, nodes, question{args: append([]string{"endings"}, args...), whole: true, read: func(n *node, out io.Reader) error {
 		var skipped history.Skipped
-		err := skipped.ReadLines(out, func(e story.Ending) {
+		err := skipped.ReadLines(out, func(e api.Ending) {
 			mu.Lock()
 			defer mu.Unlock()
 			e.Node = n.name

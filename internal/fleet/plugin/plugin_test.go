@@ -20,13 +20,13 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/watch"
-	"github.com/crishim/crishim/internal/story"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
@@ -49,9 +49,9 @@ func inWorld(t *testing.T, test func(w *world)) {
 		for _, name := range []string{"gone", "a", "b"} {
 			w.dirs[name] = t.TempDir()
 			calllog.Pod{Name: "web-killed-" + name}.Append(t, w.dirs[name], calllog.Killed)
-			_ = (&history.Sources{StateDir: w.dirs[name]}).Each(history.Scope{}, func(e story.Ending) {
+			_ = (&history.Sources{StateDir: w.dirs[name]}).Each(history.Scope{}, func(e api.Ending) {
 				e.Node = name
-				w.Put("podendings", fleet.Place(e, memcluster.All[fleet.PodEnding](&w.Cluster, "podendings")))
+				w.Put("podendings", fleet.Place(e, memcluster.All[api.PodEnding](&w.Cluster, "podendings")))
 			})
 			if time.Sleep(time.Minute); name != "gone" {
 				calllog.Pod{Name: "web-clean-" + name}.Append(t, w.dirs[name], calllog.Clean)
@@ -99,7 +99,7 @@ func (w *world) exec(ctx context.Context, n *node, args []string, streams remote
 		if since, given := strings.CutPrefix(args[len(args)-1], "--since="); given {
 			scope.Since, _ = time.Parse(time.RFC3339Nano, since)
 		}
-		return (&history.Sources{StateDir: w.dirs[n.name]}).Each(scope, func(e story.Ending) { _ = out.Encode(e) })
+		return (&history.Sources{StateDir: w.dirs[n.name]}).Each(scope, func(e api.Ending) { _ = out.Encode(e) })
 	case args[1] == "logs":
 		return new(history.Skipped).ReadLog(journal.NewReader(w.dirs[n.name]), func(r journal.Record) error { return out.Encode(r) })
 	case n.name == "a":
@@ -209,7 +209,7 @@ func TestANamespaceMayBeCalledLikeAKind(t *testing.T) {
 	inWorld(t, func(w *world) {
 		dir := w.TempDir()
 		calllog.Pod{Namespace: "jobs", Name: "migrate-x2x2x", Workload: "job/migrate"}.Append(w, dir, calllog.Killed)
-		_ = (&history.Sources{StateDir: dir}).Each(history.Scope{}, func(e story.Ending) { w.Put("podendings", fleet.Place(e, nil)) })
+		_ = (&history.Sources{StateDir: dir}).Each(history.Scope{}, func(e api.Ending) { w.Put("podendings", fleet.Place(e, nil)) })
 		w.expect("explain jobs/migrate-x2x2x", 0, "was killed")
 		w.expect("explain jobs/migrate-x2x2x -n shop", cli.ExitNotFound)
 		w.expect("explain job/typo", cli.ExitNotFound, "namespace shop has no ending")
@@ -224,7 +224,7 @@ func TestSinceLeavesOutEarlierRestarts(t *testing.T) {
 			time.Sleep(time.Hour)
 			calllog.Pod{Name: "loop", Workload: "pod/loop"}.Append(w, w.dirs["a"], calllog.Crash(i))
 		}
-		_ = (&history.Sources{StateDir: w.dirs["a"]}).Each(history.Scope{}, func(e story.Ending) {
+		_ = (&history.Sources{StateDir: w.dirs["a"]}).Each(history.Scope{}, func(e api.Ending) {
 			if e.Node = "a"; e.Pod == "loop" {
 				w.Put("podendings", fleet.Place(e, nil))
 			}

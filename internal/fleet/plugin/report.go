@@ -10,9 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
-	"github.com/crishim/crishim/internal/story"
+	"github.com/crishim/crishim/internal/report"
 )
 
 func (c *cluster) reportCommand() *cobra.Command {
@@ -27,11 +28,11 @@ func (c *cluster) reportCommand() *cobra.Command {
 				return err
 			}
 			options.Namespace = c.namespace()
-			report, nodes, err := c.report(command.Context(), options.Scope)
+			summary, nodes, err := c.report(command.Context(), options.Scope)
 			if err != nil {
 				return err
 			}
-			return errors.Join(options.Print(command, report), unanswered(nodes))
+			return errors.Join(options.Print(command, summary), unanswered(nodes))
 		},
 	}
 	options.AddFlags(command)
@@ -40,18 +41,18 @@ func (c *cluster) reportCommand() *cobra.Command {
 
 // keptEnding waits, as JSON, which is small, to see whether its node tells of it.
 type keptEnding struct {
-	story.Stamp
+	api.Stamp
 	data []byte
 }
 
 // report takes each ending from its node, and from the PodEndings where the node no longer has all of it.
-func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Report, []*node, error) {
+func (c *cluster) report(ctx context.Context, scope history.Scope) (*report.Report, []*node, error) {
 	nodes, _, err := c.findNodes(ctx)
 	if err != nil && !errors.Is(err, errNotAllowed) {
 		return nil, nil, err
 	}
-	report, kept := &story.Report{}, map[string][]keptEnding{}
-	keep := func(e story.Ending) {
+	summary, kept := &report.Report{}, map[string][]keptEnding{}
+	keep := func(e api.Ending) {
 		if data, err := json.Marshal(e); err == nil && scope.Has(e) {
 			stamp := e.Stamp()
 			if !scope.Since.IsZero() && len(e.History) > 0 && (e.History[0].Exit.Before(scope.Since) || e.Restarts > len(e.History)) {
@@ -72,34 +73,34 @@ func (c *cluster) report(ctx context.Context, scope history.Scope) (*story.Repor
 		if err != nil {
 			c.note("%v", err)
 		}
-		report.Caveats = append(report.Caveats, "No node was asked, so the counts are too low. This is from the PodEndings of "+place(scope.Namespace)+", "+whatIsKept+".")
+		summary.Caveats = append(summary.Caveats, "No node was asked, so the counts are too low. This is from the PodEndings of "+place(scope.Namespace)+", "+whatIsKept+".")
 	case keptErr != nil:
-		report.Caveats = append(report.Caveats, "Nodes that are gone are not covered: "+keptErr.Error())
+		summary.Caveats = append(summary.Caveats, "Nodes that are gone are not covered: "+keptErr.Error())
 	}
 
 	args := []string{"--namespace=" + scope.Namespace}
 	if !scope.Since.IsZero() {
 		args = append(args, "--since="+scope.Since.Format(time.RFC3339Nano))
 	}
-	c.askEndings(ctx, nodes, args, func(e story.Ending) {
+	c.askEndings(ctx, nodes, args, func(e api.Ending) {
 		stamp := e.Stamp()
 		if others, ok := kept[stamp.Pod]; ok {
 			kept[stamp.Pod] = slices.DeleteFunc(others, func(k keptEnding) bool { return stamp.Covers(k.Stamp) })
 		}
 		if !slices.ContainsFunc(kept[stamp.Pod], func(k keptEnding) bool { return k.Covers(stamp) }) {
-			report.Add(e)
+			summary.Add(e)
 		}
 	})
 	if err := unanswered(nodes); err != nil {
-		report.Caveats = append(report.Caveats, "The counts are too low, since "+err.Error()+".")
+		summary.Caveats = append(summary.Caveats, "The counts are too low, since "+err.Error()+".")
 	}
 	for _, endings := range kept {
 		for _, k := range endings {
-			var e story.Ending
+			var e api.Ending
 			if json.Unmarshal(k.data, &e) == nil {
-				report.Add(e)
+				summary.Add(e)
 			}
 		}
 	}
-	return report, nodes, nil
+	return summary, nodes, nil
 }

@@ -1,0 +1,92 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/grace"
+)
+
+// orderFindings say that a container left the app to end alone.
+var orderFindings = firstOf{{
+	test: func(d *diagnosis, r *run) bool {
+		return d.lastApp() == nil || !r.exited() || !r.stopped() || d.e.TimesUnsure
+	},
+}, {
+	kind: api.KindSidecarFirst,
+	test: func(d *diagnosis, r *run) bool {
+		// An early crishim did not record for whom a container waits.
+		orderIsOff := d.hasEvidence && r.awaits == nil && !r.Term.IsZero() && r.Role != api.Native
+		return r.Sidecar && d.lead(r) > blur && !orderIsOff
+	},
+	says:   func(d *diagnosis, r *run) string { return "The sidecar " + d.exitedFirst(r) },
+	advice: (*diagnosis).orderAdvice,
+}, {
+	kind: "may-be-sidecar", hint: true,
+	test: (*diagnosis).mayBeSidecar,
+	says: (*diagnosis).exitedFirst,
+	advice: func(d *diagnosis, r *run) api.Advice {
+		return askForOrder.patching(annotate(object{"crishim.io/stop-order": r.Container}), d.lastApp().Container, r.Container)
+	},
+}}
+
+// lastApp returns the app container that exited last, or nil.
+func (d *diagnosis) lastApp() (last *run) {
+	for _, r := range d.final {
+		if r.app() && r.exited() && (last == nil || r.Exit.After(last.Exit)) {
+			last = r
+		}
+	}
+	return last
+}
+
+// lead is how long before the app a container exited.
+func (d *diagnosis) lead(r *run) time.Duration { return d.lastApp().Exit.Sub(r.Exit) }
+
+func (d *diagnosis) exitedFirst(r *run) string {
+	return fmt.Sprintf("%s exited %s before %s", r.Container, display.Span(d.lead(r)), d.lastApp().Container)
+}
+
+// notSidecars must drain beside or before the app, or are what people call the app.
+var notSidecars = []string{"queue-proxy", "daprd", "wait", "app", "main"}
+
+func (d *diagnosis) mayBeSidecar(r *run) bool {
+	app := d.lastApp()
+	if app.Killed || !app.Held.IsZero() || app.wouldHold { // which says nothing of who needs whom
+		return false
+	}
+	_, workload, _ := strings.Cut(d.workload, "/")
+	return r.app() && !slices.Contains(notSidecars, r.Container) && !strings.HasPrefix(workload, r.Container) &&
+		d.lead(r) > time.Second && r.Term.Sub(app.asked()).Abs() <= sameEnding
+}
+
+func (d *diagnosis) orderAdvice(r *run) api.Advice {
+	switch p := d.e.Prediction; {
+	case d.cutShort:
+		return api.Advice{}
+	case r.Role == api.Native && !r.wouldHold: // no annotation moves it
+		return nativeGoesEarly.with()
+	case r.wouldHold && p != nil && p.Verdict == api.WouldBeWorse:
+		return SafeWith(*p)
+	case r.wouldHold && (p == nil || p.Verdict == api.NoVerdict):
+		return observeLonger.with()
+	case r.wouldHold && p.Verdict != api.WouldGain:
+		return api.Advice{}
+	case r.wouldHold:
+		return enforce.with()
+	case !r.Held.IsZero() && r.Term.Sub(r.Held) > time.Second: // as long as it could be
+		return api.Advice{}
+	case r.Term.IsZero() && r.hookKind != "":
+		return removePreStop.with()
+	case d.e.GraceSeconds > 0 && r.reserve >= d.e.Grace():
+		if need := max(reserveFor(r.need()), int64(grace.Minimum.Seconds())); !r.Killed && need < d.e.GraceSeconds {
+			return lowerReserve.patching(reservePatch(r.Container, need), display.Span(r.reserve), need, d.moreGrace())
+		}
+		return graceForReserve.patching(d.gracePatch(), display.Span(r.reserve), d.moreGrace())
+	}
+	return checkOrder.with()
+}

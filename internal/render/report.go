@@ -1,0 +1,97 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/report"
+)
+
+// place names the node.
+func place(r *report.Report) string {
+	switch nodes := r.Nodes(); len(nodes) {
+	case 0:
+		return "a node that the log does not name"
+	case 1:
+		return "node " + nodes[0]
+	default:
+		return display.Count(len(nodes), "node")
+	}
+}
+
+// scope gives the period and the mode.
+func scope(r *report.Report) string {
+	var modes []string
+	for _, mode := range slices.Backward(slices.Sorted(maps.Keys(r.Modes()))) {
+		modes = append(modes, fmt.Sprintf("%s for %s", cmp.Or(mode, "unknown"), display.Count(r.Modes()[mode], "pod")))
+	}
+	from, to := r.Period()
+	return fmt.Sprintf("From %s to %s. Mode: %s.", display.Time(from), display.Time(to), strings.Join(modes, ", "))
+}
+
+var reportColumns = []string{
+	"NAMESPACE", "WORKLOAD", "SHUTDOWNS", "MEDIAN", "LONGEST", "GRACE", "LATE REQUESTS", "SIGKILL", "RESTARTS", "WAITED", "SIDECAR FIRST", "IF ENFORCED",
+}
+
+// cells is the workload's row of the report's table.
+func cells(w *report.Workload) []string {
+	span := func(s float64) string {
+		if !w.Timed() {
+			return "-"
+		}
+		return display.Span(api.Seconds(s))
+	}
+	return []string{
+		w.Namespace, w.Name, strconv.Itoa(w.Shutdowns), span(w.MedianSeconds), span(w.LongestSeconds), span(w.GraceSeconds),
+		strconv.FormatInt(w.LateRequests, 10), strconv.Itoa(w.Killed), strconv.Itoa(w.Restarts), span(w.WaitedSeconds),
+		strconv.Itoa(w.SidecarFirst), w.Verdict.Words(),
+	}
+}
+
+// warning says why enforcing would be worse, and is empty if it would not.
+func warning(w *report.Workload) string {
+	switch w.Verdict {
+	case api.WouldBeWorse:
+		return "Enforcing would be worse: " + w.VerdictReason + ". " + w.Remedy()
+	case api.OptedOut:
+		return "It has opted out of enforcement: " + w.VerdictReason + ". " + w.Remedy()
+	}
+	return ""
+}
+
+// Report prints the table, and then the findings.
+func Report(p *display.Printer, r *report.Report) {
+	for _, caveat := range r.Caveats {
+		p.Line("%s\n", p.Paint(display.Yellow, caveat))
+	}
+	workloads := r.Workloads()
+	if len(workloads) == 0 {
+		p.Line("The call log has no shutdown or restart yet.")
+		return
+	}
+	p.Line("How pods ended on %s.\n%s\n", place(r), scope(r))
+	rows := [][]string{reportColumns}
+	for _, w := range workloads {
+		rows = append(rows, cells(w))
+	}
+	p.Table(rows)
+	for _, w := range workloads {
+		if len(w.Findings) > 0 || warning(w) != "" {
+			p.Line("\n%s", p.Paint(display.Yellow, w.Namespace+" "+w.Name))
+		}
+		if warning(w) != "" {
+			p.Line("  - %s", p.Paint(display.Red, warning(w)))
+		}
+		for _, f := range w.Findings {
+			if p.Line("  - %s", f.Sentence()); f.Advice.Text != "" {
+				p.Line("    %s", f.Advice.Text)
+			}
+		}
+	}
+}
