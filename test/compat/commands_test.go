@@ -4,10 +4,13 @@ package compat
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/txtar"
+
+	"github.com/crishim/crishim/internal/fleet/plugin"
 )
 
 var flagLine = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[-a-z]+)(?: (\S+))?  .*?(\(default [^)]+\))?$`)
@@ -30,12 +33,30 @@ func flagFacts(help string) (facts []string) {
 
 func TestSubcommandsAndFlags(t *testing.T) {
 	dependOnSources(t)
-	for _, page := range txtar.Parse([]byte(read(t, fixtures+"help.txtar"))).Files {
+	for _, page := range slices.Concat(helpPages(t, fixtures+"help.txtar"), helpPages(t, second+"help.txtar")) {
 		help := output(t, append(strings.Fields(page.Name), "--help")...)
 		if !strings.Contains(help, "Usage:\n  crishim "+page.Name) {
 			t.Errorf("there is no crishim %s", page.Name)
 		}
 		keeps(t, "crishim "+page.Name, flagFacts(string(page.Data)), flagFacts(help))
+	}
+}
+
+func helpPages(t *testing.T, path string) []txtar.File {
+	return txtar.Parse([]byte(read(t, path))).Files
+}
+
+func TestThePluginsSubcommandsAndFlags(t *testing.T) {
+	for _, page := range helpPages(t, second+"plugin-help.txtar") {
+		var help strings.Builder
+		command := plugin.Command()
+		command.SetOut(&help)
+		command.SetArgs([]string{page.Name, "--help"})
+		must(t, command.Execute())
+		if !strings.Contains(help.String(), "Usage:\n  kubectl crishim "+page.Name) {
+			t.Errorf("there is no kubectl crishim %s", page.Name)
+		}
+		keeps(t, "kubectl crishim "+page.Name, flagFacts(string(page.Data)), flagFacts(help.String()))
 	}
 }
 

@@ -1,10 +1,10 @@
 //go:build linux
 
-// Package compat holds every later crishim to what cd95766 offered: its command
+// Package compat holds every later crishim to what the releases cd95766 and 33834d0 offered: their command
 // line, configuration, annotations, chart, metrics, JSON and stored files.
 //
-// testdata/cd95766 has what a build of that commit printed and wrote, mostly on
-// a real node. Never change those files. A later release adds a folder.
+// Each folder of testdata has what a build of that commit printed and wrote, mostly
+// on a real node. Never change those files. A later release adds a folder.
 package compat
 
 import (
@@ -28,6 +28,8 @@ import (
 const (
 	checkout = "../../"
 	fixtures = "testdata/cd95766/"
+	// second is the release that added causes, kept logs, the agent and the kubectl plugin.
+	second = "testdata/33834d0/"
 )
 
 var program = flag.String("program", "", "test this crishim instead of the checkout's, as a check of the tests themselves")

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"reflect"
 	"regexp"
 	"slices"
@@ -24,22 +25,27 @@ import (
 	mem "github.com/crishim/crishim/test/memruntime"
 )
 
-// oldStateDir returns a copy of the call log's folder.
-func oldStateDir(t *testing.T) string {
+// oldStateDir returns a copy of cd95766's state folder.
+func oldStateDir(t *testing.T) string { return stateDirOf(t, fixtures) }
+
+func stateDirOf(t *testing.T, release string) string {
 	dir := t.TempDir()
-	write(t, dir+"/calls.jsonl", read(t, fixtures+"calls.jsonl"))
+	write(t, dir+"/calls.jsonl", read(t, release+"calls.jsonl"))
 	return dir
 }
 
-// hasOldLog checks that logs shows each record that cd95766 wrote, with each of
+// droppedField is the length of a hook's sleep, which no rule reads any more. A line that has it still opens.
+const droppedField = "leadSeconds"
+
+// hasOldLog checks that logs shows each record that a release wrote, with each of
 // its fields, and returns the other records.
-func hasOldLog(t *testing.T, stateDir string) (others []map[string]any) {
+func hasOldLog(t *testing.T, release, stateDir string) (others []map[string]any) {
 	t.Helper()
 	others = decode[map[string]any](t, output(t, "logs", "--state-dir", stateDir, "-o", "json"))
-	for line, old := range decode[map[string]any](t, read(t, fixtures+"calls.jsonl")) {
+	for line, old := range decode[map[string]any](t, read(t, release+"calls.jsonl")) {
 		i := slices.IndexFunc(others, func(record map[string]any) bool {
 			for name, value := range old {
-				if !reflect.DeepEqual(record[name], value) {
+				if name != droppedField && !reflect.DeepEqual(record[name], value) {
 					return false
 				}
 			}
@@ -56,7 +62,7 @@ func hasOldLog(t *testing.T, stateDir string) (others []map[string]any) {
 func TestTheCallLogOpensWholeAndGoesOn(t *testing.T) {
 	n := newNode(t)
 	write(t, n.dir+"/state/calls.jsonl", read(t, fixtures+"calls.jsonl"))
-	hasOldLog(t, n.dir+"/state")
+	hasOldLog(t, fixtures, n.dir+"/state")
 
 	n.serve("grace: {namespaces: {ci: 20s}}")
 	two := []mem.Container{{Name: "app", Drain: 500 * time.Millisecond}, {Name: "istio-proxy"}}
@@ -71,7 +77,7 @@ func TestTheCallLogOpensWholeAndGoesOn(t *testing.T) {
 		log, _, _ := run(t, "logs", "--state-dir", n.dir+"/state", "--pod", "new-clamped", "-o", "json")
 		return strings.Count(log, `"event":"exited"`) == len(two)
 	})
-	later, err := json.Marshal(hasOldLog(t, n.dir+"/state"))
+	later, err := json.Marshal(hasOldLog(t, fixtures, n.dir+"/state"))
 	must(t, err)
 	old, err := json.Marshal(decode[any](t, read(t, fixtures+"calls.jsonl")))
 	must(t, err)
@@ -80,6 +86,12 @@ func TestTheCallLogOpensWholeAndGoesOn(t *testing.T) {
 
 // Their values may be corrected. Their fields, and the facts in the log, stay.
 func TestExplainAndReportReadTheOldLog(t *testing.T) {
+	for _, release := range []string{fixtures, second} {
+		t.Run(path.Base(release), func(t *testing.T) { explainsAndReports(t, release) })
+	}
+}
+
+func explainsAndReports(t *testing.T, release string) {
 	type ending struct {
 		Namespace, Pod, UID string
 		Containers          []struct {
@@ -95,15 +107,16 @@ func TestExplainAndReportReadTheOldLog(t *testing.T) {
 		}
 		return codes
 	}
-	dir, explained := oldStateDir(t), ""
-	for _, old := range decode[ending](t, read(t, fixtures+"explain.json")) {
+	dir, explained := stateDirOf(t, release), ""
+	hasOldLog(t, release, dir)
+	for _, old := range decode[ending](t, read(t, release+"explain.json")) {
 		name := old.Namespace + "/" + old.Pod
 		output(t, "explain", name, "--state-dir", dir)
 		now := output(t, "explain", name, "--state-dir", dir, "-o", "json")
 		keeps(t, "the ending of "+name, exitCodes(old), exitCodes(decode[ending](t, now)[0]))
 		explained += now
 	}
-	keeps(t, "crishim explain", fields(t, read(t, fixtures+"explain.json")), fields(t, explained))
+	keeps(t, "crishim explain", withOvertime(fields(t, read(t, release+"explain.json"))), fields(t, explained))
 
 	type workload struct {
 		Namespace, Workload string
@@ -115,9 +128,14 @@ func TestExplainAndReportReadTheOldLog(t *testing.T) {
 		}
 		return rows
 	}
-	old, now := read(t, fixtures+"report.json"), output(t, "report", "--state-dir", dir, "-o", "json")
-	keeps(t, "crishim report", fields(t, old), fields(t, now))
+	old, now := read(t, release+"report.json"), output(t, "report", "--state-dir", dir, "-o", "json")
+	keeps(t, "crishim report", withOvertime(fields(t, old)), fields(t, now))
 	keeps(t, "the report's workloads", shutdowns(old), shutdowns(now))
+}
+
+// withOvertime leaves out the fields that advise a reserve, which only a hard grace calls for.
+func withOvertime(fields []string) []string {
+	return slices.DeleteFunc(fields, regexp.MustCompile(`\.(reserves|safeWith)\b`).MatchString)
 }
 
 // The saved pod was 3 s into a grace of 60, with its app draining and ship held.
