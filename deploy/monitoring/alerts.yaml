@@ -99,7 +99,7 @@ groups:
         expr: sum by (namespace, workload) (increase(crishim_late_requests_total[1h])) > 0
         labels: {severity: info}
         annotations:
-          summary: Requests reached {{ $labels.namespace }}/{{ $labels.workload }} after SIGTERM. The annotation crishim.io/drain waits for them.
+          summary: Pods of {{ $labels.namespace }}/{{ $labels.workload }} lost requests as they ended. The annotation crishim.io/drain waits for them.
       - alert: CrishimGraceNearlyUsed
         expr: >-
           sum by (namespace, workload) (increase(crishim_grace_used_ratio_sum[1h]))

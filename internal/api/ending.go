@@ -59,8 +59,10 @@ type Ending struct {
 	// oldest first. Restarts counts all of those after which a container starts again.
 	History  []Termination `json:"history"`
 	Restarts int           `json:"restarts"`
-	// LateRequests arrived after the app's SIGTERM.
+	// LateRequests came after the app had closed its port, and CutRequests had their connections
+	// closed with no answer. Both are least numbers: nothing is seen once the pod's network is gone.
 	LateRequests int64 `json:"lateRequests,omitempty"`
+	CutRequests  int64 `json:"cutRequests,omitempty"`
 
 	// Changes says what crishim did. Changed says that this was more than to answer repeated
 	// removals, and WouldChange that a rule which only observes would have acted.

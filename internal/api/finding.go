@@ -39,6 +39,7 @@ const (
 	KindKilledUnwarned   = "killed-unwarned"
 	KindKilled           = "killed"
 	KindLateRequests     = "late-requests"
+	KindCutRequests      = "cut-requests"
 	KindSidecarFirst     = "sidecar-first"
 	KindOverran          = "overran"
 	KindWarning          = "warning"
@@ -46,7 +47,8 @@ const (
 
 // gravest has the kinds that come before all others, in order.
 var gravest = []string{
-	KindKilledAfterHold, KindHookCutAfterHold, string(OutOfMemory), string(ChildOutOfMem), KindUnheard, KindKilledUnwarned, KindKilled, KindLateRequests,
+	KindKilledAfterHold, KindHookCutAfterHold, string(OutOfMemory), string(ChildOutOfMem), KindUnheard, KindKilledUnwarned, KindKilled,
+	KindLateRequests, KindCutRequests,
 }
 
 // Sentence is the text, and how often it was so.

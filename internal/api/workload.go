@@ -19,6 +19,7 @@ type Workload struct {
 	Overran               int     `json:"overran"`
 	LongestOverrunSeconds float64 `json:"longestOverrunSeconds"`
 
+	// LateRequests is the least number that were refused or cut.
 	LateRequests int64 `json:"lateRequests"`
 	Restarts     int   `json:"restarts"`
 	Stuck        int   `json:"stuck"`

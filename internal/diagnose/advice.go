@@ -30,7 +30,7 @@ var (
 	deliverSigterm   = newRemedy("deliver-sigterm", `Start the program with exec or under an init such as tini, or annotate the pod with crishim.io/deliver-sigterm: "true"`)
 	handleSigterm    = newRemedy("handle-sigterm", "Give PID 1 a handler for the signal, or start it under an init such as tini")
 	exitWithZero     = newRemedy("exit-with-zero", "Make it exit with 0 on SIGTERM, or make it a native sidecar, whose exit code does not count")
-	askForDrain      = newRemedy("drain", `Annotate the pod with crishim.io/drain: "true", which holds SIGTERM while requests still arrive`)
+	askForDrain      = newRemedy("drain", `Annotate the pod with crishim.io/drain: "true", which holds SIGTERM while requests arrive or are under way`)
 	checkDrain       = newRemedy("check-drain", "The pod asks for drain: check that crishim enforces it, and that drain.max and the grace are long enough")
 	shortenDrain     = newRemedy("shorten-drain", "Lower drain.max, or set terminationGracePeriodSeconds: %d")
 	raiseReserve     = newRemedy("raise-reserve", `Annotate the pod with the time that it needs, such as crishim.io/reserve: "%s=%ds", or set terminationGracePeriodSeconds: %d`)

@@ -116,6 +116,10 @@ func (d *diagnosis) words(c change) string {
 		return fmt.Sprintf("delivered the stop signal to %s below %s's PID 1", display.Count(c.count, "process"), c.container)
 	case c.code == journal.RepeatedSignal:
 		return "sent " + c.container + " its stop signal again, once it could hear it"
+	case c.code == journal.ProxyDrainBegun:
+		return "told " + c.container + " to send its clients away"
+	case c.code == journal.ProxyDrainFailed:
+		return "tried the command that has " + c.container + " send its clients away, which failed"
 	case own:
 		return "called " + subject + because
 	}
@@ -148,18 +152,21 @@ func (d *diagnosis) holdWords(c change) string {
 }
 
 var holdEnds = map[journal.Code]string{
-	journal.AwaitedExit:     ", until NAME had exited",
-	journal.ReserveReached:  ", until its reserve began with NAME still running",
-	"hard-limit":            ", until a hard limit left it no more time to wait",
-	journal.AwaitedInVain:   ", until NAME turned out not to be stopping, or not to hear its signal",
-	journal.ExitedMeanwhile: ", until it exited by itself",
-	journal.SiblingCheck:    ", to see whether NAME was stopping too",
-	journal.DeletionCheck:   ", to see whether the pod was deleted",
-	journal.AwaitedHook:     ", for its preStop hook",
-	journal.Overruled:       ", until the hold was overruled",
-	journal.CallerLeft:      ", until the call ended",
-	journal.TrafficCeased:   ", until requests had ceased",
-	journal.DrainFloor:      ", until the drain's floor was reached",
-	journal.DrainFloorCut:   ", until its time to drain was up, before the floor",
-	journal.DrainLimit:      ", until its time to drain was up, with requests still arriving",
+	journal.AwaitedExit:         ", until NAME had exited",
+	journal.ReserveReached:      ", until its reserve began with NAME still running",
+	"hard-limit":                ", until a hard limit left it no more time to wait",
+	journal.AwaitedInVain:       ", until NAME turned out not to be stopping, or not to hear its signal",
+	journal.ExitedMeanwhile:     ", until it exited by itself",
+	journal.SiblingCheck:        ", to see whether NAME was stopping too",
+	journal.DeletionCheck:       ", to see whether the pod was deleted",
+	journal.AwaitedHook:         ", for its preStop hook",
+	journal.Overruled:           ", until the hold was overruled",
+	journal.CallerLeft:          ", until the call ended",
+	journal.TrafficCeased:       ", until requests had ceased",
+	journal.DrainChatter:        ", until only connections from before the delete were in use, and their time was up",
+	journal.AwaitedProxyDrain:   ", while its proxy was told to send its clients away",
+	journal.AppStoppedListening: ", until the app had closed its port while clients still came",
+	journal.DrainFloor:          ", until the drain's floor was reached",
+	journal.DrainFloorCut:       ", until its time to drain was up, before the floor",
+	journal.DrainLimit:          ", until its time to drain was up, with requests still arriving",
 }

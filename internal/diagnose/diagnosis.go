@@ -47,7 +47,8 @@ type diagnosis struct {
 func (s *sandbox) ending() api.Ending {
 	d := &diagnosis{sandbox: s, e: api.Ending{
 		Version: api.Version, Node: s.node, Namespace: s.namespace, Pod: s.name, UID: s.uid, Workload: s.workload,
-		Settings: s.settings, OptedOut: s.optedOut, Deleted: s.deleted() || !s.lateDelete.at.IsZero(), Over: s.over(), LateRequests: s.lateRequests, Records: s.records,
+		Settings: s.settings, OptedOut: s.optedOut, Deleted: s.deleted() || !s.lateDelete.at.IsZero(), Over: s.over(),
+		LateRequests: s.traffic.late, CutRequests: s.traffic.cut, Records: s.records,
 	}}
 	e := &d.e
 	if e.Over {

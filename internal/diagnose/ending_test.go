@@ -67,7 +67,9 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 		"a PID 1 that cannot hear": {
 			deleteBegins + "\n1 unheard app program: sh" + killedInTheEnd,
 			"deleted known killed", words{"PID 1, sh, could not hear", "deliver-sigterm"}, words{"ignored", "terminationGrace"}},
-		"requests after SIGTERM": {cleanDelete + "\n31 traffic - count: 12", "deleted known troubled", words{"12 requests arrived", "crishim.io/drain"}, nil},
+		"requests after SIGTERM":     {cleanDelete + "\n31 traffic - count: 12", "deleted known troubled", words{"12 requests arrived", "crishim.io/drain"}, nil},
+		"requests that were refused": {cleanDelete + "\n31 traffic - count: 12, code: requests-lost", "deleted known troubled", words{"At least 12 requests arrived", "refused", "crishim.io/drain"}, nil},
+		"a request that was cut":     {cleanDelete + "\n31 traffic - cut: 1, code: requests-lost", "deleted known troubled", words{"At least 1 connection", "crishim.io/drain"}, nil},
 		"an exit that crishim learned of late": {deleteBegins + `
 			0 profile ship sidecar: true
 			28 held ship sent: 2, heldSeconds: 28, deadline: 30, rule: stop-order, code: reserve-reached, waitedFor: app, reason: "waited for app, which still runs"

@@ -9,6 +9,7 @@ import (
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
 )
 
 // orderFindings say that a container left the app to end alone.
@@ -59,6 +60,9 @@ func (d *diagnosis) mayBeSidecar(r *run) bool {
 	if app.Killed || !app.Held.IsZero() || app.wouldHold { // which says nothing of who needs whom
 		return false
 	}
+	if slices.Contains(d.traffic.takers, r.Container) { // held, it would take requests for an app that has gone
+		return false
+	}
 	_, workload, _ := strings.Cut(d.workload, "/")
 	return r.app() && !slices.Contains(notSidecars, r.Container) && !strings.HasPrefix(workload, r.Container) &&
 		d.lead(r) > time.Second && r.Term.Sub(app.asked()).Abs() <= sameEnding
@@ -66,7 +70,7 @@ func (d *diagnosis) mayBeSidecar(r *run) bool {
 
 func (d *diagnosis) orderAdvice(r *run) api.Advice {
 	switch p := d.e.Prediction; {
-	case d.cutShort:
+	case d.cutShort, slices.ContainsFunc(r.changes, func(c change) bool { return c.code == journal.AppStoppedListening }):
 		return api.Advice{}
 	case r.Role == api.Native && !r.wouldHold: // no annotation moves it
 		return nativeGoesEarly.with()

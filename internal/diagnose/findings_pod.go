@@ -11,7 +11,7 @@ import (
 )
 
 // podFindings are asked once, of the pod as a whole.
-var podFindings = []firstOf{badEnds, stuckFindings, outlivedApp, lateRequests, pastTheGrace}
+var podFindings = []firstOf{badEnds, stuckFindings, outlivedApp, lateRequests, cutRequests, pastTheGrace}
 
 // badEnds has the causes of a pod's end that are something gone wrong.
 var badEnds = firstOf{
@@ -113,20 +113,6 @@ func firstOutliver(d *diagnosis) string {
 	_, rest := d.outlivers()
 	return rest[0].Container
 }
-
-var lateRequests = firstOf{{
-	kind: api.KindLateRequests,
-	test: func(d *diagnosis, _ *run) bool { return d.e.LateRequests > 0 },
-	says: func(d *diagnosis, _ *run) string {
-		return display.Count(d.e.LateRequests, "request") + " arrived after the app's SIGTERM"
-	},
-	advice: func(d *diagnosis, _ *run) api.Advice {
-		if d.asksFor(machine.Drain) {
-			return checkDrain.with()
-		}
-		return askForDrain.patching(annotate(object{"crishim.io/drain": "true"}))
-	},
-}}
 
 // pastTheGrace is a hint: overtime is there so that nothing goes wrong.
 var pastTheGrace = firstOf{{

@@ -107,9 +107,12 @@ func (d *diagnosis) predict() *api.Prediction {
 		}
 	}
 	for _, c := range d.allChanges() {
-		if gain := ruleGains[c.rule]; c.observed && gain != "" && (c.rule != machine.Drain || e.LateRequests > 0) {
+		if gain := ruleGains[c.rule]; c.observed && gain != "" {
 			gains = note(gains, c.rule+" would have "+gain)
 		}
+	}
+	if gain := d.drainGain(); gain != "" {
+		gains = append(gains, gain)
 	}
 	if harms != nil {
 		p.Verdict, p.Reason = api.WouldBeWorse, strings.Join(harms, "; ")
@@ -132,7 +135,6 @@ var ruleGains = map[string]string{
 	machine.SandboxGuard:     "let the containers drain",
 	"exit-status":            "kept an exit code that the kubelet loses",
 	"cancel-pull":            "kept a deleted pod from starting",
-	machine.Drain:            "held SIGTERM while requests arrived",
 }
 
 func (d *diagnosis) wouldDeliver() bool { return slices.Contains(d.asks, machine.DeliverSigterm) }

@@ -44,6 +44,13 @@ func workloadOf(t *testing.T, scripts ...string) *report.Workload {
 	return w
 }
 
+func TestAWorkloadThatLosesRequestsWouldGain(t *testing.T) {
+	w := workloadOf(t, observed("a", 0.1, 5, 5, 2)+"\n6 traffic - count: 3, cut: 1, code: requests-lost")
+	if w.Verdict != "would-gain" || w.LateRequests != 4 {
+		t.Errorf("%+v", w)
+	}
+}
+
 func TestVerdicts(t *testing.T) {
 	harmful, helpful := observed("a", 27, 5, 0.1, 2), observed("a", 10, 5, 0.1, 2)
 	const ceiling = "\n0 changed app observed: true, method: StopContainer, rule: clamp-grace, limitedBy: clamp-grace, asked: 30, sent: 4, deadline: 4"
@@ -63,7 +70,7 @@ func TestVerdicts(t *testing.T) {
 		"a sidecar whose hold is on record as the drain's": {
 			words{strings.ReplaceAll(helpful, "rule: stop-order, code: caller-left", "rule: drain, code: traffic-ceased, after: [app], reserveSeconds: 2")}, "would-gain map[]",
 		},
-		"enforced since": {words{helpful, cleanDelete}, "enforced map[]"},
+		"enforced since":                   {words{helpful, cleanDelete}, "enforced map[]"},
 		"a late kubelet, whose SIGTERM crishim would have sent sooner": {words{`
 			0 cause - code: pod-delete, asked: 5
 			3 originated app observed: true, method: StopContainer, rule: late-kubelet, limitedBy: late-kubelet, sent: 2, deadline: 5

@@ -62,10 +62,10 @@ type sandbox struct {
 	finalizers     []string
 	finalizersSeen time.Time
 
-	lateRequests int64
-	lastRequest  time.Time
-	changes      []change
-	warnings     []string
+	traffic     traffic
+	lastRequest time.Time
+	changes     []change
+	warnings    []string
 	// absorbed counts the repeated removals that were answered, and wouldAbsorb those only observed.
 	absorbed, wouldAbsorb int
 }
@@ -185,7 +185,7 @@ func (s *sandbox) add(r *journal.Record) {
 		}
 		return
 	case journal.Traffic:
-		s.lateRequests, s.lastRequest = r.Count, r.LastRequest
+		s.traffic, s.lastRequest = trafficOf(r), r.LastRequest
 		return
 	}
 	switch {

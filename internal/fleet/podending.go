@@ -51,7 +51,7 @@ func WorthKeeping(e api.Ending) bool { return len(e.Problems) > 0 || e.Changed |
 
 // Digest changes when there is news of an ending, and not as time passes, the clock is set or the kubelet clears the pod away.
 func Digest(e api.Ending) string {
-	facts := []any{e.Cause.Code, e.Cause.Certainty, e.Outcome, e.Restarts, e.LateRequests, e.Changed, e.WouldChange}
+	facts := []any{e.Cause.Code, e.Cause.Certainty, e.Outcome, e.Restarts, e.LateRequests + e.CutRequests, e.Changed, e.WouldChange}
 	for _, b := range e.Containers {
 		facts = append(facts, b.ContainerID, b.Exit.IsZero())
 	}

@@ -17,35 +17,40 @@ const (
 
 // Why a hold ended, in a Held record or in the Originated one of a stop that was held.
 const (
-	AwaitedExit       Code = "awaited-exit"       // WaitedFor has exited
-	ReserveReached    Code = "reserve-reached"    // WaitedFor still ran, and the held container's reserve began
-	SleepKept         Code = "sleep-kept"         // WaitedFor still ran, and the head start that its shorter preStop sleep gave it was over
-	AwaitedInVain     Code = "awaited-in-vain"    // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
-	ExitedMeanwhile   Code = "exited-meanwhile"   // the held container itself exited, as it does at once where the hold is only observed
-	SiblingCheck      Code = "sibling-check"      // a short wait to see whether WaitedFor was stopping too
-	DeletionCheck     Code = "deletion-check"     // drain: a short wait to see whether the pod was deleted
-	AwaitedHook       Code = "awaited-hook"       // the container's own preStop hook came first
-	AwaitedContainers Code = "awaited-containers" // StopPodSandbox waited for the containers
-	Overruled         Code = "overruled"          // someone's StopPodSandbox, or a rule turned off, ended the hold
-	CallerLeft        Code = "caller-left"        // the call ended while it was held
-	TrafficCeased     Code = "traffic-ceased"     // drain: requests stopped arriving
-	DrainFloor        Code = "drain-floor"        // drain: only the floor applied
-	DrainFloorCut     Code = "drain-floor-cut"    // drain: the limit, a reserve or a second delete came before the floor
-	DrainLimit        Code = "drain-limit"        // drain: requests still arrived when time ran out
-	AwaitedPod        Code = "awaited-pod"        // RunPodSandbox waited for another pod to stop
-	GaveUpOnPod       Code = "gave-up-on-pod"     // the same, and that pod still ran
+	AwaitedExit         Code = "awaited-exit"          // WaitedFor has exited
+	ReserveReached      Code = "reserve-reached"       // WaitedFor still ran, and the held container's reserve began
+	SleepKept           Code = "sleep-kept"            // WaitedFor still ran, and the head start that its shorter preStop sleep gave it was over
+	AwaitedInVain       Code = "awaited-in-vain"       // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
+	ExitedMeanwhile     Code = "exited-meanwhile"      // the held container itself exited, as it does at once where the hold is only observed
+	SiblingCheck        Code = "sibling-check"         // a short wait to see whether WaitedFor was stopping too
+	DeletionCheck       Code = "deletion-check"        // drain: a short wait to see whether the pod was deleted
+	AwaitedHook         Code = "awaited-hook"          // the container's own preStop hook came first
+	AwaitedContainers   Code = "awaited-containers"    // StopPodSandbox waited for the containers
+	Overruled           Code = "overruled"             // someone's StopPodSandbox, or a rule turned off, ended the hold
+	CallerLeft          Code = "caller-left"           // the call ended while it was held
+	TrafficCeased       Code = "traffic-ceased"        // drain: requests stopped arriving
+	DrainFloor          Code = "drain-floor"           // drain: only the floor applied
+	DrainFloorCut       Code = "drain-floor-cut"       // drain: the limit, a reserve or a second delete came before the floor
+	DrainLimit          Code = "drain-limit"           // drain: requests still arrived when time ran out
+	DrainChatter        Code = "drain-chatter"         // drain: only connections from before the delete were still in use, and their time ran out
+	AppStoppedListening Code = "app-stopped-listening" // outside clients used the held container, and the server behind it had closed its port
+	AwaitedProxyDrain   Code = "awaited-proxy-drain"   // a short wait for the drain command of a proxy that has clients
+	AwaitedPod          Code = "awaited-pod"           // RunPodSandbox waited for another pod to stop
+	GaveUpOnPod         Code = "gave-up-on-pod"        // the same, and that pod still ran
 )
 
 // What crishim did of its own accord, in an Originated or Answered record.
 const (
-	RanHook         Code = "ran-hook"
-	SharedHook      Code = "shared-hook" // the kubelet got the result of the hook that crishim had begun
-	SentSigterm     Code = "sent-sigterm"
-	SentSigkill     Code = "sent-sigkill"
-	DeliveredSignal Code = "delivered-signal" // to Count processes below a PID 1 that drops it
-	RepeatedSignal  Code = "repeated-signal"  // to a PID 1 that set up its handler late
-	RemovalPutOff   Code = "removal-put-off"
-	PodDeleted      Code = "pod-deleted" // a pull or a create was refused
+	RanHook          Code = "ran-hook"
+	SharedHook       Code = "shared-hook" // the kubelet got the result of the hook that crishim had begun
+	SentSigterm      Code = "sent-sigterm"
+	SentSigkill      Code = "sent-sigkill"
+	DeliveredSignal  Code = "delivered-signal"   // to Count processes below a PID 1 that drops it
+	RepeatedSignal   Code = "repeated-signal"    // to a PID 1 that set up its handler late
+	ProxyDrainBegun  Code = "proxy-drain-begun"  // a held proxy was told to send its clients away
+	ProxyDrainFailed Code = "proxy-drain-failed" // the command for that failed; ExitCode is set if its program ran
+	RemovalPutOff    Code = "removal-put-off"
+	PodDeleted       Code = "pod-deleted" // a pull or a create was refused
 )
 
 // Why a container had overtime, in an Overran record.
@@ -76,6 +81,10 @@ const (
 	TrafficUnseen    Code = "traffic-unseen" // drain was asked for, and the pod's requests cannot be seen
 	ProcessUnseen    Code = "process-unseen" // deliver-sigterm was asked for, and the process cannot be reached
 )
+
+// RequestsLost marks a Traffic record whose Count is of requests that were refused.
+// Without it, as an earlier crishim wrote it, Count is of all that came after SIGTERM.
+const RequestsLost Code = "requests-lost"
 
 // RuntimeFailed is why a stop failed, in a Failed record, if it is not CallerLeft.
 const RuntimeFailed Code = "runtime-failed"

@@ -103,8 +103,12 @@ type Record struct {
 	LeadSeconds        float64 `json:"leadSeconds,omitempty"`
 	// Program is PID 1's name, without its arguments.
 	Program string `json:"program,omitempty"`
-	// Count is of requests after SIGTERM, processes signalled or killed, failures, or running containers.
+	// Count is of requests refused, processes signalled or killed, failures, or running containers.
 	Count int64 `json:"count,omitempty"`
+	// Cut counts the connections that a pod closed with a request unanswered.
+	Cut int64 `json:"cut,omitempty"`
+	// TakeRequests names the containers that listen for clients outside the pod.
+	TakeRequests []string `json:"takeRequests,omitempty"`
 	// LastRequest is when a request was last seen to arrive.
 	LastRequest time.Time `json:"lastRequest,omitzero"`
 

@@ -49,7 +49,7 @@ func cells(w *report.Workload) []string {
 	}
 	return []string{
 		w.Namespace, w.Name, strconv.Itoa(w.Shutdowns), span(w.MedianSeconds), span(w.LongestSeconds), span(w.GraceSeconds),
-		strconv.FormatInt(w.LateRequests, 10), strconv.Itoa(w.Killed), strconv.Itoa(w.Restarts), span(w.WaitedSeconds),
+		atLeast(w.LateRequests), strconv.Itoa(w.Killed), strconv.Itoa(w.Restarts), span(w.WaitedSeconds),
 		strconv.Itoa(w.SidecarFirst), w.Verdict.Words(),
 	}
 }
@@ -94,4 +94,12 @@ func Report(p *display.Printer, r *report.Report) {
 			}
 		}
 	}
+}
+
+// atLeast is for a count that may be far below the truth.
+func atLeast(n int64) string {
+	if n == 0 {
+		return "0"
+	}
+	return "at least " + strconv.FormatInt(n, 10)
 }

@@ -70,7 +70,7 @@ func (w *Workload) add(e *api.Ending) {
 		w.last = e.End
 	}
 	w.Causes[e.Cause.Code]++
-	w.Restarts, w.LateRequests, w.Stuck = w.Restarts+e.Restarts, w.LateRequests+e.LateRequests, w.Stuck+oneIf(e.Stuck != nil)
+	w.Restarts, w.LateRequests, w.Stuck = w.Restarts+e.Restarts, w.LateRequests+e.LateRequests+e.CutRequests, w.Stuck+oneIf(e.Stuck != nil)
 	if e.Shutdown() {
 		w.addShutdown(e)
 	}

@@ -42,7 +42,7 @@ func newMetrics(l *ledger) *metrics {
 	m.endings = counter("crishim_endings_total", "Pods that have ended.", "cause", "outcome")
 	m.restarts = counter("crishim_restarts_total", "Deaths of a container whose pod ran on.", "cause")
 	m.kills = counter("crishim_kills_total", "Containers whose stop ended with SIGKILL.")
-	m.late = counter("crishim_late_requests_total", "Requests that arrived after an app's SIGTERM.")
+	m.late = counter("crishim_late_requests_total", "Requests seen to be refused or cut while a deleted pod ended.")
 	m.harms = counter("crishim_harms_total", "Containers that were killed, or whose hook was cut short, after crishim had held them.")
 	m.graceUsed = promauto.With(m.ofPods).NewHistogramVec(prometheus.HistogramOpts{
 		Name: "crishim_grace_used_ratio", Help: "The time that a shutdown took, as a share of its grace.", Buckets: []float64{.1, .25, .5, .8, .95, 1.25},
@@ -92,7 +92,7 @@ func (m *metrics) count(e api.Ending, n news) {
 	}
 	m.endings.WithLabelValues(w.namespace, w.name, string(e.Cause.Code), string(e.Outcome)).Inc()
 	kills.Add(float64(e.Kills()))
-	late.Add(float64(max(e.LateRequests, 0)))
+	late.Add(float64(max(e.LateRequests+e.CutRequests, 0)))
 	for _, f := range e.Findings {
 		if api.Finding.IsHarm(f) {
 			harms.Inc()
