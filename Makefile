@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e twin fleet vm lint soak bench bench-node bench-fleet bench-rollout fuzz package clean
+.PHONY: build demo test e2e twin fleet page vm lint soak bench bench-node bench-fleet bench-rollout fuzz package clean
 
 build: ## bin/crishim, one static binary, and bin/kubectl-crishim
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/crishim ./cmd/kubectl-crishim
@@ -25,6 +25,10 @@ twin: ## the same pods on two real nodes, with and without crishim; needs root
 
 fleet: ## helm, kubectl and Prometheus on a real cluster of three nodes; needs root
 	go test -tags e2e -count 1 -timeout 15m -v -run TestFleet ./test/fleet $(ARGS)
+
+page: ## the report's page in Chromium
+	@test/tools/fetch browser >/dev/null
+	go test -tags e2e -count 1 -v ./test/page $(ARGS)
 
 vm: ## install, upgrade, shutdown and boots on a whole machine under QEMU; needs root
 	go test -tags e2e -count 1 -timeout 60m -v ./test/vm $(ARGS)

@@ -42,7 +42,7 @@ func addStateDirFlag(command *cobra.Command, dir *string) {
 
 func addSourceFlags(command *cobra.Command, sources *history.Sources) {
 	addStateDirFlag(command, &sources.StateDir)
-	command.Flags().StringArrayVar(&sources.From, "from", nil, "read this `path` instead: the agents' JSON lines (- for standard input), or a folder of nodes' state folders; may be repeated")
+	command.Flags().StringArrayVar(&sources.From, "from", nil, "read this `path` instead: endings or PodEndings as JSON (- for standard input), or a folder of nodes' state folders; may be repeated")
 	command.MarkFlagsMutuallyExclusive("state-dir", "from")
 	sources.Stdin = os.Stdin
 }

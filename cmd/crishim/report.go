@@ -23,7 +23,8 @@ func reportCommand() *cobra.Command {
 		Short: "Rank workloads by what they lose, and say what enforcing would do",
 		Example: `  crishim report --since 7d
   crishim report --html report.html
-  crishim report --from endings.jsonl --from nodes/`,
+  crishim report --from endings.jsonl --from nodes/
+  kubectl get podendings -A -o json | crishim report --from - --fail-on killed,late-requests`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if len(sources.From) == 0 {
 				debug.SetMemoryLimit(reportMemory)
@@ -32,6 +33,9 @@ func reportCommand() *cobra.Command {
 			err := sources.Each(options.Scope, summary.Add)
 			if cli.TellSkipped(command, sources.Skipped); err != nil {
 				return err
+			}
+			if sources.ReadPodEndings {
+				summary.Caveats = append(summary.Caveats, "Counts from PodEndings are too low: a workload keeps only a few, and none of a clean ending that crishim left alone.")
 			}
 			return options.Print(command, &summary)
 		},

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -59,6 +60,15 @@ func (p Prediction) SafeWith() map[string]string {
 		return nil
 	}
 	return map[string]string{ReserveAnnotation: strings.Join(reserves, ", ")}
+}
+
+// Advice is Remedy, with SafeWith as its patch.
+func (p Prediction) Advice() Advice {
+	advice := Advice{Text: p.Remedy()}
+	if annotations := p.SafeWith(); annotations != nil {
+		advice.Patch, _ = json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotations}})
+	}
+	return advice
 }
 
 // Remedy is SafeWith in words.

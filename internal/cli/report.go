@@ -17,6 +17,7 @@ import (
 type Report struct {
 	history.Scope
 	output, page string
+	failOn       failOnFlag
 }
 
 // AddSinceFlag adds --since, for a scope.
@@ -30,6 +31,8 @@ func (r *Report) AddFlags(command *cobra.Command) {
 	AddSinceFlag(command, &r.Scope)
 	command.Flags().StringVar(&r.page, "html", "", "write one self-contained page, with timelines, to this `file` or to standard output")
 	command.Flags().Lookup("html").NoOptDefVal = "-"
+	command.Flags().Var(&r.failOn, "fail-on", "exit with 3 if an ending has a finding of one of these kinds, or a workload that verdict, such as killed,would-be-worse")
+	_ = command.RegisterFlagCompletionFunc("fail-on", cobra.FixedCompletions(failOnChoices(), cobra.ShellCompDirectiveNoFileComp))
 	command.Args = func(command *cobra.Command, args []string) error {
 		if r.page != "-" {
 			return cobra.NoArgs(command, args)
@@ -39,8 +42,15 @@ func (r *Report) AddFlags(command *cobra.Command) {
 	}
 }
 
-// Print writes a report in the chosen format.
+// Print writes a report in the chosen format, and then fails if it has what --fail-on names.
 func (r *Report) Print(command *cobra.Command, summary *report.Report) error {
+	if err := r.write(command, summary); err != nil {
+		return err
+	}
+	return r.failOn.check(summary)
+}
+
+func (r *Report) write(command *cobra.Command, summary *report.Report) error {
 	if summary.LeftOut > 0 {
 		Note(command, "workloads left out, for those that lose more: %d. Narrow it with --namespace or --since", summary.LeftOut)
 	}

@@ -134,9 +134,7 @@ func (d *diagnosis) moreGrace() int64 {
 
 // SafeWith is the advice for a sidecar that exits first, where enforcing would do harm.
 func SafeWith(p api.Prediction) api.Advice {
-	annotations := object{}
-	for key, value := range p.SafeWith() {
-		annotations[key] = value
-	}
-	return enforceWithCare.patching(annotate(annotations), p.Remedy())
+	advice := enforceWithCare.with(p.Remedy())
+	advice.Patch = p.Advice().Patch
+	return advice
 }

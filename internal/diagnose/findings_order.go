@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/order"
 )
 
 // orderFindings say that a container left the app to end alone.
@@ -31,7 +33,7 @@ var orderFindings = firstOf{{
 	test: (*diagnosis).mayBeSidecar,
 	says: (*diagnosis).exitedFirst,
 	advice: func(d *diagnosis, r *run) api.Advice {
-		return askForOrder.patching(annotate(object{"crishim.io/stop-order": r.Container}), d.lastApp().Container, r.Container)
+		return askForOrder.patching(annotate(object{"crishim.io/stop-order": d.advisedOrder()}), d.lastApp().Container, r.Container)
 	},
 }}
 
@@ -66,6 +68,23 @@ func (d *diagnosis) mayBeSidecar(r *run) bool {
 	_, workload, _ := strings.Cut(d.workload, "/")
 	return r.app() && !slices.Contains(notSidecars, r.Container) && !strings.HasPrefix(workload, r.Container) &&
 		d.lead(r) > time.Second && r.Term.Sub(app.asked()).Abs() <= sameEnding
+}
+
+// advisedOrder is a stop-order of all that may be sidecars, and after them the stages that the pod has already.
+func (d *diagnosis) advisedOrder() string {
+	stages := map[int][]string{}
+	for _, r := range d.final {
+		if r.Sidecar && r.orderAsked && r.Role != api.Native {
+			stages[len(r.awaits)] = append(stages[len(r.awaits)], r.Container)
+		} else if r.exited() && r.stopped() && d.mayBeSidecar(r) {
+			stages[-1] = append(stages[-1], r.Container)
+		}
+	}
+	var all order.Stages
+	for _, rank := range slices.Sorted(maps.Keys(stages)) {
+		all = append(all, stages[rank])
+	}
+	return all.String()
 }
 
 func (d *diagnosis) orderAdvice(r *run) api.Advice {

@@ -142,14 +142,14 @@ func TestAFullReportKeepsWhatLosesMostAndCountsTheRest(t *testing.T) {
 	}
 }
 
-func TestThePageOpensWithItsScopeAndFindings(t *testing.T) {
+func TestThePageOpensWithItsSummaryAndFindings(t *testing.T) {
 	var page strings.Builder
 	log := script(t, "web", zero, strings.Replace(deleteBegins, "grace: 30", "grace: 30, node: n1", 1)+killedInTheEnd)
 	if err := render.Page(&page, sumUp(read(t, log, diagnose.Options{}))); err != nil {
 		t.Fatal(err)
 	}
 	rest := page.String()
-	for _, next := range []string{"<h1>How pods ended on node n1", "From 2026-0", "enforce for 1 pod", "Findings", "was killed", "<table>", "The latest endings", "shop/web"} {
+	for _, next := range []string{"<h1>How pods ended on node n1", "From 2026-0", "enforce for 1 pod", "<b>1</b> ended with SIGKILL", "Findings", "was killed", "<table>", "The latest endings", "shop/web"} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, next); !found {
 			t.Fatalf("%q is missing or out of order in\n%s", next, &page)

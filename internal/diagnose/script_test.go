@@ -39,6 +39,7 @@ func read(t *testing.T, log string, options diagnose.Options) (endings []api.End
 		if err = cmp.Or(err, json.Unmarshal(line, &stored)); err != nil || !reflect.DeepEqual(e, stored) {
 			t.Errorf("%v: the ending was\n%+v\nand is\n%+v", err, e, stored)
 		}
+		expectFitForATicket(t, stored)
 		endings = append(endings, stored)
 	})
 	for line := range strings.Lines(log) {

@@ -55,6 +55,9 @@ func Digest(e api.Ending) string {
 	for _, b := range e.Containers {
 		facts = append(facts, b.ContainerID, b.Exit.IsZero())
 	}
+	if e.Overran != nil {
+		facts = append(facts, e.Overran.Container)
+	}
 	for _, f := range e.Gravest() {
 		facts = append(facts, f.Kind, f.Container, f.Count)
 	}

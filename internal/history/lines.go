@@ -16,6 +16,10 @@ import (
 // maxLine is far above the largest ending.
 const maxLine = 16 << 20
 
+var errNoEndings = errors.New("no line of it is an ending: give what the agent, crishim endings or kubectl get podendings -o json prints")
+
+func isEnding(e api.Ending) bool { return e.Version > 0 && e.Pod != "" && e.Outcome != "" }
+
 // ReadLines visits the endings in JSON lines. It passes over what a log puts before each,
 // such as a time and a pod's name, and over the agent's other messages.
 func (s *Skipped) ReadLines(in io.Reader, visit func(api.Ending)) error {
@@ -41,7 +45,7 @@ func (s *Skipped) ReadLines(in io.Reader, visit func(api.Ending)) error {
 		case line.Version > api.Version:
 			understood++
 			s.Newer++
-		case err == nil && line.Version > 0 && line.Pod != "" && line.Outcome != "":
+		case err == nil && isEnding(line.Ending):
 			understood++
 			visit(line.Ending)
 		case line.Msg != nil:
@@ -58,7 +62,7 @@ func (s *Skipped) ReadLines(in io.Reader, visit func(api.Ending)) error {
 	case understood == 0 && records > 0:
 		return errors.New("it is a call log: give its folder")
 	case understood == 0 && filled > 0:
-		return errors.New("no line of it is an ending, as the agent and crishim endings print them")
+		return errNoEndings
 	}
 	return nil
 }

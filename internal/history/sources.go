@@ -18,9 +18,11 @@ type Sources struct {
 	Skipped
 	// StateDir is read if From is empty.
 	StateDir string
-	// From has files of JSON lines, "-" for Stdin, state folders, and folders with any of these.
+	// From has files of JSON, "-" for Stdin, state folders, and folders with any of these.
 	From  []string
 	Stdin io.Reader
+	// ReadPodEndings says that some endings came from PodEnding objects.
+	ReadPodEndings bool
 }
 
 // Each visits every ending in a scope once, however many sources have it.
@@ -68,7 +70,7 @@ func (s *Sources) walk(folder func(dir string) error, line func(api.Ending)) err
 		var err error
 		switch info, statErr := os.Stat(path); {
 		case path == "-":
-			if err = s.ReadLines(s.Stdin, line); err != nil {
+			if err = s.read(s.Stdin, line); err != nil {
 				err = fmt.Errorf("standard input: %w", err)
 			}
 		case statErr != nil:
@@ -101,11 +103,16 @@ func (s *Sources) walkFolder(root string, folder func(dir string) error, line fu
 		case !entry.IsDir() && (extension == ".jsonl" || extension == ".log"):
 			found = true
 			return s.readFile(path, line)
+		case !entry.IsDir() && extension == ".json": // which may be of anything
+			if err := s.readFile(path, line); !errors.Is(err, errNoEndings) {
+				found = true
+				return err
+			}
 		}
 		return nil
 	})
 	if err == nil && !found {
-		return errors.New(root + " has no call log, and no .jsonl or .log file")
+		return errors.New(root + " has no call log, and no .json, .jsonl or .log file of endings")
 	}
 	return err
 }
@@ -116,7 +123,7 @@ func (s *Sources) readFile(path string, line func(api.Ending)) error {
 		return err
 	}
 	defer file.Close()
-	if err := s.ReadLines(file, line); err != nil {
+	if err := s.read(file, line); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

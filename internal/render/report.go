@@ -36,7 +36,7 @@ func scope(r *report.Report) string {
 }
 
 var reportColumns = []string{
-	"NAMESPACE", "WORKLOAD", "SHUTDOWNS", "MEDIAN", "LONGEST", "GRACE", "LATE REQUESTS", "SIGKILL", "RESTARTS", "WAITED", "SIDECAR FIRST", "IF ENFORCED",
+	"NAMESPACE", "WORKLOAD", "SHUTDOWNS", "MEDIAN", "LONGEST", "GRACE", "LATE REQUESTS", "SIGKILL", "RESTARTS", "WAITED", "PAST GRACE", "SIDECAR FIRST", "IF ENFORCED",
 }
 
 // cells is the workload's row of the report's table.
@@ -50,8 +50,16 @@ func cells(w *report.Workload) []string {
 	return []string{
 		w.Namespace, w.Name, strconv.Itoa(w.Shutdowns), span(w.MedianSeconds), span(w.LongestSeconds), span(w.GraceSeconds),
 		atLeast(w.LateRequests), strconv.Itoa(w.Killed), strconv.Itoa(w.Restarts), span(w.WaitedSeconds),
-		strconv.Itoa(w.SidecarFirst), w.Verdict.Words(),
+		overruns(w), strconv.Itoa(w.SidecarFirst), w.Verdict.Words(),
 	}
+}
+
+// overruns says how many shutdowns ran past their grace, and by how much.
+func overruns(w *report.Workload) string {
+	if w.Overran == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d, by up to %s", w.Overran, display.Span(api.Seconds(w.LongestOverrunSeconds)))
 }
 
 // warning says why enforcing would be worse, and is empty if it would not.

@@ -16,6 +16,8 @@ const (
 	maxWorkloads = 1000
 	maxLatest    = 20
 	maxNodes     = 20000
+	// maxKinds is far above the kinds of finding that there are.
+	maxKinds = 1000
 )
 
 // Report sums up endings by workload. Its memory does not grow with their
@@ -31,6 +33,7 @@ type Report struct {
 	from, to  time.Time
 	nodes     map[string]bool
 	modes     map[string]int
+	kinds     map[string]Occurrences
 }
 
 // Add takes one ending, in any order.
@@ -39,8 +42,9 @@ func (r *Report) Add(e api.Ending) {
 		return
 	}
 	if r.workloads == nil {
-		r.workloads, r.nodes, r.modes = map[[2]string]*Workload{}, map[string]bool{}, map[string]int{}
+		r.workloads, r.nodes, r.modes, r.kinds = map[[2]string]*Workload{}, map[string]bool{}, map[string]int{}, map[string]Occurrences{}
 	}
+	r.countKinds(&e)
 	key := [2]string{e.Namespace, e.Workload}
 	if r.workloads[key] == nil {
 		r.makeRoom()
@@ -57,6 +61,28 @@ func (r *Report) Add(e api.Ending) {
 		r.nodes[e.Node] = true
 	}
 	r.keepForPage(w, &e)
+}
+
+// Occurrences says how often one kind of finding was made, and in which pod most lately.
+type Occurrences struct {
+	Count int
+	Pod   string
+	At    time.Time
+}
+
+// Found covers all endings, also those of workloads that were left out, and faults that seem mended since.
+func (r *Report) Found(kind string) Occurrences { return r.kinds[kind] }
+
+func (r *Report) countKinds(e *api.Ending) {
+	for _, f := range e.Findings {
+		o, known := r.kinds[f.Kind]
+		if o.Count += max(f.Count, 1); !f.At.Before(o.At) {
+			o.Pod, o.At = e.Name(), f.At
+		}
+		if known || len(r.kinds) < maxKinds {
+			r.kinds[f.Kind] = o
+		}
+	}
 }
 
 func (r *Report) keepForPage(w *Workload, e *api.Ending) {

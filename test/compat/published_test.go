@@ -59,6 +59,15 @@ func TestPodEndingsOpenWhole(t *testing.T) {
 	}
 }
 
+func TestReportReadsPodEndingsAsKubectlPrintsThem(t *testing.T) {
+	text := output(t, "report", "--from", second+"podendings.json")
+	for _, words := range []string{"pod/killed-after-hold", "app crashed, with exit code 3", "too low"} {
+		if !strings.Contains(text, words) {
+			t.Errorf("it lacks %q:\n%s", words, text)
+		}
+	}
+}
+
 func TestKeptLogsOpenWhole(t *testing.T) {
 	dir := stateDirOf(t, second)
 	must(t, os.CopyFS(dir+"/kept-logs", os.DirFS(second+"kept-logs")))

@@ -19,6 +19,7 @@ spec:
         - {name: Age, type: date, jsonPath: .ending.end}
         - {name: Certainty, type: string, jsonPath: .ending.cause.certainty, priority: 1}
         - {name: Outcome, type: string, jsonPath: .ending.outcome, priority: 1}
+        - {name: Overran, type: number, jsonPath: .ending.overran.seconds, priority: 1, description: Seconds past its grace.}
         - {name: Node, type: string, jsonPath: .ending.node, priority: 1}
       schema:
         openAPIV3Schema:
@@ -43,6 +44,17 @@ spec:
                 node: {type: string, description: The node that it ran on.}
                 end: {type: string, format: date-time, description: When its last container exited.}
                 outcome: {type: string, description: "One word on how it went, such as clean, killed or stuck."}
+                overran:
+                  type: object
+                  description: Set if the pod ran past its grace, in time that crishim gave back for a hold.
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    container: {type: string, description: The last container to exit.}
+                    seconds: {type: number, description: How long after the grace it exited.}
+                    overtimeSeconds: {type: number, description: How long after the grace it was allowed to run.}
+                    reason: {type: string, description: "held-for-order, held-for-drain or followed-a-hold."}
+                    waitedFor: {type: string, description: The container that an order put before it.}
+                    text: {type: string, description: One sentence.}
                 cause:
                   type: object
                   description: Why the pod ended. While it runs on, why a container last died.
