@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -122,6 +124,14 @@ var splitFrom = map[string]string{"late-kubelet": "hung-poststart"}
 
 // ModeOf returns one rule's mode.
 func (c *Config) ModeOf(rule string) Mode {
+	if rule == "overtime" && c.Rules[rule] == "" { // it goes with any rule that may hold
+		modes := append(slices.Collect(maps.Values(c.Rules)), c.Mode)
+		for _, mode := range []Mode{Enforce, Observe} {
+			if slices.Contains(modes, mode) {
+				return mode
+			}
+		}
+	}
 	return cmp.Or(c.Rules[rule], c.Rules[splitFrom[rule]], c.Mode)
 }
 

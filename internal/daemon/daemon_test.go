@@ -43,7 +43,7 @@ func TestAHeldCallIsOneLineAndPollingIsOnlyDebug(t *testing.T) {
 			r.Fatalf("logged %v", info)
 		}
 		for key, want := range map[string]any{
-			"msg": "held", "method": "StopContainer", "pod": "web", "container": "istio-proxy", "rule": "stop-order", "asked": 30.0, "sent": 27.0, "heldSeconds": 3.0,
+			"msg": "held", "method": "StopContainer", "pod": "web", "container": "istio-proxy", "rule": "stop-order", "asked": 30.0, "sent": 30.0, "heldSeconds": 3.0,
 		} {
 			if info[0][key] != want {
 				r.Errorf("%s is %v, want %v", key, info[0][key], want)

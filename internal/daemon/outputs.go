@@ -79,7 +79,6 @@ const harmEvent = "KilledAfterHold"
 var warningEvents = map[journal.Code]string{
 	journal.KilledAfterHold:  harmEvent,
 	journal.HookCutAfterHold: harmEvent,
-	journal.OutlastedHolds:   "SidecarNoLongerHeld",
 	journal.DrainCutShort:    "DrainCutShort",
 }
 

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/dedupe"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/node/witness"
 	"github.com/crishim/crishim/internal/proxy"
@@ -41,7 +42,7 @@ func RuleNames() []string {
 
 // WarningSources are what a warning may have in place of a rule: a pod's
 // annotations, or the part of crishim that panicked.
-var WarningSources = []string{runner.BadAnnotation, "terminate", "pods", "watch", "watchdog", witness.Name}
+var WarningSources = []string{runner.BadAnnotation, "terminate", "calls", "pods", "watch", "watchdog", witness.Name}
 
 // wire builds the layers between the kubelet and runtime.
 func (d *Daemon) wire(runtime proxy.Caller) {
@@ -53,6 +54,7 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 			Go: func(work func(context.Context)) { d.background(breaker, work) },
 		}
 	}
+	d.layers = append(d.layers, proxy.Layer{Breaker: proxy.NewBreaker("calls", d.panicked), Methods: calls.Methods(d.pods)})
 	witnessBreaker := proxy.NewBreaker(witness.Name, d.panicked)
 	w := witness.New(env(witnessBreaker), d.options.StateDir)
 	d.layers = append(d.layers, proxy.Layer{Breaker: witnessBreaker, Methods: w.Methods()})

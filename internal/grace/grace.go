@@ -39,6 +39,11 @@ func Timeout(now, deadline time.Time) int64 {
 	return int64((left + time.Second - 1) / time.Second)
 }
 
+// Sum adds two durations that are not negative, up to the longest safe timeout.
+func Sum(a, b time.Duration) time.Duration {
+	return a + min(b, Duration(MaxSeconds)-a)
+}
+
 // Earliest returns the earlier of two times, where zero stands for never.
 func Earliest(a, b time.Time) time.Time {
 	if a.IsZero() || (!b.IsZero() && b.Before(a)) {

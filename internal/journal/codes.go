@@ -19,8 +19,8 @@ const (
 const (
 	AwaitedExit         Code = "awaited-exit"          // WaitedFor has exited
 	ReserveReached      Code = "reserve-reached"       // WaitedFor still ran, and the held container's reserve began
-	SleepKept           Code = "sleep-kept"            // WaitedFor still ran, and the head start that its shorter preStop sleep gave it was over
-	AwaitedInVain       Code = "awaited-in-vain"       // WaitedFor still ran, and turned out not to be stopping, or not to hear its signal
+	HardLimit           Code = "hard-limit"            // any more of the hold could not have been given back. In a Warning: none of it could
+	AwaitedInVain       Code = "awaited-in-vain"       // WaitedFor still ran, and turned out not to be stopping
 	ExitedMeanwhile     Code = "exited-meanwhile"      // the held container itself exited, as it does at once where the hold is only observed
 	SiblingCheck        Code = "sibling-check"         // a short wait to see whether WaitedFor was stopping too
 	DeletionCheck       Code = "deletion-check"        // drain: a short wait to see whether the pod was deleted
@@ -73,8 +73,7 @@ const (
 const (
 	KilledAfterHold  Code = "killed-after-hold"   // crishim held this container back, and it was then killed at its deadline
 	HookCutAfterHold Code = "hook-cut-after-hold" // the same, and its preStop hook was then cut short by the deadline
-	OutlastedHolds   Code = "outlasted-holds"     // WaitedFor may wait for this sidecar, which is no longer held
-	DrainCutShort    Code = "drain-cut-short"     // a reserve, or a sibling's longer sleep, ended the drain that was asked for
+	DrainCutShort    Code = "drain-cut-short"     // a reserve or a hard limit ended the drain that was asked for
 	StopOverdue      Code = "stop-overdue"
 	InDoubt          Code = "in-doubt"
 	BadAnnotation    Code = "bad-annotation"

@@ -46,6 +46,7 @@ type Metrics struct {
 	actions  *prometheus.CounterVec
 	warnings *prometheus.CounterVec
 	held     *prometheus.HistogramVec
+	overtime *prometheus.HistogramVec
 	panics   *prometheus.CounterVec
 }
 
@@ -70,6 +71,10 @@ func New(state func() State) *Metrics {
 		held: auto.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "crishim_held_seconds", Help: "How long calls were held.", Buckets: []float64{.01, .1, .5, 2, 10, 30, 120, 600},
 		}, []string{"rule"}),
+		overtime: auto.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "crishim_overtime_seconds", Help: "How long containers ran past their grace, in time that a hold had taken.",
+			Buckets: []float64{1, 5, 15, 30, 60, 120},
+		}, []string{"reason"}),
 	}
 }
 
@@ -92,6 +97,8 @@ func (m *Metrics) Record(r journal.Record) {
 	switch {
 	case r.Event == journal.Warning:
 		m.warnings.WithLabelValues(r.Rule).Inc()
+	case r.Event == journal.Overran:
+		m.overtime.WithLabelValues(string(r.Code)).Observe(r.OverranSeconds)
 	case r.Intervened():
 		m.actions.WithLabelValues(r.Rule, string(r.Event), strconv.FormatBool(r.Observed)).Inc()
 	}

@@ -1,99 +1,71 @@
 package order
 
 import (
-	"path"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
-
-	"mvdan.cc/sh/v3/syntax"
 )
 
-// Hook is what can be told of an exec preStop hook from its command.
-type Hook struct {
-	// Acts says that it may end or disarm its container. That is assumed of
-	// all but a hook that only waits, or begins a mesh's drain.
-	Acts bool
-	// Sleeps is the sum of its sleeps, and Lead that of those which surely pass before it acts.
-	Sleeps, Lead time.Duration
+// Hook is what an exec preStop hook does, as far as its command shows.
+type Hook int
+
+// The kinds of hook. One of several commands is the last of these that any of them is.
+const (
+	NoExecHook Hook = iota
+	// OnlyWaits sleeps, prints, or waits for connections to close.
+	OnlyWaits
+	// BeginsDrain tells a mesh's proxy to send its clients away.
+	BeginsDrain
+	// Acts may end or disarm its container, and so is held as SIGTERM would be.
+	Acts
+)
+
+// harmlessCommands are those that may run at once. All others act: a hook that is
+// held by mistake loses nothing, since overtime gives it its time back.
+var harmlessCommands = []struct {
+	pattern *regexp.Regexp
+	kind    Hook
+}{
+	{command(`sleep ["{}$.\w]+`), OnlyWaits},
+	{command(`(true|:|done|exit \d+)`), OnlyWaits},
+	{command(`echo` + plainWords + `(>>? ?(/proc/1/fd/[12]|/dev/std(out|err)))?`), OnlyWaits},
+	{command(`(while|until) \[+ "?\$\((netstat|ss)` + plainWords + `(\| ?(grep|wc)` + plainWords + `)*(\| ?xargs)?\)` + plainWords), OnlyWaits},
+	{command(`pilot-agent request` + plainWords + `drain`), BeginsDrain},
+	{command(`(curl|wget)` + plainWords + `/(drain|drain_listeners|healthcheck/fail)\b` + plainWords), BeginsDrain},
+}
+
+// plainWords can neither run another command nor write to a file.
+const plainWords = "[^|&<>()`]*"
+
+func command(pattern string) *regexp.Regexp {
+	return regexp.MustCompile(`^(do )?([/\w]*/)?` + pattern + `$`)
 }
 
 var (
-	shells = []string{"sh", "bash", "ash", "dash"}
-	// bystanders change nothing, unless their output goes to a file.
-	bystanders = []string{"sleep", "echo", "printf", "date", "true", "false", ":", "exit", "set", "test", "[", "netstat", "ss", "grep", "wc", "pgrep", "pidof"}
-	meshDrain  = regexp.MustCompile(`^(pilot-agent request .*drain|(curl|wget) .*/(drain|drain_listeners|healthcheck/fail)\b)`)
-	scriptFlag = regexp.MustCompile(`^-[a-z]*c$`)
-	console    = regexp.MustCompile(`^(\d|/dev/(null|stdout|stderr|termination-log)|/proc/1/fd/[12])$`)
+	shell      = regexp.MustCompile(`^(\S*/)?(ba|da|a)?sh$`)
+	scriptFlag = regexp.MustCompile(`^-\w*c$`)
+	separator  = regexp.MustCompile(`;|&&|\|\||\n`)
 )
 
-// ReadHook judges a command, and the script that it gives a shell.
-func ReadHook(command []string) (h Hook) {
-	h.read(command, true)
-	return h
+// KindOfHook judges an exec hook's command.
+func KindOfHook(words []string) Hook {
+	kind, script := OnlyWaits, strings.Join(words, " ")
+	if i := slices.IndexFunc(words, scriptFlag.MatchString); i > 0 && i+1 < len(words) && shell.MatchString(words[0]) {
+		script = words[i+1]
+	}
+	for _, text := range separator.Split(script, -1) {
+		if text = strings.TrimSpace(text); text != "" {
+			kind = max(kind, kindOfCommand(text))
+		}
+	}
+	return kind
 }
 
-// read takes one command. waitedFor says that the hook surely runs it, and goes on only afterwards.
-func (h *Hook) read(words []string, waitedFor bool) {
-	if len(words) == 0 {
-		return
-	}
-	program := path.Base(words[0])
-	script := 1 + slices.IndexFunc(words, scriptFlag.MatchString)
-	switch {
-	case slices.Contains(shells, program) && script > 0 && script < len(words):
-		h.readScript(words[script], waitedFor)
-	case program == "sleep" && len(words) == 2:
-		sleep, err := time.ParseDuration(words[1])
-		if err != nil {
-			sleep, _ = time.ParseDuration(words[1] + "s")
+func kindOfCommand(text string) Hook {
+	for _, row := range harmlessCommands {
+		if row.pattern.MatchString(text) {
+			return row.kind
 		}
-		sleep = min(sleep.Abs(), Forever)
-		if h.Sleeps = min(h.Sleeps+sleep, Forever); waitedFor && !h.Acts {
-			h.Lead = min(h.Lead+sleep, Forever)
-		}
-	case !slices.Contains(bystanders, program) && !meshDrain.MatchString(program+" "+strings.Join(words[1:], " ")):
-		h.Acts = true
 	}
-}
-
-func (h *Hook) readScript(script string, waitedFor bool) {
-	const longest = 4 << 10
-	if len(script) > longest {
-		h.Acts = true
-		return
-	}
-	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
-	if err != nil {
-		h.Acts = true
-		return
-	}
-	text := func(word *syntax.Word) string {
-		return strings.Trim(script[word.Pos().Offset():word.End().Offset()], `"'`)
-	}
-	syntax.Walk(file, func(node syntax.Node) bool {
-		switch node := node.(type) {
-		case *syntax.CallExpr:
-			var words []string
-			for _, word := range node.Args {
-				words = append(words, text(word))
-			}
-			h.read(words, waitedFor && slices.ContainsFunc(file.Stmts, func(line *syntax.Stmt) bool { return beginsWith(line, node) }))
-		case *syntax.Redirect: // writing a file is a common way to tell a program to quit
-			h.Acts = h.Acts || (node.Op != syntax.RdrIn && !console.MatchString(text(node.Word)))
-		}
-		return true
-	})
-}
-
-// beginsWith reports whether a statement runs a command first, whatever happens, and waits for it.
-func beginsWith(statement *syntax.Stmt, command *syntax.CallExpr) bool {
-	if statement.Background {
-		return false
-	}
-	if chain, ok := statement.Cmd.(*syntax.BinaryCmd); ok {
-		return (chain.Op == syntax.AndStmt || chain.Op == syntax.OrStmt) && beginsWith(chain.X, command)
-	}
-	return statement.Cmd == command
+	return Acts
 }

@@ -25,8 +25,6 @@ type Pod struct {
 	Traits          Traits
 	// OwnReserves are the pod's and ConfiguredReserves the operator's, by container name.
 	OwnReserves, ConfiguredReserves map[string]time.Duration
-	// Experience may be nil.
-	Experience func(container string) Experience
 }
 
 // Plan is one pod's order: those of stop-first, everything unnamed, those of

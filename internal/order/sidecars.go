@@ -31,11 +31,11 @@ var knownNeeds = map[string]time.Duration{
 	"vault-agent": 3 * time.Second, "cloud-sql-proxy": 3 * time.Second, "cloudsql-proxy": 3 * time.Second, "alloydb-auth-proxy": 3 * time.Second,
 }
 
-// WaitsForApp reports whether a sidecar, after its SIGTERM, lives on until the app has closed its connections.
-func WaitsForApp(name string) bool { return name == "linkerd-proxy" }
+// logShippers read what other containers have written to files.
+var logShippers = []string{"fluent-bit", "fluentbit", "fluentd", "otc-container", "filebeat", "promtail", "alloy", "vector", "rsyslog"}
 
-// WithApp is how near its app's exit, on either side, such a sidecar's must be to show that it was waiting.
-const WithApp = 2 * time.Second
+// ShipsLogs reports whether a name is a known log shipper's.
+func ShipsLogs(name string) bool { return slices.Contains(logShippers, name) }
 
 // Traits is what a pod's labels and annotations show of its containers. It holds nothing secret.
 type Traits struct {
@@ -69,7 +69,7 @@ func ReadTraits(workload string, label, annotation func(key string) string) Trai
 			if t.Needs == nil {
 				t.Needs = map[string]time.Duration{}
 			}
-			t.Needs[sidecar] = min(need, Forever)
+			t.Needs[sidecar] = need
 		}
 	}
 	return t

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/stop/machine"
 )
 
@@ -27,11 +28,11 @@ type call struct {
 	timeout       int64
 	by            origin
 
-	arrived, endedAt time.Duration
-	released, ended  bool
-	code             codes.Code
-	cancel           func()
-	reply            func(codes.Code)
+	arrived, releasedAt, endedAt time.Duration
+	released, ended              bool
+	code                         codes.Code
+	cancel                       func()
+	reply                        func(codes.Code)
 }
 
 func (c *call) isStop() bool { return c.container != nil && !c.exec }
@@ -41,11 +42,15 @@ func (c *call) event() machine.Event {
 	case c.container == nil:
 		return machine.StopSandbox{Call: c.id}
 	case c.preStop:
-		return machine.Exec{Call: c.id, Container: c.container.id, Command: preStopCommand(c.container.Container)}
+		return machine.Exec{Call: c.id, Container: c.container.id, Kind: calls.PreStop}
 	case c.exec:
-		return machine.Exec{Call: c.id, Container: c.container.id, Command: []string{"warm-up"}}
+		return machine.Exec{Call: c.id, Container: c.container.id, Kind: calls.PostStart}
 	}
-	return machine.Stop{Call: c.id, Container: c.container.id, Timeout: c.timeout}
+	stop := machine.Stop{Call: c.id, Container: c.container.id, Timeout: c.timeout}
+	if c.by != byPerson {
+		stop.CallerLeaves = epoch.Add(c.deadline() + kubeletPatience)
+	}
+	return stop
 }
 
 func preStopCommand(c Container) []string {
@@ -74,7 +79,7 @@ func (w *world) begin(c *call) *call {
 			return
 		}
 		w.lastID++
-		c.id, c.arrived, w.calls = w.lastID, w.now, append(w.calls, c)
+		c.id, c.arrived, c.releasedAt, w.calls = w.lastID, w.now, never, append(w.calls, c)
 		if w.noteCall(c); w.stock {
 			w.log("%s", described{c.event()})
 			w.forward(c, c.timeout)
@@ -99,7 +104,7 @@ func (w *world) call(id machine.CallID) *call {
 
 func (w *world) forward(c *call, timeout int64) {
 	reply := func(code codes.Code) { w.end(c, code) }
-	switch c.released = true; {
+	switch c.released, c.releasedAt = true, w.now; {
 	case c.exec:
 		c.cancel = w.runtimeExec(c.container, c.preStop, reply)
 	case c.container != nil:

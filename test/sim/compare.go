@@ -15,19 +15,16 @@ type Excuse string
 const (
 	AskedCeiling    Excuse = "asked: grace.max, or a negative timeout"
 	AskedLessGrace  Excuse = "asked: a delete or a stop with less grace"
-	AskedOrder      Excuse = "asked: an order, by annotation or of native sidecars"
-	AskedDrain      Excuse = "asked: drain"
+	AskedHardGrace  Excuse = "asked: overtime is off"
 	AskedCompletion Excuse = "asked: stop-on-completion"
 )
 
 // What cannot be avoided. docs/never-worse.md lists the same.
 const (
 	SecondGrace   Excuse = "exception: a late or restarted kubelet grants no second grace"
-	PastReserve   Excuse = "exception: it needs more than its reserve"
 	CutWhileHeld  Excuse = "exception: the grace was cut while it was held"
-	UnseenNative  Excuse = "exception: without the watch, a native sidecar in its hook looks like the app"
 	SiblingCheck  Excuse = "exception: a lone stop waits up to 0.5 s"
-	TwoStops      Excuse = "exception: a person's stop beside another looks like the pod's end"
+	TwoStops      Excuse = "exception: a restart beside a person's stop, or just before a delete, looks like the pod's end"
 	OutageInHold  Excuse = "exception: the runtime or the kubelet went away while it was held"
 	CrishimKilled Excuse = "exception: crishim was killed while it ended"
 )
@@ -124,6 +121,10 @@ func (p pair) excuseWithoutCrash(harm string) Excuse {
 		return AskedCompletion
 	case w.clampedAKill(began, c.diedAt):
 		return AskedCeiling
+	case slices.ContainsFunc(c.calls, func(stop *call) bool {
+		return stop.by == byPerson && !stop.released && stop.endedAt-stop.arrived <= s/2
+	}):
+		return SiblingCheck // in which a person gave up
 	case harm == restartSlow:
 		return p.excuseSlowRestart()
 	}
@@ -136,6 +137,8 @@ func (p pair) excuseWithoutCrash(harm string) Excuse {
 	cutBy := p.cutBy(end)
 	switch {
 	case cutBy != "" && (stockEnd >= end || !delayed):
+		return cutBy
+	case cutBy == SecondGrace && stockEnd > w.deadline(c):
 		return cutBy
 	case !delayed:
 		return ""
@@ -200,7 +203,7 @@ func (p pair) cutBy(at time.Duration) Excuse {
 	return ""
 }
 
-// excuseDelay is for a container that was signalled later, and so had less of the same grace.
+// excuseDelay is for a container that was signalled later, and so may have had less of the same grace.
 func (p pair) excuseDelay(harm string) Excuse {
 	w, c := p.with, p.c
 	released := min(c.termAt, c.diedAt)
@@ -208,23 +211,25 @@ func (p pair) excuseDelay(harm string) Excuse {
 		released = min(released, c.hookAt)
 	}
 	switch {
-	case w.Drain && w.Watch && isApp(c.Name) && p.delay() <= grace.Duration(max(w.Grace, 10))/2+s:
-		return AskedDrain // which takes half the grace, and no delete here gives more than 10 s or the pod's own
-	case w.Drain && !isApp(c.Name) && w.heardDeleteAt <= released:
-		return AskedDrain
 	case w.outages.touch(min(c.askedAt, w.killAt), released) || w.kubeletRestarts.touch(min(c.askedAt, w.killAt), released):
 		return OutageInHold
 	case p.delay() <= s && w.isAloneAt(c):
 		return SiblingCheck
+	case !w.HardGrace:
+		return p.excuseKnockOn()
+	case w.Drain && w.Watch && isApp(c.Name) && p.delay() <= grace.Duration(max(w.Grace, 10))/2+s:
+		return AskedHardGrace // a drain takes half the grace, and no delete here gives more than 10 s or the pod's own
+	case w.Drain && !isApp(c.Name) && w.heardDeleteAt <= released:
+		return AskedHardGrace
 	case w.Ordered && !isApp(c.Name) && harm == killed, isNative(c.Name) && p.waitedForNative():
-		return AskedOrder
+		return AskedHardGrace
 	case isNative(c.Name):
 		return p.excuseNative()
 	case !isRegularSidecar(c.Name):
 		return ""
 	}
 	if had := c.diedAt - released; had >= need(c)-exact && p.ownedUp() {
-		return PastReserve
+		return AskedHardGrace
 	}
 	return ""
 }
@@ -245,16 +250,16 @@ func (p pair) waitedForNative() bool {
 func (p pair) excuseNative() Excuse {
 	w := p.with
 	if w.Ordered {
-		return AskedOrder
+		return AskedHardGrace
 	}
 	overran := func(other *container) bool {
 		return stages[other.Name] > 0 && stages[other.Name] <= stages[p.c.Name] && other.diedAt-min(other.termAt, other.hookAt) > need(other)-2*s
 	}
 	switch {
 	case slices.ContainsFunc(w.runs, overran) && (p.ownedUp() || !w.Watch):
-		return PastReserve
+		return AskedHardGrace
 	case (!w.Watch || w.forceMissed) && slices.ContainsFunc(w.runs, func(other *container) bool { return isNative(other.Name) && other.Hook != "" }):
-		return UnseenNative
+		return AskedHardGrace
 	}
 	return ""
 }
@@ -273,8 +278,6 @@ func (p pair) excuseSlowRestart() Excuse {
 	switch {
 	case p.restartDelay() <= 2*300*time.Millisecond: // for its hook, and for its stop
 		return SiblingCheck
-	case slices.ContainsFunc(c.calls, func(stop *call) bool { return !stop.released && stop.endedAt-stop.arrived <= s/2 }):
-		return SiblingCheck // in which a person gave up
 	case w.outages.touch(c.askedAt, c.diedAt) || w.kubeletRestarts.touch(c.askedAt, c.diedAt):
 		return OutageInHold
 	case w.meddled():
@@ -308,12 +311,16 @@ func (w *world) endedAt() time.Duration {
 // excuseKeeping is for a pod whose calls failed, after which the kubelet waits by itself.
 func (w *world) excuseKeeping() Excuse {
 	switch {
-	case w.clampedAKill(w.killAt-s, w.endedAt()):
+	case w.clampedAKill(0, w.endedAt()):
+		return AskedCeiling
+	case w.OldKubelet && w.ceilingAt()-grace.Minimum < w.killAt: // it waits for native sidecars that the ceiling has stopped already
 		return AskedCeiling
 	case w.crashes.touch(w.killAt, w.endedAt()):
 		return CrishimKilled
 	case w.outages.touch(w.killAt, w.endedAt()) || w.kubeletRestarts.touch(w.killAt, w.endedAt()):
 		return OutageInHold
+	case slices.ContainsFunc(w.runs, func(c *container) bool { return w.isAloneAt(c) && w.heardDeleteAt-c.askedAt <= 300*time.Millisecond }):
+		return TwoStops
 	}
 	return ""
 }

@@ -21,8 +21,9 @@ func oneOf[T any](t *rapid.T, label string, values ...T) T {
 // Histories generates histories.
 var Histories = rapid.Custom(func(t *rapid.T) History {
 	h := History{
-		Grace: oneOf[int64](t, "grace", 30, 60, 12, 8, 3, 1, 600, 9999999999), Ceiling: oneOf(t, "ceiling", 0, 0, 0, 0, 0, 10*s, 4*s, s),
-		Watch: rapid.Bool().Draw(t, "watch"), Kernel: rapid.Bool().Draw(t, "kernel"),
+		Grace: oneOf[int64](t, "grace", 30, 60, 12, 8, 3, 1, 600, 9999999999), Ceiling: oneOf(t, "ceiling", 0, 0, 0, 0, 0, 40*s, 10*s, 4*s, s),
+		HardGrace: oneIn(t, 6, "hard grace"),
+		Watch:     rapid.Bool().Draw(t, "watch"), Kernel: rapid.Bool().Draw(t, "kernel"),
 		Job: oneIn(t, 6, "job"), Ordered: oneIn(t, 4, "ordered"), Drain: oneIn(t, 4, "drain"), Deliver: oneIn(t, 4, "deliver"),
 		OldKubelet: oneIn(t, 4, "old"), PostStart: oneOf(t, "postStart", 0, 0, 0, 0, 0, 0, 2*s, 6*s, forever),
 		KubeletLag: tenths(t, "kubelet lag", 1500*time.Millisecond), WatchLag: tenths(t, "watch lag", 200*time.Millisecond),
@@ -42,7 +43,7 @@ var Histories = rapid.Custom(func(t *rapid.T) History {
 })
 
 func drawContainer(t *rapid.T, name string) Container {
-	c := Container{Name: name, Drain: tenths(t, "drain", 10*s), Down: isNative(name) && oneIn(t, 4, "down")}
+	c := Container{Name: name, Drain: tenths(t, "drain", oneOf(t, "slowness", 10*s, 10*s, 40*s)), Down: isNative(name) && oneIn(t, 4, "down")}
 	if oneIn(t, 3, "ignores") {
 		c.Drain = -s
 	}
@@ -51,7 +52,7 @@ func drawContainer(t *rapid.T, name string) Container {
 		c.Hook = ""
 	}
 	if c.Hook != "" {
-		if c.HookTakes = oneOf(t, "takes", s, 2500*time.Millisecond, 7*s, forever); c.Hook == sleepHook {
+		if c.HookTakes = oneOf(t, "takes", s, 2500*time.Millisecond, 7*s, 20*s, forever); c.Hook == sleepHook {
 			c.HookTakes = c.HookTakes.Truncate(s)
 		}
 	}

@@ -13,7 +13,9 @@ import (
 type History struct {
 	Grace   int64         `yaml:"grace"`
 	Ceiling time.Duration `yaml:"ceiling,omitempty"`
-	Watch   bool          `yaml:"watch,omitempty"`
+	// HardGrace says that the rule overtime is off.
+	HardGrace bool `yaml:"hardGrace,omitempty"`
+	Watch     bool `yaml:"watch,omitempty"`
 	// Kernel says that crishim can read it, and so hears of exits at once.
 	Kernel bool `yaml:"kernel,omitempty"`
 
@@ -65,14 +67,6 @@ const (
 )
 
 func (c Container) hookActs() bool { return c.Hook == revokeHook || c.Hook == quitHook }
-
-// leadingSleep is how long its hook's command, or its sleep action, says that it only waits.
-func (c Container) leadingSleep() time.Duration {
-	if c.Hook == sleepHook || c.Hook == execHook {
-		return c.HookTakes
-	}
-	return 0
-}
 
 func (c Container) hasExecHook() bool { return c.Hook == execHook || c.hookActs() }
 

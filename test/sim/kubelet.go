@@ -246,6 +246,11 @@ func (k *kill) stop(c *container, timeout int64) {
 		return
 	}
 	call := k.stopContainer(c, timeout, k.by, done)
+	k.after(grace.Duration(timeout)+kubeletPatience, func() {
+		if !call.ended {
+			k.fail("never late", "the kubelet gives up on its stop of %s", c.id)
+		}
+	})
 	k.aborts = append(k.aborts, func() { k.end(call, codes.Canceled) })
 }
 

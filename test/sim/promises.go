@@ -47,7 +47,8 @@ func (w *world) checkTerm(c *container) {
 	}
 	if personAsked := slices.ContainsFunc(c.calls, func(stop *call) bool { return stop.by == byPerson }); !personAsked && c.hasExecHook() {
 		hurried := w.now >= w.deadline(c)-grace.Minimum
-		if c.hookAt == never && (!hurried || !w.outages.touch(min(c.askedAt, w.now), w.now)) {
+		interrupted := w.outages.touch(min(c.askedAt, w.now), w.now) || w.kubeletRestarts.touch(min(c.askedAt, w.now), w.now)
+		if c.hookAt == never && (!hurried || !interrupted) {
 			w.fail("never worse", "%s gets SIGTERM, and its hook has not run", c.id)
 		} else if c.hookDoneAt == never && !hurried && !w.crashes.touch(c.hookAt, w.now) {
 			w.fail("never worse", "%s gets SIGTERM with time to spare, and its hook has not finished", c.id)
@@ -71,13 +72,15 @@ func (w *world) checkHook(c *container) {
 // checkOrder holds in a pod that ends in one go, until the container's reserve begins.
 func (w *world) checkOrder(c *container, what string, hook bool) {
 	disturbed := slices.ContainsFunc(w.runs, func(other *container) bool { return other.stoppedAlone && other.diedAt >= min(w.killAt, w.deletedAt) })
-	if disturbed || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding {
+	if disturbed || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding || w.mayBeOutOfRoom(c) {
 		return
 	}
 	for _, other := range w.containers {
-		inVain := w.Kernel && other.termAt != never && other.heardAt == never && !w.Ordered && !isNative(c.Name)
-		if other.running() && other.Name != debugger && stages[other.Name] < stages[c.Name] && !inVain && w.visible(other, c) {
+		if other.running() && other.Name != debugger && stages[other.Name] < stages[c.Name] && w.visible(other, c) {
 			w.fail("in order", "%s %s while %s runs", c.id, what, other.id)
+		}
+		if c.Name == "fluentd" && (hook || !c.hookActs()) && isApp(other.Name) && !other.running() && w.now < other.diedAt+s && w.heardDeleteAt <= w.now && len(w.outages) == 0 && !w.forceMissed {
+			w.fail("in order", "%s %s before it has read the last lines of %s", c.id, what, other.id)
 		}
 	}
 }
@@ -105,12 +108,8 @@ func (w *world) checkDrained(c *container) {
 		if isRegularSidecar(sidecar.Name) {
 			limit = min(limit, deadline-w.reserve(sidecar, sidecar.hookActs())-grace.Minimum)
 		}
-		// A longer sleep may be how the pod has that container outlive this one, which so goes its reserve ahead.
-		if gap := sidecar.leadingSleep() - c.leadingSleep(); isApp(sidecar.Name) && !sidecar.hookActs() && gap > 0 {
-			limit = min(limit, max(half, w.deletedAt+sidecar.leadingSleep())-min(gap, grace.Minimum))
-		}
 	}
-	if w.drains(c) && w.now < w.trafficUntil() && w.now < limit-rounding {
+	if w.drains(c) && w.now < w.trafficUntil() && w.now < limit-rounding && !w.mayBeOutOfRoom(c) {
 		w.fail("no request lost", "%s gets SIGTERM while requests arrive", c.id)
 	}
 }
@@ -150,22 +149,26 @@ func (w *world) isAlone(lone *call) bool {
 
 // deathDue is when a container must be dead.
 func (w *world) deathDue(c *container) time.Duration {
-	due := plus(w.enforcedBy, exact)
+	overtime := w.allowance(c)
+	due := plus(min(plus(w.enforcedBy, overtime), w.hardBy), exact)
 	if w.forceMissed {
 		due = never
 	}
 	if isRegularSidecar(c.Name) && !w.forceMissed && c.startedAt <= w.completedAt() {
-		due = min(due, plus(w.completedAt(), plus(grace.Duration(w.Grace), 10*s)))
+		due = min(due, plus(w.completedAt(), plus(grace.Duration(w.Grace), 10*s+overtime)))
 	}
 	// A stop binds while it is in flight, or the repeat of a kubelet that restarted after its SIGTERM.
 	for i, first := range c.calls {
 		timeout := grace.Duration(first.timeout)
+		if timeout >= grace.Minimum {
+			timeout = plus(timeout, overtime)
+		}
 		if w.Ceiling > 0 {
 			timeout = min(timeout, w.Ceiling)
 		}
 		for _, repeat := range c.calls[i:] {
 			ends := plus(first.arrived, timeout)
-			repeats := i == 0 && first.by == byPodEnd && c.termAt <= first.endedAt && repeat.arrived < ends-grace.Minimum &&
+			repeats := i == 0 && first.by == byPodEnd && c.termAt <= first.endedAt && repeat.arrived < first.deadline()-grace.Minimum &&
 				w.Ceiling == 0 && !w.outages.touch(first.arrived, repeat.arrived) && !w.meddled() && w.heardDeleteAt == never
 			if !repeat.ended && (repeat == first || repeats) {
 				due = min(due, plus(ends, exact))

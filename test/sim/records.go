@@ -2,6 +2,7 @@ package sim
 
 import (
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -53,7 +54,11 @@ func (w *world) checkAction(action machine.Action, recorded func(id string, even
 		if call.container != nil {
 			id = call.container.id
 		}
-		if call.released || a.Timeout > grace.Clamp(call.timeout) || a.Timeout < 0 {
+		longest := grace.Clamp(call.timeout)
+		if call.isStop() {
+			longest += int64((w.allowance(call.container) + s - 1) / s)
+		}
+		if call.released || a.Timeout > longest || a.Timeout < 0 {
 			w.fail("invisible", "call %d is released again, or with %d s for %d", a.Call, a.Timeout, call.timeout)
 		}
 		if w.now > call.arrived || a.Timeout != call.timeout {
@@ -69,6 +74,10 @@ func (w *world) isTrue(r journal.Record, actions []machine.Action) bool {
 		return action == machine.Signal{Container: r.ContainerID, Timeout: *r.Sent} || (isRelease && release.Timeout == *r.Sent)
 	}) {
 		return false
+	}
+	if r.Event == journal.Overran {
+		return (c.diedAt-r.Deadline.Sub(epoch)-time.Duration(r.OverranSeconds*float64(s))).Abs() < exact && w.allowance(c) > 0 &&
+			(r.Deadline.Sub(epoch) >= w.deadline(c)-rounding || w.meddled())
 	}
 	switch r.Code {
 	case journal.AwaitedExit:

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"time"
@@ -83,15 +84,15 @@ func (w *world) list() {
 			seen.Started = epoch.Add(c.startedAt)
 		}
 		if before, ok := known.Container(c.id); ok && !before.Running() || w.now >= plus(c.diedAt, c.ReplyLag) {
-			seen.State = cri.ContainerState_CONTAINER_EXITED
+			seen.State, seen.Finished = cri.ContainerState_CONTAINER_EXITED, cmp.Or(before.Finished, epoch.Add(w.now))
 		}
 		if w.now >= plus(c.diedAt, c.ReplyLag+s) {
-			seen.StatusRead, seen.Killed = true, c.death == bySigkill
+			seen.StatusRead, seen.Killed, seen.Finished = true, c.death == bySigkill, epoch.Add(c.diedAt)
 		}
 		switch {
 		case c.hasExecHook():
 			seen.PreStop = &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: preStopCommand(c.Container)}}
-			seen.ExecHook = order.ReadHook(seen.PreStop.Exec.Command)
+			seen.ExecHook = order.KindOfHook(seen.PreStop.Exec.Command)
 		case c.Hook == sleepHook:
 			seen.PreStop = &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: int64(c.HookTakes.Seconds())}}
 		}
@@ -130,7 +131,7 @@ func (w *world) tellOfExit(c *container) {
 		w.after(0, func() {
 			if i := slices.IndexFunc(w.view.Containers, func(seen pods.Container) bool { return seen.ID == c.id }); i >= 0 && w.machine != nil {
 				w.view.Containers = slices.Clone(w.view.Containers)
-				w.view.Containers[i].State = cri.ContainerState_CONTAINER_EXITED
+				w.view.Containers[i].State, w.view.Containers[i].Finished = cri.ContainerState_CONTAINER_EXITED, epoch.Add(w.now)
 				w.tick()
 			}
 		})
@@ -191,9 +192,9 @@ func (w *world) facts() machine.Facts {
 	cfg.GraceMax = w.Ceiling
 	facts := machine.Facts{
 		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.traffic, Hearing: map[string]machine.Hearing{},
-		Rules: machine.Select(func(rule string) bool { return rule != w.sabotage.Off }),
+		Rules: machine.Select(func(rule string) bool { return rule != w.sabotage.Off && (rule != machine.Overtime || !w.HardGrace) }),
 	}
-	facts.Settings, _ = machine.SettingsFor(w.view, &cfg, nil)
+	facts.Settings, _ = machine.SettingsFor(w.view, &cfg)
 	for _, c := range w.containers {
 		if deaf := w.now < c.DeafUntil; w.Kernel {
 			facts.Hearing[c.id] = machine.Hearing{At: epoch.Add(w.upSince), Deaf: deaf, Handles: !deaf}

@@ -39,13 +39,20 @@ func recode(from, to journal.Code) Sabotage {
 func withoutReserves(facts *machine.Facts) {
 	cfg := config.Default()
 	cfg.GraceMax, cfg.Reserves = facts.Ceiling, map[string]time.Duration{"fluentd": 0, "istio-proxy": 0}
-	facts.Settings, _ = machine.SettingsFor(facts.Pod, cfg, nil)
+	facts.Settings, _ = machine.SettingsFor(facts.Pod, cfg)
 }
 
 func withHarmlessHooks(facts *machine.Facts) {
 	facts.Pod.Containers = slices.Clone(facts.Pod.Containers)
 	for i := range facts.Pod.Containers {
-		facts.Pod.Containers[i].ExecHook = order.Hook{}
+		facts.Pod.Containers[i].ExecHook = order.OnlyWaits
+	}
+}
+
+func withoutExitTimes(facts *machine.Facts) {
+	facts.Pod.Containers = slices.Clone(facts.Pod.Containers)
+	for i := range facts.Pod.Containers {
+		facts.Pod.Containers[i].Finished = epoch
 	}
 }
 
@@ -79,6 +86,13 @@ func TestTeeth(t *testing.T) {
 		"giving up is called an end": {recode(journal.ReserveReached, journal.AwaitedExit), "never a lie"},
 		"a cut hook is called whole": {recode(journal.HookCutOff, journal.HookFinished), "never a lie"},
 		"a limit is called quiet":    {recode(journal.DrainLimit, journal.TrafficCeased), "never a lie"},
+		"overtime is endless": {each(func(release machine.Release) machine.Action {
+			if release.Timeout > 2 {
+				release.Timeout += 5
+			}
+			return release
+		}), "invisible"},
+		"a shipper is not waited for": {Sabotage{Mislead: withoutExitTimes}, "in order"},
 		"timers are late": {Sabotage{Spoil: func(o *machine.Outcome) {
 			if !o.Wake.IsZero() {
 				o.Wake = o.Wake.Add(time.Second)

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/stop/machine"
 )
 
@@ -51,6 +52,7 @@ func describeRecord(r journal.Record) string {
 	}
 	add(r.HeldSeconds > 0, "held=%gs", r.HeldSeconds)
 	add(!r.Deadline.IsZero(), "deadline=%v", r.Deadline.Sub(epoch))
+	add(r.OvertimeSeconds > 0, "overtime=%gs", r.OvertimeSeconds)
 	add(r.ReserveSeconds > 0, "reserve=%gs", r.ReserveSeconds)
 	add(r.Count > 0, "count=%d", r.Count)
 	add(r.Code != "", "code=%s", r.Code)
@@ -70,7 +72,7 @@ func describe(value any) string {
 	case machine.Returned:
 		return fmt.Sprintf("call %d: %v", v.Call, v.Code)
 	case machine.Exec:
-		return fmt.Sprintf("call %d: exec %s in %s", v.Call, v.Command[0], v.Container)
+		return fmt.Sprintf("call %d: exec %s in %s", v.Call, map[calls.Kind]string{calls.PreStop: "preStop", calls.PostStart: "postStart"}[v.Kind], v.Container)
 	case machine.HookReturned:
 		if v.Call == 0 {
 			return fmt.Sprintf("own hook of %s: %v", v.Container, v.Code)

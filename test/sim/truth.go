@@ -18,8 +18,9 @@ type truth struct {
 	shortenings    []time.Duration
 	// heardDeleteAt is when crishim learned of the first delete, heardGrace the
 	// least that it has learned of, and enforcedBy by when it must so have ended the pod.
-	heardDeleteAt, enforcedBy time.Duration
-	heardGrace                int64
+	// hardBy is the same for a shortened grace or a force delete, which no overtime passes.
+	heardDeleteAt, enforcedBy, hardBy time.Duration
+	heardGrace                        int64
 	// outages are the times without crishim or the runtime, crashes those
 	// without crishim, and kubeletRestarts those without the kubelet.
 	outages, crashes, kubeletRestarts spans
@@ -27,7 +28,8 @@ type truth struct {
 
 // history is what has been asked of one container.
 type history struct {
-	calls []*call // its stops
+	// calls has its stops, and hookCalls the execs of its preStop hook.
+	calls, hookCalls []*call
 	// askedAt is when anyone first turned to it, and endDeadline the first that the pod's end gave it.
 	askedAt, endDeadline time.Duration
 	hookRuns             []time.Duration
@@ -38,7 +40,7 @@ type history struct {
 }
 
 func newTruth() truth {
-	return truth{deletedAt: never, killAt: never, deleteDeadline: never, heardDeleteAt: never, enforcedBy: never, heardGrace: -1}
+	return truth{deletedAt: never, killAt: never, deleteDeadline: never, heardDeleteAt: never, enforcedBy: never, hardBy: never, heardGrace: -1}
 }
 
 func newHistory() history { return history{askedAt: never, endDeadline: never} }
@@ -116,11 +118,15 @@ func (w *world) noteHeard(seconds int64) {
 		return
 	}
 	slack := 2500 * time.Millisecond // for a hook's last chance, and 2 s after SIGTERM
-	if w.heardGrace < 0 && seconds > 0 {
+	graceful := w.heardGrace < 0 && seconds > 0
+	if graceful {
 		slack += 4 * s // a deadline that the kubelet keeps by itself is left to it, with its lag
 	}
 	w.heardDeleteAt, w.heardGrace = min(w.heardDeleteAt, w.now), seconds
 	w.enforcedBy = min(w.enforcedBy, plus(max(plus(w.heardDeleteAt, grace.Duration(seconds)), w.now), slack))
+	if !graceful {
+		w.hardBy = min(w.hardBy, plus(max(plus(w.heardDeleteAt, grace.Duration(seconds)), w.now), slack))
+	}
 }
 
 func (w *world) noteKubeletTurnsTo(c *container, seconds int64, by origin) {
@@ -133,6 +139,8 @@ func (w *world) noteCall(call *call) {
 	if c := call.container; call.isStop() {
 		c.calls, c.askedAt = append(c.calls, call), min(c.askedAt, w.now)
 		c.stoppedAlone = c.stoppedAlone || call.by != byPodEnd
+	} else if call.preStop {
+		c.hookCalls = append(c.hookCalls, call)
 	}
 }
 

@@ -36,9 +36,11 @@ type Object struct {
 	// Regular and Native name the containers and the native sidecars, in order.
 	Regular, Native []string
 	// Finished names the regular containers that the kubelet will not restart.
-	Finished    []string
-	Annotations map[string]string
-	Misspelt    []string
+	Finished []string
+	// ExecPostStart names the containers whose postStart hook is an exec.
+	ExecPostStart []string
+	Annotations   map[string]string
+	Misspelt      []string
 	// Probes are the readiness probes that come over the network. They go on after a delete.
 	Probes   []Probe
 	Deletion Deletion
@@ -89,7 +91,9 @@ type Container struct {
 	Attempt  int64
 	State    cri.ContainerState
 	// Started is when its StartContainer came back, if that came through this process.
-	Started     time.Time
+	Started time.Time
+	// Finished is when it was seen to exit, or the earlier time that its status gives.
+	Finished    time.Time
 	FromKubelet bool
 	// Seeded says that only an earlier process has told of it, so its hook is not known.
 	Seeded bool
@@ -184,7 +188,7 @@ func newContainer(c wire.Container) Container {
 		}
 	}
 	if container.PreStop = &hook; hook.Exec != nil {
-		container.ExecHook = order.ReadHook(hook.Exec.Command)
+		container.ExecHook = order.KindOfHook(hook.Exec.Command)
 	}
 	return container
 }

@@ -177,7 +177,7 @@ func (r *Registry) addContainer(sandbox string, c Container) bool {
 		return r.updateContainer(c.ID, func(known *Container) {
 			advance(known, c.State)
 			if known.Seeded {
-				c.State, c.Started, c.StatusRead, c.Killed = known.State, known.Started, known.StatusRead, known.Killed
+				c.State, c.Started, c.Finished, c.StatusRead, c.Killed = known.State, known.Started, known.Finished, known.StatusRead, known.Killed
 				*known = c
 			}
 		})
@@ -218,6 +218,8 @@ func (r *Registry) dropContainer(id string) {
 // advance moves a state only forwards, because replies overtake each other.
 func advance(c *Container, state cri.ContainerState) {
 	if c.State != cri.ContainerState_CONTAINER_EXITED && state != cri.ContainerState_CONTAINER_CREATED {
-		c.State = state
+		if c.State = state; state == cri.ContainerState_CONTAINER_EXITED {
+			c.Finished = time.Now()
+		}
 	}
 }

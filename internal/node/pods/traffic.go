@@ -6,6 +6,7 @@ import (
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
@@ -140,8 +141,12 @@ func (r *Registry) statusRead(_, reply []byte) {
 		}
 		return r.updateContainer(status.ID, func(c *Container) {
 			const sigkill = 137
+			statusRead := c.StatusRead
 			if advance(c, status.State); status.State == cri.ContainerState_CONTAINER_EXITED {
 				c.StatusRead, c.Killed = true, status.ExitCode == sigkill && exitRecord(status).Code != journal.ExitOOM
+				if status.FinishedAt > 0 && !statusRead { // on the monotonic clock
+					c.Finished = grace.Earliest(c.Finished, time.Now().Add(-time.Since(time.Unix(0, status.FinishedAt))))
+				}
 			}
 		})
 	})

@@ -35,6 +35,11 @@ func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
 			s.Native, s.Probes = append(s.Native, c.Name), append(s.Probes, readinessProbe(c)...)
 		}
 	}
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if hooks := c.Lifecycle; hooks != nil && hooks.PostStart != nil && hooks.PostStart.Exec != nil {
+			s.ExecPostStart = append(s.ExecPostStart, c.Name)
+		}
+	}
 	return s
 }
 

@@ -24,8 +24,7 @@ type run struct {
 	// log is held open while it stops, if its logs are to be kept.
 	log *os.File
 
-	// hooked says that it has had an exec with no timeout, so that no later one is its postStart hook.
-	hooked, inPostStart bool
+	inPostStart bool
 	// passedStartup says that its exec startup probe has succeeded.
 	passedStartup bool
 	streaks       map[commandHash]streak

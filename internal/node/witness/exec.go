@@ -3,21 +3,18 @@ package witness
 import (
 	"context"
 	"hash/fnv"
-	"slices"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/keptlogs"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
 )
 
 const (
-	// postStartWithin is how soon after a start an exec is taken for its hook, where the spec is not known.
-	postStartWithin = time.Second
 	// maxStreaks is one for each of a container's probes, and one to spare.
 	maxStreaks = 4
 )
@@ -68,21 +65,20 @@ func (w *Witness) resultOf(s subject, reply proxy.Reply) (result execResult, tel
 	return result, true
 }
 
-// exec tells a probe, which has a timeout, from a hook.
+// exec notes how a probe or a hook ended.
 func (w *Witness) exec(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
 	id, _ := wire.ID(request)
 	see := w.probeEnded
-	if wire.ExecTimeout(request) == 0 {
+	if exec := calls.ExecOf(ctx); exec.Kind != calls.Probe {
 		see = func(subject, []byte, execResult) {}
 		w.with(id, func(s subject) {
-			switch hook := s.hookKind(wire.ExecCommand(request)); hook {
-			case "postStart":
+			switch exec.In(s.Container) {
+			case calls.PostStart:
 				s.inPostStart, see = true, w.postStartEnded
-			case "preStop":
+			case calls.PreStop:
 				w.beginStop(s)
 				see = func(s subject, _ []byte, result execResult) { s.noteHook("preStop hook", result) }
 			}
-			s.hooked = true
 		})
 		defer w.with(id, func(s subject) { s.inPostStart = false })
 	}
@@ -93,21 +89,6 @@ func (w *Witness) exec(ctx context.Context, request []byte, next proxy.Next) pro
 		}
 	})
 	return reply
-}
-
-// hookKind returns "postStart" or "preStop", or "" for what may be a person's exec.
-func (s subject) hookKind(command []string) string {
-	preStop := s.PreStop != nil && s.PreStop.Exec != nil && slices.Equal(s.PreStop.Exec.Command, command)
-	first := !s.hooked && !s.started.IsZero()
-	switch {
-	case first && s.spec != nil && s.spec.postStart == "exec":
-		return "postStart"
-	case first && s.spec == nil && time.Since(s.started) < postStartWithin && (!preStop || !s.pod.Deleted()):
-		return "postStart"
-	case preStop:
-		return "preStop"
-	}
-	return ""
 }
 
 func (s subject) noteHook(what string, result execResult) {

@@ -32,7 +32,8 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	r := journal.Record{
 		Event: journal.Profile, ContainerID: s.ID, Code: code, Node: w.node,
 		Mode: string(w.env.Mode(machine.StopOrder, s.pod)), Asks: w.asks(s.pod), Sidecar: w.plan(s.pod).Follower(s.Name),
-		OptedOut: rules.AskedMode(s.pod) != config.Enforce, Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
+		HardGrace: w.hardGrace(s.pod),
+		OptedOut:  rules.AskedMode(s.pod) != config.Enforce, Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
 	}
 	if slices.Contains(r.Asks, machine.Drain) { // which holds the app too, up to its reserve
 		r.ReserveSeconds = journal.Seconds(w.plan(s.pod).Reserve(s.Name))
@@ -50,6 +51,14 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	w.record(s.pod, r)
 }
 
+// hardGrace reports whether holds come out of a pod's grace, or would if they were enforced.
+func (w *Witness) hardGrace(pod pods.Pod) bool {
+	cfg := w.env.Config().For(pod.Namespace)
+	overtime := cfg.ModeOf(machine.Overtime)
+	holds := cfg.ModeOf(machine.StopOrder) == config.Enforce || cfg.ModeOf(machine.Drain) == config.Enforce
+	return overtime == config.Off || (overtime == config.Observe && holds)
+}
+
 // asks names the opt-in features that are on for a pod.
 func (w *Witness) asks(pod pods.Pod) (features []string) {
 	cfg := w.env.Config().For(pod.Namespace)
@@ -65,6 +74,6 @@ func (w *Witness) asks(pod pods.Pod) (features []string) {
 }
 
 func (w *Witness) plan(pod pods.Pod) order.Plan {
-	settings, _ := machine.SettingsFor(pod, w.env.Config(), nil)
+	settings, _ := machine.SettingsFor(pod, w.env.Config())
 	return settings.Plan
 }

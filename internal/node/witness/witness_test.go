@@ -27,6 +27,7 @@ import (
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/keptlogs"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/rules"
@@ -77,7 +78,7 @@ func newScene(t testing.TB, annotations map[string]string) *scene {
 		},
 	}, t.TempDir())
 	s.root = s.host
-	layers := []proxy.Layer{{Breaker: breaker, Methods: s.Methods()}, registry.Layer()}
+	layers := []proxy.Layer{{Breaker: breaker, Methods: calls.Methods(registry)}, {Breaker: breaker, Methods: s.Methods()}, registry.Layer()}
 	s.kubelet = mem.NewKubelet(mem.Conn(func(ctx context.Context, method string, request []byte) proxy.Reply {
 		return proxy.Chain(method, runtime, layers)(ctx, request)
 	}))
@@ -444,7 +445,7 @@ func TestTheOutputOfAHookThatCrishimRanIsKept(t *testing.T) {
 		runtime := s.OwnHooks(proxy.NewBreaker("test", nil), func(context.Context, string, []byte) proxy.Reply {
 			return proxy.Answer(wire.Encode(&cri.ExecSyncResponse{Stdout: []byte(secret), ExitCode: 1}))
 		})
-		runtime(s.Context(), cri.RuntimeService_ExecSync_FullMethodName, wire.Encode(&cri.ExecSyncRequest{ContainerId: s.app, Cmd: hook.Exec.Command}))
+		runtime(calls.With(s.Context(), calls.Exec{Kind: calls.PreStop}), cri.RuntimeService_ExecSync_FullMethodName, wire.Encode(&cri.ExecSyncRequest{ContainerId: s.app, Cmd: hook.Exec.Command}))
 		s.stop()
 		s.poll()
 		if entries, _ := s.kept.Of(s.pod.UID); len(entries) != 1 || entries[0].Outputs["preStop hook"] != secret {

@@ -9,7 +9,6 @@ package poststart
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -19,6 +18,7 @@ import (
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/rules"
@@ -29,8 +29,6 @@ import (
 const Name = "poststart-guard"
 
 const (
-	// hookFollowsStart is how soon after StartContainer the kubelet sends the hook.
-	hookFollowsStart = 5 * time.Second
 	// stopFollowsCrash is how long the kubelet's stop waits for the next process
 	// before it fails by itself. A later stop is for another reason.
 	stopFollowsCrash = 5*time.Second + touchEvery
@@ -63,16 +61,17 @@ type guard struct {
 
 func (g guard) exec(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
 	id, ok := wire.ID(request)
-	if _, isProbe := ctx.Deadline(); isProbe || !ok {
+	exec := calls.ExecOf(ctx)
+	if exec.Kind == calls.Probe || !ok {
 		return next(ctx, request)
 	}
 	// The kubelet runs the preStop hook before its stop, and that may end the app.
-	if pod, c, _, ok := g.cutOff(ctx, id); ok && isPreStop(c, request) && g.Act(pod, record(c, journal.Answered, "ExecSync", "failed the preStop hook of a container that is kept")) {
+	if pod, c, _, ok := g.cutOff(ctx, id); ok && exec.In(c) == calls.PreStop && g.Act(pod, record(c, journal.Answered, "ExecSync", "failed the preStop hook of a container that is kept")) {
 		g.hooks.owePreStop(id, request)
 		return proxy.Reply{Err: errKept}
 	}
 	pod, _ := g.Pods.PodOf(id)
-	if c, _ := pod.Container(id); c.FromKubelet && time.Since(c.Started) < hookFollowsStart && !isPreStop(c, request) && g.Mode(Name, pod) != config.Off {
+	if c, _ := pod.Container(id); c.FromKubelet && exec.Kind == calls.PostStart && g.Mode(Name, pod) != config.Off {
 		defer g.hooks.keep(id, request)()
 	}
 	return next(ctx, request)
@@ -146,10 +145,6 @@ func (g guard) cutOff(ctx context.Context, id string) (pod pods.Pod, c pods.Cont
 		return pod, c, hook, late.Seconds() < float64(c.PreStop.Sleep.Seconds) && !pod.Deleted()
 	}
 	return pod, c, hook, late < 0 && !pod.Deleted()
-}
-
-func isPreStop(c pods.Container, request []byte) bool {
-	return c.PreStop != nil && c.PreStop.Exec != nil && slices.Equal(c.PreStop.Exec.Command, wire.ExecCommand(request))
 }
 
 func record(c pods.Container, event journal.Event, method, reason string) journal.Record {

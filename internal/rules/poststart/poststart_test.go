@@ -14,6 +14,7 @@ import (
 
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/rules"
@@ -34,7 +35,7 @@ func process(t *testing.T, runtime proxy.Caller, dir string, mode config.Mode) m
 	env := rules.Env{Config: func() *config.Config { return &config.Config{Mode: mode} }, Record: func(journal.Record) {}, Runtime: runtime}
 	env.Go = func(work func(context.Context)) { go work(t.Context()) }
 	env.Pods = pods.NewRegistry(runtime, breaker, env.Record)
-	layers := []proxy.Layer{{Breaker: breaker, Methods: Rule(dir).New(env)}, env.Pods.Layer()}
+	layers := []proxy.Layer{{Breaker: breaker, Methods: calls.Methods(env.Pods)}, {Breaker: breaker, Methods: Rule(dir).New(env)}, env.Pods.Layer()}
 	return mem.NewKubelet(mem.Conn(func(ctx context.Context, method string, request []byte) proxy.Reply {
 		return proxy.Chain(method, runtime, layers)(ctx, request)
 	}))
@@ -49,12 +50,12 @@ func TestWhatFollowsACrashInAHook(t *testing.T) {
 		hookFails     bool
 		kept          bool
 	}{
-		"the hook runs again":         {hook: postStart, crashAt: 30 * time.Second, kept: true},
-		"it fails this time":          {hook: postStart, crashAt: 30 * time.Second, hookFails: true},
-		"it had finished":             {hook: postStart, crashAt: 61 * time.Second},
-		"crishim was down for long":   {hook: postStart, crashAt: 30 * time.Second, down: 10 * time.Second},
-		"the rule only observes":      {hook: postStart, crashAt: 30 * time.Second, observe: true},
-		"it was an immediate preStop": {hook: preStop.Exec.Command, crashAt: 30 * time.Second},
+		"the hook runs again":       {hook: postStart, crashAt: 30 * time.Second, kept: true},
+		"it fails this time":        {hook: postStart, crashAt: 30 * time.Second, hookFails: true},
+		"it had finished":           {hook: postStart, crashAt: 61 * time.Second},
+		"crishim was down for long": {hook: postStart, crashAt: 30 * time.Second, down: 10 * time.Second},
+		"the rule only observes":    {hook: postStart, crashAt: 30 * time.Second, observe: true},
+		"it was an early preStop":   {hook: preStop.Exec.Command, crashAt: 30 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -63,6 +64,7 @@ func TestWhatFollowsACrashInAHook(t *testing.T) {
 				pod, err := first.Run(t.Context(), mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app", PreStop: preStop}}})
 				must(t, err)
 				id := pod.IDs["app"]
+				time.Sleep(time.Second)
 				alive, crash := context.WithCancel(t.Context())
 				go first.ExecSync(alive, &cri.ExecSyncRequest{ContainerId: id, Cmd: test.hook}) //nolint:errcheck // the crash ends it
 				time.Sleep(test.crashAt)

@@ -9,13 +9,25 @@ import (
 	"github.com/crishim/crishim/internal/journal"
 )
 
+// enforcement is what crishim does by itself to keep a container's deadline.
+type enforcement struct {
+	// ownStopExpires and ownKillSent are set while those calls of crishim's are in flight.
+	ownStopExpires, ownKillSent time.Time
+	retryAt                     time.Time
+	// deadlinePassedAt is when the deadline was first found to have come.
+	deadlinePassedAt time.Time
+	reportedOverdue  bool
+}
+
 // advance takes a container that is to stop as far as it may go: to SIGTERM,
 // and at its deadline to SIGKILL.
 func (s *step) advance(id string) {
 	c := s.container(id)
 	if !c.alive() || !c.driven() || s.deadline(c).at.IsZero() { // no deadline must never read as one long past
 		if p := s.machine.progress[id]; p != nil {
-			p.becomeUnwanted()
+			if p.becomeUnwanted(); !s.machine.pod.sign.Certain() && p.preStop.outcome != owed {
+				p.overtime.held.pause(s.Now)
+			}
 		}
 		return
 	}
@@ -29,13 +41,13 @@ func (s *step) advance(id string) {
 	}
 	if first {
 		s.noteDrainCutShort(c, false)
-		s.noteRelease(c, c.hold, c.askedAt)
-		s.noteInheritedDelay(c)
+		s.noteUnaffordableHold(c)
 		s.change(id).becomeSignalled(s.Now)
 		if !s.Plan.Sidecar(c.Name) {
 			s.machine.pod.appSignalledAt = grace.Earliest(s.machine.pod.appSignalledAt, s.Now)
 		}
 	}
+	s.noteUnheard(s.container(id))
 	c = s.container(id)
 	for _, call := range s.calls(stopContainer, id) {
 		if !call.released {
@@ -98,7 +110,8 @@ func (s *step) release(call *call, d deadline) {
 		record.LimitedBy = ClampGrace
 	}
 	if !d.kill.IsZero() {
-		timeout = min(timeout, grace.Timeout(s.Now, d.kill))
+		timeout = min(timeout+grace.Timeout(s.Now, s.Now.Add(d.overtime)), grace.Timeout(s.Now, d.kill))
+		record.OvertimeSeconds = journal.Seconds(d.overtime)
 		record.Deadline, record.LimitedBy = d.kill, cmp.Or(d.rule, record.LimitedBy)
 	}
 	call.released, call.expires = true, s.Now.Add(grace.Duration(timeout))
@@ -106,12 +119,18 @@ func (s *step) release(call *call, d deadline) {
 
 	if record.Sent = &timeout; record.Event == journal.Forwarded && timeout != call.timeout {
 		record.Event, record.Rule = journal.Changed, cmp.Or(record.LimitedBy, EarliestDeadline)
+		if timeout > grace.Clamp(call.timeout) {
+			record.Rule = Overtime
+		}
 	}
 	s.record(s.container(call.container), record)
 }
 
 // ruleOfOwnStop names the rule by which crishim would make a stop of its own.
 func (c container) ruleOfOwnStop(d deadline) string {
+	if d.overtime > 0 {
+		return cmp.Or(c.takenBy, d.rule, Overtime)
+	}
 	return cmp.Or(c.takenBy, d.rule, c.hold.rule, EarliestDeadline)
 }
 
@@ -120,7 +139,7 @@ func (s *step) signal(c container, d deadline, first bool) {
 	p, timeout := s.change(c.ID), grace.Timeout(s.Now, d.kill)
 	record := journal.Record{
 		Event: journal.Originated, Method: stopContainer, Sent: &timeout, Code: journal.SentSigterm,
-		Rule: c.ruleOfOwnStop(d), LimitedBy: d.rule, Deadline: d.kill,
+		Rule: c.ruleOfOwnStop(d), LimitedBy: d.rule, Deadline: d.kill, OvertimeSeconds: journal.Seconds(d.overtime),
 	}
 	switch {
 	case timeout == 0:

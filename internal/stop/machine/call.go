@@ -29,7 +29,9 @@ type call struct {
 	idle bool
 	// deadline is its own, or the earlier one of a stop that it repeats.
 	deadline time.Time
-	released bool
+	// hardLimit is the time past which it allows no overtime, if it sets one.
+	hardLimit time.Time
+	released  bool
 	// expires is when the runtime will kill for it, once it is released.
 	expires time.Time
 	// hold is the last reason for which it waited.
@@ -76,7 +78,7 @@ func (v view) callRecord(c *call) journal.Record {
 func (s *step) callLeft(c *call) {
 	record := s.callRecord(c)
 	record.Reason = s.awaits(c.hold) + ", and the call ended first"
-	if c.hold.kind != forDeletion && c.hold.kind != forSibling { // a short check keeps its code, so that it is not taken for a hold
+	if !c.hold.isCheck() { // a short check keeps its code, so that it is not taken for a hold
 		record.Code = journal.CallerLeft
 	}
 	s.record(s.container(c.container), record)

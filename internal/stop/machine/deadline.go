@@ -27,19 +27,40 @@ func (l limit) lastCall() time.Time {
 	return l.at.Add(-grace.Minimum)
 }
 
-// deadline is when a container's grace ends.
+// offer is the time that a container has been given, by callers or by crishim in their place.
+type offer struct {
+	// callerDeadline is the earliest that a caller gave, and shortestTimeout the
+	// least time that one allowed.
+	callerDeadline  time.Time
+	shortestTimeout time.Duration
+	// withdrawnDeadline is that of a stop whose caller left while a longer one
+	// went on. It counts again only if the stop is repeated before it.
+	withdrawnDeadline time.Time
+	// ownDeadline is the one that crishim set, if no caller had.
+	ownDeadline time.Time
+}
+
+// deadline is when a container's time is up.
 type deadline struct {
 	limit
+	// overtime is the part of it that lies past the grace.
+	overtime time.Duration
 	// kill is the same, or later to leave some time after a late SIGTERM.
 	kill time.Time
 }
 
-// deadline returns the earliest of all that limit a container. It is zero if none does.
+// graceEnd returns the earliest of all that limit a container's grace. It is zero if none does.
+func (v view) graceEnd(c container) limit {
+	return v.keptToDeletion(limit{at: c.callerDeadline}.lower(v.cut(c)).lower(limit{c.ownDeadline, c.takenBy}))
+}
+
+// deadline is graceEnd, with the container's overtime.
 func (v view) deadline(c container) deadline {
-	l := limit{at: c.callerDeadline}.lower(v.cut(c)).lower(limit{c.ownDeadline, c.takenBy})
-	if l = v.keptToDeletion(l); l.at.IsZero() {
+	graceEnd := v.graceEnd(c)
+	if graceEnd.at.IsZero() {
 		return deadline{}
 	}
+	l := v.withOvertime(c, graceEnd)
 	least := grace.Minimum
 	if !c.callerDeadline.IsZero() {
 		least = min(least, c.shortestTimeout)
@@ -47,14 +68,26 @@ func (v view) deadline(c container) deadline {
 	if v.Ceiling > 0 && v.Rules.On(ClampGrace) {
 		least = min(least, v.Ceiling)
 	}
-	return deadline{l, grace.Latest(l.at, grace.Earliest(c.signalledAt, v.Now).Add(least))}
+	return deadline{l, l.at.Sub(graceEnd.at), grace.Latest(l.at, grace.Earliest(c.signalledAt, v.Now).Add(least))}
 }
 
-// expectedDeadline is deadline, or for a container whose stop has not come yet
+// expectedDeadline is graceEnd, or for a container whose stop has not come yet
 // the one that it will bring. It is zero if that cannot be told.
 func (v view) expectedDeadline(c container) time.Time {
-	if d := v.deadline(c); !c.callerDeadline.IsZero() || !c.ownDeadline.IsZero() {
-		return d.at
+	if !c.callerDeadline.IsZero() || !c.ownDeadline.IsZero() {
+		return v.graceEnd(c).at
+	}
+	expected := v.expectedOffer(c)
+	if expected.IsZero() {
+		return expected
+	}
+	return grace.Earliest(expected, v.cutFromNow(c).at)
+}
+
+// expectedOffer is expectedDeadline, but for the cuts that crishim makes.
+func (v view) expectedOffer(c container) time.Time {
+	if given := grace.Earliest(c.callerDeadline, c.ownDeadline); !given.IsZero() {
+		return v.keptToDeletion(limit{at: given}).at
 	}
 	var expected time.Time
 	if deletion := v.Pod.API.Deletion; v.Pod.Deleted() { // the kubelet may have heard of it first
@@ -65,10 +98,7 @@ func (v view) expectedDeadline(c container) time.Time {
 			expected = grace.Earliest(expected, other.callerDeadline)
 		}
 	}
-	if expected.IsZero() {
-		return expected
-	}
-	return grace.Earliest(expected, v.cutFromNow(c).at)
+	return expected
 }
 
 // runsOut is when a stop ends if nobody takes it further.

@@ -22,6 +22,8 @@ type Stop struct {
 	Call      CallID
 	Container string
 	Timeout   int64
+	// CallerLeaves is the call's own deadline, and zero if it has none.
+	CallerLeaves time.Time
 }
 
 func (e Stop) apply(s *step) {
@@ -45,6 +47,7 @@ func (e Stop) apply(s *step) {
 	p.askedAt, p.firstSign = s.Now, s.firstSign(s.container(c.ID))
 	s.machine.calls = append(s.machine.calls, &call{
 		id: e.Call, method: stopContainer, container: c.ID, timeout: e.Timeout, arrived: s.Now, idle: !c.alive(), deadline: p.callerDeadline,
+		hardLimit: s.hardLimitOf(e),
 	})
 	p.callersChanged(true)
 }
@@ -140,6 +143,9 @@ func (s *step) stopEnded(c container, code codes.Code, sent bool) {
 		}
 		s.record(c, record)
 		if code == codes.Unavailable && p.phase == signalled && s.before(p.signalledAt.Add(refusalTime)) {
+			if p.overtime.taken(s.Now) > 0 { // but for the hold, it would have had its signal before the runtime went away
+				p.overtime.held.start(p.signalledAt, false)
+			}
 			p.becomeUnsignalled()
 			s.keepVerdictOnHearing(c)
 		}

@@ -87,6 +87,8 @@ func (v view) rememberedUntil(c container) time.Time {
 		return time.Time{}
 	case c.preStop.outcome == underWay, c.postStart.outcome == underWay, c.awaited && v.anyStopUnderWay():
 		return time.Time{}
+	case c.overtime.follows && v.machine.pod.sign.Certain():
+		return time.Time{}
 	case c.preStop.known(): // so that it runs once
 		keep(c.preStop.askedAt.Add(grace.Duration(c.Grace)))
 	}

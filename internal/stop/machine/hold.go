@@ -1,12 +1,10 @@
 package machine
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
-	"github.com/crishim/crishim/internal/journal"
 )
 
 // holdKind is what a hold waits for.
@@ -21,6 +19,7 @@ const (
 	forDeletion            // to see whether the watch shows a delete
 	forTraffic             // requests to cease
 	forFloor               // the least time that a drain takes
+	forTurn                // a native sidecar's, behind the container named in on, which is in overtime
 )
 
 // hold is why a SIGTERM, a hook or a StopPodSandbox waits.
@@ -33,6 +32,9 @@ type hold struct {
 	// on is a container's ID.
 	on string
 }
+
+// isCheck reports whether it is only a short look at whether there is anything to wait for.
+func (h hold) isCheck() bool { return h.kind == forSibling || h.kind == forDeletion }
 
 // waitingSince is when the call came that now waits: the hook's, or else the stop's.
 func (c container) waitingSince() time.Time {
@@ -50,13 +52,17 @@ func (v view) holdOnSigterm(c container) hold {
 	if h := v.waitForOwnHook(c); v.before(h.until) {
 		return h
 	}
-	return v.firstHold(c)
+	late := v.waitInOvertime(c)
+	if h := v.firstHold(c); !v.before(late.until) || (h.kind != noHold && late.kind != forOwnHook) {
+		return h
+	}
+	return late
 }
 
 // holdOnHook returns why a preStop hook may not run yet. One that may end its
 // container is as good as SIGTERM, and waits as that would.
 func (v view) holdOnHook(c container) hold {
-	if !c.ExecHook.Acts || !c.alive() || c.phase == signalled {
+	if !c.hookActs() || !c.alive() || c.phase == signalled {
 		return hold{}
 	}
 	c.preStop.outcome = owed // also if it was cut off
@@ -91,10 +97,11 @@ func (s *step) keepHolding(c container, h hold, method string) hold {
 	for _, call := range s.calls(method, c.ID) {
 		call.hold = h
 	}
-	if h.on == "" {
+	s.countHold(c, h, method == execSync)
+	awaited := s.container(h.on)
+	if !awaited.alive() {
 		return h
 	}
-	awaited := s.container(h.on)
 	if !awaited.callerDeadline.IsZero() && s.seenStopping(awaited, c) {
 		s.change(h.on).awaited = true
 	}
@@ -102,77 +109,4 @@ func (s *step) keepHolding(c container, h hold, method string) hold {
 		s.Awaited = append(s.Awaited, h.on)
 	}
 	return h
-}
-
-// awaits puts into words what a hold waited for.
-func (v view) awaits(h hold) string {
-	name := v.container(h.on).Name
-	return map[holdKind]string{
-		forExit: "waited for " + name, forSibling: "waited to see whether " + name + " was stopping too",
-		forOwnHook: "waited for its preStop hook", forContainers: "waited for the containers to stop gracefully",
-		forDeletion: "waited to see whether the pod was deleted", forTraffic: "waited for requests to cease",
-		forFloor: "waited for the drain's floor",
-	}[h.kind]
-}
-
-// describeHold puts on record why a hold that began at a time has ended now.
-func (v view) describeHold(h hold, c container, began time.Time, r *journal.Record) {
-	awaited := v.container(h.on)
-	r.HeldSeconds, r.WaitedFor, r.Reason = journal.Seconds(v.Now.Sub(began)), awaited.Name, v.awaits(h)
-	r.Code = map[holdKind]journal.Code{
-		forExit: journal.AwaitedExit, forSibling: journal.SiblingCheck, forOwnHook: journal.AwaitedHook, forContainers: journal.AwaitedContainers,
-		forDeletion: journal.DeletionCheck, forTraffic: journal.TrafficCeased, forFloor: journal.DrainFloor,
-	}[h.kind]
-	overruledAt := v.overruledAt(c)
-	switch {
-	case !c.alive() && (h.kind == forTraffic || h.kind == forFloor || (h.kind == forExit && awaited.alive())):
-		r.Code, r.Reason = journal.ExitedMeanwhile, r.Reason+", until it had itself exited"
-	case h.kind == forFloor && v.before(v.floorEnd()):
-		r.Code, r.Reason = journal.DrainFloorCut, r.Reason+", until its time was up"
-	case h.kind != forTraffic && (h.kind != forExit || !awaited.alive()):
-	case !v.Rules.On(h.rule) || (!overruledAt.IsZero() && !v.before(overruledAt)):
-		r.Code, r.Reason = journal.Overruled, r.Reason+", until that was overruled"
-	case h.kind == forTraffic && !v.Pod.API.Deletion.Forced.IsZero():
-		r.Code, r.Reason = journal.Overruled, r.Reason+", until the pod was force-deleted"
-	case h.kind == forTraffic && v.Traffic.Unseen != "":
-		r.Code, r.Reason = journal.DrainFloor, "waited to see its requests, which cannot be seen"
-	case h.kind == forTraffic:
-		if v.requestsArrive() {
-			r.Code, r.Reason = journal.DrainLimit, r.Reason+", until its time was up"
-		}
-	case v.expectedDeadline(c).IsZero():
-		r.Code, r.Reason = journal.SiblingCheck, r.Reason+", but no call showed how much time there was"
-	case !v.before(v.holdLimit(c, h)):
-		r.Code, r.Reason = journal.ReserveReached, fmt.Sprintf("%s, until no more than its own reserve of %v was left", r.Reason, v.reserve(c, h).Round(time.Second))
-	case h.rule == Drain && !v.willNotHear(awaited):
-		r.Code, r.Reason = journal.SleepKept, r.Reason+", for the time by which its preStop sleep is longer, or until the drain's time was up"
-	case v.willNotHear(awaited):
-		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to hear its signal"
-	default:
-		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to be stopping"
-	}
-}
-
-// describeOrder puts on a stop's record what the container waits for where order, or a drain, is enforced.
-func (v view) describeOrder(c container, r *journal.Record) {
-	for other := range v.containers {
-		if v.Plan.Before(other.Name, c.Name) && !slices.Contains(r.After, other.Name) {
-			r.After = append(r.After, other.Name)
-		}
-	}
-	slices.Sort(r.After)
-	waits, drains := hold{kind: forTraffic}, v.Drain.Enabled && v.Plan.TakesPart(c.Name)
-	if r.After != nil {
-		waits.kind, r.OrderAsked = forExit, v.Plan.Asked(c.Name)
-		r.ReserveSeconds = journal.Seconds(v.reserve(c, waits))
-	}
-	inOrder := r.After != nil && (!v.Plan.Native(c.Name) || v.Plan.Named(c.Name))
-	if r.HoldsHook = c.ExecHook.Acts && (inOrder || (drains && r.After == nil)); !r.HoldsHook {
-		return
-	}
-	c.preStop.outcome = owed
-	r.StopReserveSeconds, r.ReserveSeconds = r.ReserveSeconds, journal.Seconds(v.reserve(c, waits))
-	if drains {
-		r.LeadSeconds = journal.Seconds(c.ExecHook.Lead)
-	}
 }

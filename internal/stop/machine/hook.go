@@ -2,13 +2,14 @@ package machine
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
+	"github.com/crishim/crishim/internal/order"
 )
 
 // outcome is what has become of a hook.
@@ -33,6 +34,8 @@ type hook struct {
 	own  bool
 	// again says that an earlier run was cut off.
 	again bool
+	// cutShort says that SIGTERM came while it ran.
+	cutShort bool
 	// askedAt is when it first became owed.
 	askedAt, began, ended time.Time
 	// hold is the last reason for which it waited.
@@ -49,41 +52,24 @@ func (c container) inHook() bool { return c.preStop.known() && c.preStop.outcome
 // awaitsHook reports whether the container's preStop hook runs, or is about to.
 func (c container) awaitsHook() bool { return c.inHook() || c.preStop.outcome == owed }
 
-// sleep is how long its preStop hook surely waits before it does anything else.
-func (c container) sleep() time.Duration {
-	if c.hasSleepHook() {
-		return grace.Duration(c.PreStop.Sleep.Seconds)
-	}
-	return c.ExecHook.Lead
-}
+// hookActs reports whether its preStop hook is an exec that may end it.
+func (c container) hookActs() bool { return c.ExecHook == order.Acts }
 
-// leadToCome is the sleep with which a hook begins, while that hook is held.
-func (c container) leadToCome() time.Duration {
-	if c.preStop.outcome != owed {
-		return 0
-	}
-	return c.ExecHook.Lead
+// sleepEnd is for a container with a sleep hook.
+func (c container) sleepEnd(began time.Time) time.Time {
+	return began.Add(grace.Duration(c.PreStop.Sleep.Seconds))
 }
-
-func (c container) sleepEnd(began time.Time) time.Time { return began.Add(c.sleep()) }
 
 // Exec is a caller's ExecSync with no timeout, as hooks are. It waits for a
 // Release or a ShareHook, and ends with a HookReturned.
 type Exec struct {
 	Call      CallID
 	Container string
-	Command   []string
+	Kind      calls.Kind
 	// Forwarded says that it has gone on already, because its container was not known when it came.
 	Forwarded bool
 	// Returned is set if it has also ended already.
 	Returned *HookReturned
-}
-
-// isPreStop tells the hooks apart by their command and their time. A container's
-// two hooks may have one command, but postStart follows its start at once.
-func (v view) isPreStop(c container, command []string) bool {
-	return c.PreStop != nil && c.PreStop.Exec != nil && slices.Equal(c.PreStop.Exec.Command, command) &&
-		(v.Pod.Deleted() || !v.before(c.Started.Add(shortestLife)))
 }
 
 func (e Exec) apply(s *step) {
@@ -91,9 +77,9 @@ func (e Exec) apply(s *step) {
 		defer e.Returned.apply(s)
 	}
 	c := s.container(e.Container)
-	if !s.isPreStop(c, e.Command) || len(s.machine.calls) >= maxCalls {
+	if e.Kind != calls.PreStop || len(s.machine.calls) >= maxCalls {
 		p, run := s.change(c.ID), hook{outcome: underWay, unsure: true, call: e.Call, askedAt: s.Now, began: s.Now}
-		if s.before(c.Started.Add(postStartWindow)) {
+		if e.Kind == calls.PostStart {
 			p.postStart = run
 		} else if !p.preStop.known() {
 			p.preStop = run

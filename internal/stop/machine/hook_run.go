@@ -68,7 +68,7 @@ func (s *step) advanceHook(c container) {
 	if c.alive() && c.phase != signalled {
 		s.noteDrainCutShort(c, true)
 	}
-	s.noteRelease(c, p.preStop.hold, p.preStop.askedAt)
+	p.overtime.held.pause(s.Now)
 	for _, exec := range waiting {
 		s.releaseHook(exec)
 	}

@@ -1,6 +1,10 @@
 package machine
 
-import "time"
+import (
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+)
 
 // How the kubelet behaves when all is well.
 const (
@@ -18,11 +22,6 @@ const (
 	// rounding is how far apart it puts the deadlines of one pod's containers:
 	// it counts the time that a hook took in whole seconds.
 	rounding = 1250 * time.Millisecond
-	// postStartWindow is how soon after a container's start its postStart hook begins.
-	postStartWindow = 3 * time.Second
-	// shortestLife is how long a container runs before the kubelet could have
-	// any reason to stop it, short of a deletion.
-	shortestLife = 300 * time.Millisecond
 	// retryLimit is how long it takes to try again when a pod's stop has failed.
 	retryLimit = 10 * time.Second
 	// restartLimit is how long it takes to restart, and to repeat the stops that it left.
@@ -40,13 +39,17 @@ const (
 	longestPostStart = 10 * time.Second
 	// quietTime is how long no request must arrive for a drain to end.
 	quietTime = 2 * time.Second
-	// sleepersHeadStart is how much of its drain a container gives up to stay ahead of one with a longer preStop sleep.
-	sleepersHeadStart = 2 * time.Second
+	// lastLinesTime is how long a log shipper has after the app's exit. Many read their files once a second.
+	lastLinesTime = 1500 * time.Millisecond
+	// replyMargin is how long before a caller gives up the runtime must kill, to have replied by then.
+	replyMargin = 8 * time.Second
+	// longestOvertime is what the kubelet's stop allows, by default.
+	longestOvertime = GiveUpAfter - replyMargin - grace.Minimum
 	// watchLagLimit is how much later than the kubelet its watch may hear of a delete.
 	watchLagLimit = 200 * time.Millisecond
 	// firstListLimit is how long after its start the watch may take to list the pods.
 	firstListLimit = 2 * time.Second
-	// harmlessHold is the longest hold that is not blamed for a kill.
+	// harmlessHold is the longest hold that is not blamed for a kill, or for a pod that runs past its grace.
 	harmlessHold = time.Second
 	// overruleDelay is how long a held stop may overlap a StopPodSandbox, in
 	// case its caller has left and that is not known yet.

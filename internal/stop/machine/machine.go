@@ -13,7 +13,6 @@ import (
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/pods"
-	"github.com/crishim/crishim/internal/order"
 )
 
 // Machine is the ending of one pod. Its zero value is ready for use.
@@ -35,8 +34,6 @@ type Outcome struct {
 	Awaited []string
 	// LookedEnough has the containers whose Hearing can no longer change a decision.
 	LookedEnough []string
-	// Lessons has what containers that have exited showed of their needs, by name.
-	Lessons map[string]order.Experience
 	// AppSignalledAt is when the first container that is no sidecar got SIGTERM.
 	AppSignalledAt time.Time
 }
@@ -67,6 +64,7 @@ func (s *step) decide() {
 	s.noteSign()
 	for c := range s.containers {
 		s.noteTurn(c)
+		s.inherit(c)
 		s.considerTakeover(c.ID)
 	}
 	s.guardSandbox()

@@ -44,56 +44,23 @@ type progress struct {
 	signalledAt time.Time
 	// leftAt is when the last caller's stop ended.
 	leftAt time.Time
-	// goneAt is when the container was first found to have exited, after its SIGTERM.
-	goneAt time.Time
-	// aloneAt is when the app was first found to be gone, from its SIGTERM on.
-	aloneAt time.Time
-	// endedWithPod says that this was no restart.
-	endedWithPod bool
-	reviewed     bool
-	// unwatched says that only an earlier process has seen it run, so goneAt may be long after its exit.
-	unwatched bool
-
-	// callerDeadline is the earliest that a caller gave, and shortestTimeout the
-	// least time that one allowed.
-	callerDeadline  time.Time
-	shortestTimeout time.Duration
-	// withdrawnDeadline is that of a stop whose caller left while a longer one
-	// went on. It counts again only if the stop is repeated before it.
-	withdrawnDeadline time.Time
-	// ownDeadline is the one that crishim set, if no caller had.
-	ownDeadline time.Time
-	// deadlinePassedAt is when the deadline was first found to have come.
-	deadlinePassedAt time.Time
-	reportedOverdue  bool
-
-	// hold is the last reason for which SIGTERM waited.
-	hold hold
-	// delay is how long it and its hook have waited in all, for anything but that hook.
-	delay time.Duration
-	// delayedBy is the last rule that added to that.
-	delayedBy string
-	// inheritsDelay says that it was not held itself: the kubelet waited for containers that were.
-	inheritsDelay bool
-	// outlastedBy names the container that still ran when its last hold for an exit ran out, and followed says that none did.
-	outlastedBy string
-	followed    bool
-	delivery    delivery
-	// awaited says that a sibling has waited for this container's stop, which so
-	// counts as under way whatever becomes of its call.
-	awaited bool
-	// turnAt is when a native sidecar's predecessors were first found gone.
-	turnAt time.Time
 	// stopFailed says that the runtime failed the last stop.
 	stopFailed bool
-
-	// ownStopExpires and ownKillSent are set while those calls of crishim's are in flight.
-	ownStopExpires, ownKillSent time.Time
-	retryAt                     time.Time
+	// hold is the last reason for which SIGTERM waited.
+	hold hold
 
 	preStop hook
 	// postStart is the exec that followed the container's start.
 	postStart hook
+
+	// Each of these is declared in the file that keeps it.
+	offer
+	enforcement
+	exit
+	inOrder
+	inTurn
+	overtime overtime
+	delivery delivery
 }
 
 func (p *progress) becomeHeld(h hold) { p.phase, p.hold = held, h }
@@ -107,6 +74,8 @@ func (p *progress) becomeUnwanted() {
 
 func (p *progress) becomeSignalled(now time.Time) {
 	p.phase, p.signalledAt = signalled, grace.Earliest(p.signalledAt, now)
+	p.preStop.cutShort = p.preStop.known() && p.preStop.outcome == underWay
+	p.overtime.held.pause(now)
 }
 
 // becomeUnsignalled takes back a SIGTERM that the runtime seems to have refused.

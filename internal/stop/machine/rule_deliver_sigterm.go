@@ -37,19 +37,24 @@ func (v view) lookedEnough() (ids []string) {
 	return ids
 }
 
-// followSignal records a stop signal that PID 1 could not hear, and with
-// deliver-sigterm gets it to where it was meant to go. Only a look from before
-// the signal counts: a program that has heard it may well ignore the next.
-func (s *step) followSignal(c container, first bool) {
-	p, hearing := s.change(c.ID), s.Hearing[c.ID]
-	if killedAtOnce := !c.callerDeadline.IsZero() && c.shortestTimeout == 0; killedAtOnce {
-		return
-	}
-	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
-	if p.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.signalledAt) {
-		p.delivery = dropped
+func (c container) killedAtOnce() bool { return !c.callerDeadline.IsZero() && c.shortestTimeout == 0 }
+
+// noteUnheard records a stop signal that PID 1 could not hear. Only a look from
+// before the signal counts: a program that has heard it may well ignore the next.
+func (s *step) noteUnheard(c container) {
+	if hearing := s.Hearing[c.ID]; c.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.signalledAt) && !c.killedAtOnce() {
+		s.change(c.ID).delivery = dropped
 		s.record(c, journal.Record{Event: journal.Unheard, Program: hearing.Program})
 	}
+}
+
+// followSignal is deliver-sigterm: it gets a signal that was dropped to where it was meant to go.
+func (s *step) followSignal(c container, first bool) {
+	if c.killedAtOnce() {
+		return
+	}
+	p, hearing := s.change(c.ID), s.Hearing[c.ID]
+	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
 	switch {
 	case !s.delivers() || p.delivery == repeated || p.delivery == unseen || p.delivery == heard:
 	case p.delivery == presumedHeard && hearing.Unseen != "":

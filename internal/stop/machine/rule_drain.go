@@ -51,16 +51,10 @@ func (v view) drainAllowance(c container) time.Time {
 
 func (v view) floorEnd() time.Time { return v.Pod.API.Deletion.Seen.Add(v.Drain.Floor) }
 
-// drainLimit is when a container's SIGTERM, or its hook if that is held, goes at the latest.
+// drainLimit is when a container's SIGTERM, or its hook if that is held, goes at the latest: at drainAllowance,
+// or sooner so that it has its reserve before any sidecar that waits for it needs its own.
 func (v view) drainLimit(c container) time.Time {
-	limit, _ := v.aheadOfSleepers(c, v.limitForReserves(c))
-	return limit
-}
-
-// limitForReserves is drainAllowance, or sooner so that the container has its
-// reserve before any sidecar that waits for it needs its own.
-func (v view) limitForReserves(c container) time.Time {
-	limit, latest := v.drainAllowance(c).Add(-c.leadToCome()), v.expectedDeadline(c).Add(-v.reserve(c, hold{kind: forTraffic}))
+	limit, latest := v.drainAllowance(c), v.expectedDeadline(c).Add(-v.reserve(c, hold{kind: forTraffic}))
 	makeWay := func(reserve time.Duration) {
 		// A sidecar that has no time to wait at all goes ahead, and must not cost the app its drain.
 		if at := latest.Add(-reserve); at.After(v.Pod.API.Deletion.Seen.Add(quietTime)) {
@@ -73,7 +67,7 @@ func (v view) limitForReserves(c container) time.Time {
 			continue
 		}
 		if v.Plan.Native(sidecar.Name) {
-			natives = add(natives, v.Plan.Reserve(sidecar.Name))
+			natives = grace.Sum(natives, v.Plan.Reserve(sidecar.Name))
 			makeWay(natives)
 		}
 		if v.keepsOrder(sidecar) { // a native one's hook may be held too
@@ -86,21 +80,21 @@ func (v view) limitForReserves(c container) time.Time {
 // noteDrainCutShort warns when a container gets SIGTERM, or runs a hook
 // that may end it, before the drain that its pod asked for is over.
 func (s *step) noteDrainCutShort(c container, byHook bool) {
-	endsByHook := c.ExecHook.Acts && c.preStop.known()
+	endsByHook := c.hookActs() && c.preStop.known()
 	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || !s.overruledAt(c).IsZero() {
 		return
 	}
 	over, what := s.drainAllowance(c), "it got SIGTERM"
 	if byHook {
-		over, what = over.Add(-c.ExecHook.Lead), "its preStop hook ran"
+		what = "its preStop hook ran"
 	}
 	kind := drain(s.view, c).kind
 	if goesOn := kind == forTraffic || (kind == forFloor && s.Drain.Floor > 0 && s.before(s.floorEnd())); !goesOn || !s.before(over) {
 		return
 	}
 	why := "to leave it or a sidecar its reserve; raise the grace, or lower " + pods.Reserve
-	if limit, sleeper := s.aheadOfSleepers(c, s.limitForReserves(c)); sleeper != "" && !s.before(limit) {
-		why = "to stay ahead of " + sleeper + ", whose preStop hook sleeps longer; raise " + pods.DrainMax + ", or take that sleep out if only balancers needed it"
+	if affordable := s.lastAffordable(c); !affordable.IsZero() && !s.before(affordable) {
+		why = "since " + s.describeHardLimit(c) + " left no more time to give back; to drain on, give it a reserve in " + pods.Reserve
 	}
 	s.record(c, journal.Record{Event: journal.Warning, Rule: Drain, Code: journal.DrainCutShort, Reason: what + " before the drain was over, " + why})
 }

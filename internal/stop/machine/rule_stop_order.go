@@ -5,7 +5,15 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/order"
 )
+
+// inOrder is a container's part in its siblings' holds.
+type inOrder struct {
+	// awaited says that a sibling has waited for this container's stop, which so
+	// counts as under way whatever becomes of its call.
+	awaited bool
+}
 
 // stopOrder holds a sidecar's SIGTERM until the containers before it have exited.
 func stopOrder(v view, c container) hold {
@@ -13,6 +21,23 @@ func stopOrder(v view, c container) hold {
 		return hold{}
 	}
 	return v.waitForEarlier(c)
+}
+
+// lastLines holds a log shipper a little past the app's exit, so that it reads what the app wrote last.
+func lastLines(v view, c container) (h hold) {
+	if !order.ShipsLogs(c.Name) || !v.Plan.Follower(c.Name) || v.Plan.Native(c.Name) || !v.machine.pod.sign.Certain() {
+		return hold{}
+	}
+	if c.hookActs() && c.preStop.over() { // it has been told to finish
+		return hold{}
+	}
+	for other := range v.containers {
+		read := other.exitedAt().Add(lastLinesTime)
+		if !v.Plan.Follower(other.Name) && v.Plan.Before(other.Name, c.Name) && v.before(read) && read.After(h.until) {
+			h = hold{kind: forExit, on: other.ID, until: read}
+		}
+	}
+	return h
 }
 
 // repeatForSidecar repeats a stop that failed while a sidecar's is held for it.
@@ -33,13 +58,10 @@ func (v view) repeatFor(c container, native bool) takeover {
 }
 
 // earlier yields the running containers that must exit before c is signalled.
-// One that cannot hear its signal will run to its deadline, so it is waited
-// for only where the pod has asked for the order.
 func (v view) earlier(c container) iter.Seq[container] {
 	return func(yield func(container) bool) {
 		for other := range v.containers {
-			inVain := !v.Plan.Asked(c.Name) && v.willNotHear(other)
-			if other.alive() && v.Plan.Before(other.Name, c.Name) && !inVain && !yield(other) {
+			if other.alive() && v.Plan.Before(other.Name, c.Name) && !yield(other) {
 				return
 			}
 		}
@@ -56,7 +78,7 @@ func (v view) waitForEarlier(c container) hold {
 			return hold{kind: forExit, on: other.ID}
 		case v.Rules.On(SilentHooks) && v.inSilentHook(other, c):
 			return hold{}
-		case v.before(checkEnds):
+		case v.before(checkEnds) && c.overtime.held.hook == 0: // one check serves for its hook and its stop
 			return hold{kind: forSibling, on: other.ID, until: checkEnds}
 		}
 	}

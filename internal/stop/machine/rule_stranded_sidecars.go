@@ -7,6 +7,12 @@ import (
 	"github.com/crishim/crishim/internal/grace"
 )
 
+// inTurn is a native sidecar's place in the kubelet's order.
+type inTurn struct {
+	// turnAt is when its predecessors were first found gone.
+	turnAt time.Time
+}
+
 // strandedSidecar stops a deleted pod's native sidecar whose turn has come, if
 // the kubelet does not. Some kubelets wait out the grace for a later one that is not running.
 func strandedSidecar(v view, c container) takeover {
@@ -32,7 +38,7 @@ func strandedSidecar(v view, c container) takeover {
 func (v view) repliesHeardBy(c container) (at time.Time) {
 	for other := range v.containers {
 		switch {
-		case !slices.Contains(v.Pod.API.Regular, other.Name) && !slices.Contains(v.laterNatives(c), other.Name):
+		case !v.stopsAfter(c, other):
 		case v.stopInFlight(other.ID):
 			return v.lastStopExpectedBy()
 		default:
@@ -63,7 +69,7 @@ func (v view) laterNeverStarted(c container) bool {
 // stoppedBefore returns a running container that the kubelet stops before a native sidecar.
 func (v view) stoppedBefore(c container) (first container, found bool) {
 	for other := range v.containers {
-		if other.alive() && (slices.Contains(v.Pod.API.Regular, other.Name) || slices.Contains(v.laterNatives(c), other.Name)) {
+		if other.alive() && v.stopsAfter(c, other) {
 			return other, true
 		}
 	}

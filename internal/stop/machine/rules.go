@@ -23,13 +23,14 @@ const (
 	LateKubelet      = "late-kubelet"
 	Drain            = "drain"
 	DeliverSigterm   = "deliver-sigterm"
+	Overtime         = "overtime"
 )
 
 // Rules lists them all.
 var Rules = []string{
 	StopOrder, SilentHooks, NativeOrder, StrandedSidecars, StopOnCompletion, ClampGrace, EarliestDeadline,
 	ShortenedGrace, ForceDelete, HungPreStop, HungPostStart, HugeGrace, SandboxGuard,
-	LateKubelet, Drain, DeliverSigterm,
+	LateKubelet, Drain, DeliverSigterm, Overtime,
 }
 
 // row is one rule's answer to one question about a container. It is asked only
@@ -75,11 +76,11 @@ func init() {
 	}
 	holds = []row[hold]{
 		{Drain, drain},
-		{Drain, drainedSibling},
 		{StopOrder, stopOrder},
 		{NativeOrder, nativeOrder},
 		{StrandedSidecars, strandedOrder},
 		{SilentHooks, silentHooks},
+		{StopOrder, lastLines},
 	}
 	sandboxHolds = []row[time.Time]{
 		{HugeGrace, hugeGrace},
@@ -104,4 +105,10 @@ func Select(on func(rule string) bool) (set RuleSet) {
 func (s RuleSet) On(rule string) bool {
 	i := slices.Index(Rules, rule)
 	return i >= 0 && s&(1<<i) != 0
+}
+
+// without returns what would be so if one rule were off.
+func (v view) without(rule string) view {
+	v.Rules &^= 1 << slices.Index(Rules, rule)
+	return v
 }

@@ -18,7 +18,7 @@ func (s *step) guardSandbox() {
 			call.hold = hold{rule: l.rule, kind: forContainers, until: l.at}
 			for c := range s.containers {
 				if c.alive() && c.driver != crishim {
-					s.takeOver(c, l.rule, l.at)
+					s.takeOver(c, l.rule, s.without(Overtime).sandboxDeadline().at)
 				}
 			}
 			continue

@@ -55,10 +55,9 @@ type savedContainer struct {
 	// HookUnfinished says that the hook of Hooked ends with this process.
 	HookUnfinished bool `json:"hookUnfinished,omitempty"`
 	// Failed says that the runtime failed the last stop.
-	Failed            bool     `json:"failed,omitempty"`
-	DelayMilliseconds int64    `json:"delayMilliseconds,omitempty"`
-	DelayedBy         string   `json:"delayedBy,omitempty"`
-	Delivery          delivery `json:"delivery,omitempty"`
+	Failed   bool     `json:"failed,omitempty"`
+	Delivery delivery `json:"delivery,omitempty"`
+	savedOvertime
 }
 
 // uptime is a time as milliseconds since boot, which no setting of the wall
@@ -104,7 +103,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 			Granted: sinceBoot(c.ownDeadline, boot), Signalled: sinceBoot(c.signalledAt, boot),
 			ShortestSeconds: int64(c.shortestTimeout / time.Second), SpecSeconds: c.Grace,
 			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID], Failed: c.stopFailed,
-			DelayMilliseconds: c.delay.Milliseconds(), DelayedBy: c.delayedBy, Delivery: c.delivery,
+			Delivery: c.delivery, savedOvertime: c.overtime.save(boot),
 		}
 		switch {
 		case c.preStop.known():
@@ -141,22 +140,24 @@ func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
 
 func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	p := &progress{
-		firstSign: c.Began.time(boot), callerDeadline: c.Asked.time(boot), ownDeadline: c.Granted.time(boot),
-		shortestTimeout: grace.Duration(c.ShortestSeconds), awaited: c.Awaited, stopFailed: c.Failed,
-		delay: time.Duration(c.DelayMilliseconds) * time.Millisecond, delayedBy: c.DelayedBy, delivery: c.Delivery, leftAt: now, unwatched: true,
+		firstSign: c.Began.time(boot), leftAt: now, stopFailed: c.Failed, inOrder: inOrder{c.Awaited},
+		offer:    offer{callerDeadline: c.Asked.time(boot), shortestTimeout: grace.Duration(c.ShortestSeconds), ownDeadline: c.Granted.time(boot)},
+		overtime: c.savedOvertime.restore(boot), delivery: c.Delivery,
 	}
 	if at := c.Signalled.time(boot); !at.IsZero() {
 		p.becomeSignalled(at)
 	}
 	// A container that has long outlived its deadline is one that somebody has since let live.
 	deadline := grace.Earliest(p.callerDeadline, p.ownDeadline)
-	current := !deadline.IsZero() && now.Before(deadline.Add(overdueAfter))
+	current := !deadline.IsZero() && now.Before(deadline.Add(min(p.overtime.taken(now), longestOvertime)+overdueAfter))
 	switch {
 	case current && c.Wanted:
 		p.driver = earlierProcess
 	case !current && !deleted:
 		p.startAfresh()
-		p.awaited = c.Awaited && deadline.IsZero()
+		if deadline.IsZero() { // its own stop is still to come
+			p.awaited, p.overtime = c.Awaited, c.savedOvertime.restore(boot)
+		}
 	}
 	if began := c.Hooked.time(boot); !began.IsZero() && (current || deleted || now.Sub(began) < GiveUpAfter) {
 		if p.preStop = (hook{outcome: finished, askedAt: began, ended: now}); c.HookUnfinished {

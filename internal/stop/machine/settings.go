@@ -15,15 +15,15 @@ import (
 )
 
 // SettingsFor reads a pod's annotations over the node's configuration, and
-// lists all that is wrong with them. experience may be nil.
-func SettingsFor(pod pods.Pod, node *config.Config, experience func(container string) order.Experience) (Settings, order.Problems) {
+// lists all that is wrong with them.
+func SettingsFor(pod pods.Pod, node *config.Config) (Settings, order.Problems) {
 	cfg, a := node.For(pod.Namespace), annotations{pod: pod, containers: slices.Concat(pod.API.Regular, pod.API.Native)}
 	for _, c := range pod.Containers {
 		a.containers = append(a.containers, c.Name)
 	}
 	plan, problems := order.New(order.Pod{
 		Annotations: pod.Annotations, Containers: a.containers, Regular: pod.API.Regular, Native: pod.API.Native, Traits: pod.Traits,
-		OwnReserves: a.reserves(), ConfiguredReserves: cfg.Reserves, Experience: experience,
+		OwnReserves: a.reserves(), ConfiguredReserves: cfg.Reserves,
 	}, cfg.Sidecars)
 	s := Settings{
 		Plan: plan, Ceiling: cfg.Ceiling(pod.Namespace), DeliverSigterm: a.flag(pods.DeliverSigterm, cfg.DeliverSigterm),

@@ -21,10 +21,6 @@ type podProgress struct {
 	// lastDeadline is the latest that a caller has given.
 	lastDeadline   time.Time
 	appSignalledAt time.Time
-	// lastExit is of the regular containers, and lastExitUnheld when it would have been with no hold.
-	lastExit, lastExitUnheld time.Time
-	// delayedBy is the rule that set them apart.
-	delayedBy string
 	// toldUnseen says that the log has why the pod's traffic cannot be seen.
 	toldUnseen bool
 }

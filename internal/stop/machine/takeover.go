@@ -74,7 +74,7 @@ func (v view) unmetCut(c container) limit {
 	}
 	cut := v.cutFromNow(c)
 	if natural := v.deletionDeadline(); cut.rule == ClampGrace && !natural.IsZero() && !cut.at.Before(natural) {
-		return limit{}
+		return v.without(ClampGrace).cutFromNow(c)
 	}
 	return cut
 }

@@ -48,8 +48,8 @@ func TestDrain(t *testing.T) {
 		"holds a hook that stops the server": {
 			pod: asking(mem.Container{PreStop: script("nginx -s quit", s)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: 4 * s}, want: times{"app hook": 6 * s, "app term": 7 * s},
 		},
-		"ends in time for a shorter grace": {pod: drains, kernel: endless, graces: []int64{30, 16}, want: times{"app term": 7 * s}},
-		"and at once for a force delete":   {pod: drains, kernel: endless, graces: []int64{30, 0}, want: times{"app term": 4 * s}},
+		"ends at once for a shorter grace": {pod: drains, kernel: endless, graces: []int64{30, 16}, want: times{"app term": 4 * s}},
+		"and for a force delete":           {pod: drains, kernel: endless, graces: []int64{30, 0}, want: times{"app term": 4 * s}},
 		"is not for an eviction":           {pod: drains, kernel: endless, graces: []int64{evicted}, want: times{"app term": 200 * ms}},
 		"is off unless asked for":          {pod: meshed(app), kernel: endless, want: times{"app term": 0}},
 		"or if the pod says no":            {config: "drain: true", pod: asking(app, "drain", "false"), kernel: endless, want: times{"app term": 0}},
@@ -114,9 +114,8 @@ func TestADrainAndTheReservesAroundIt(t *testing.T) {
 		term         time.Duration
 		warned       string
 	}{
-		"a hook's sleep counts towards the limit": {app: mem.Container{PreStop: script("sleep 10; nginx -s quit", 10*s)}, sidecar: mem.Container{Name: "helper"}, term: 15 * s, warned: "helper"},
-		"a native sidecar keeps its reserve":      {sidecar: mem.Container{Name: "ship"}, native: true, reserve: "ship=20s", term: 8 * s, warned: "app"},
-		"a proxy that cannot wait is warned of":   {sidecar: mem.Container{Name: "kuma-sidecar"}, term: 15 * s, warned: "kuma-sidecar"},
+		"a native sidecar keeps its reserve":    {sidecar: mem.Container{Name: "ship"}, native: true, reserve: "ship=20s", term: 8 * s, warned: "app"},
+		"a proxy that cannot wait is warned of": {sidecar: mem.Container{Name: "kuma-sidecar"}, term: 15 * s, warned: "kuma-sidecar"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.Run(t, "drain: true", func(r *rig.Rig) {
@@ -155,18 +154,15 @@ func TestADrainEndsBeforeASidecarsHookIsDue(t *testing.T) {
 	}
 }
 
-func TestAHookThatRunsBeforeTheDrainIsOverIsWarnedOf(t *testing.T) {
-	for text, want := range map[string]struct {
-		hook     time.Duration
-		warnings int
-	}{"nginx -s quit; sleep 30": {0, 1}, "nginx -s quit": {15 * s, 0}, "sleep 10; nginx -s quit": {5 * s, 0}, "sleep 30": {0, 0}} {
+func TestAHookThatIsHeldForADrainGetsItsTimeBack(t *testing.T) {
+	for text, hook := range map[string]time.Duration{"nginx -s quit; sleep 28": 15 * s, "sleep 28; nginx -s quit": 15 * s, "sleep 28": 0} {
 		t.Run(text, func(t *testing.T) {
 			rig.Run(t, "drain: true", func(r *rig.Rig) {
 				r.WithKernel(&rig.Kernel{RequestsUntil: time.Hour})
-				pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script(text, 10*s)}}})
+				pod := r.Pod(annotated(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: s, PreStop: script(text, 28*s)}}}, "drain", "true"))
 				r.Sight(pod, pods.Object{}, 30)
 				r.Must(r.Kubelet.Kill(r.Context(), pod))
-				if r.Expect(times{"app hook": want.hook}); len(withCode(r, journal.Warning, journal.DrainCutShort)) != want.warnings {
+				if r.Expect(times{"app hook": hook, "app hook-end": hook + 28*s, "app drained": hook + 29*s}); r.Records(journal.Warning) != nil {
 					r.Errorf("the warnings are %+v", r.Records(journal.Warning))
 				}
 			})

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/stop/machine"
@@ -27,15 +28,16 @@ type earlyExecs struct {
 
 type earlyExec struct {
 	exec machine.Exec
+	what calls.Exec
 	// sandbox is set once the machine has been told of the exec.
 	sandbox string
 	endedAt time.Time
 }
 
 // begin notes an exec that is forwarded unseen, and returns what to call with its reply.
-func (e *earlyExecs) begin(exec machine.Exec) (end func(*proxy.Reply)) {
+func (e *earlyExecs) begin(exec machine.Exec, what calls.Exec) (end func(*proxy.Reply)) {
 	exec.Forwarded = true
-	early := &earlyExec{exec: exec}
+	early := &earlyExec{exec: exec, what: what}
 	e.mu.Lock()
 	e.execs = slices.DeleteFunc(e.execs, (*earlyExec).expired)
 	if len(e.execs) < maxEarly {
@@ -64,10 +66,11 @@ func (e *earlyExecs) tell(pod pods.Pod) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.execs = slices.DeleteFunc(e.execs, func(early *earlyExec) bool {
-		if c, known := pod.Container(early.exec.Container); !known || c.Seeded || early.expired() {
+		c, known := pod.Container(early.exec.Container)
+		if !known || c.Seeded || early.expired() {
 			return early.expired()
 		}
-		early.sandbox = pod.Sandbox
+		early.sandbox, early.exec.Kind = pod.Sandbox, early.what.In(c)
 		e.t.dispatch(pod.Sandbox, early.exec)
 		return true
 	})

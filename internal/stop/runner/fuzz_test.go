@@ -28,7 +28,7 @@ func FuzzSavedDeadlines(f *testing.F) {
 			facts := machine.Facts{Now: boot.Add(time.Duration(secondsUp) * time.Second), Rules: machine.Select(func(string) bool { return true })}
 			restored, pod := p.Restore(facts.Now, boot)
 			facts.Pod = pod
-			facts.Settings, _ = machine.SettingsFor(pod, config.Default(), nil)
+			facts.Settings, _ = machine.SettingsFor(pod, config.Default())
 			for i := 0; i < 20 && !facts.Now.IsZero(); i++ {
 				outcome := restored.Step(facts, machine.Tick{})
 				for _, action := range outcome.Actions {

@@ -8,6 +8,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/stop/machine"
 	"github.com/crishim/crishim/internal/wire"
@@ -38,6 +39,7 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 	}
 	t.lookBeforeStop(pod.Sandbox, id)
 	stop := machine.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
+	stop.CallerLeaves, _ = ctx.Deadline()
 	reply := t.gate(ctx, pod.Sandbox, stop.Call, stop, func(v verdict) proxy.Reply {
 		if v.released && v.timeout != stop.Timeout {
 			return next(ctx, wire.WithStopTimeout(request, v.timeout))
@@ -66,13 +68,15 @@ func (t *Terminator) stopSandbox(ctx context.Context, request []byte, next proxy
 // exec tells the machine of the execs that have no timeout, as hooks do.
 func (t *Terminator) exec(ctx context.Context, request []byte, next proxy.Next) (reply proxy.Reply) {
 	id, ok := wire.ID(request)
-	if !ok || wire.ExecTimeout(request) != 0 {
+	what := calls.ExecOf(ctx)
+	if !ok || what.Kind == calls.Probe {
 		return next(ctx, request)
 	}
 	pod, id, _ := t.env.Pods.FindListed(ctx, id, t.mayWait())
-	exec := machine.Exec{Call: t.newCall(), Container: id, Command: wire.ExecCommand(request)}
-	if c, known := pod.Container(id); !known || c.Seeded {
-		defer t.early.begin(exec)(&reply)
+	c, known := pod.Container(id)
+	exec := machine.Exec{Call: t.newCall(), Container: id, Kind: what.In(c)}
+	if !known || c.Seeded {
+		defer t.early.begin(exec, what)(&reply)
 		return next(ctx, request)
 	}
 	reply = t.gate(ctx, pod.Sandbox, exec.Call, exec, func(v verdict) proxy.Reply {

@@ -71,21 +71,22 @@ func TestHowAPodStops(t *testing.T) {
 		"or else its stop is a lone one": {pod: meshed(mem.Container{Drain: s, PreStop: sleepHook(7)}), want: times{"istio-proxy term": 300 * ms}},
 		"unless a third container stops too": {
 			pod:  mem.Pod{Containers: containers{{Name: "app", PreStop: sleepHook(7)}, {Name: "fluentd"}, {Name: "istio-proxy"}}},
-			want: times{"fluentd term": 7 * s, "istio-proxy term": 7 * s},
+			want: times{"fluentd term": 8500 * ms, "istio-proxy term": 8500 * ms},
 		},
-		"holding spends the grace": {
-			pod:  asksOrder(mem.Pod{Grace: 8, Containers: containers{{Name: "app", Drain: mem.Ignores}, {Name: "fluentd", Drain: mem.Ignores}, {Name: "istio-proxy", Drain: mem.Ignores}}}),
-			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "app died": 8 * s, "fluentd died": 8 * s, "istio-proxy died": 8 * s}, warnings: 2,
+		"without overtime, holding spends the grace": {
+			config: "rules: {overtime: off}",
+			pod:    asksOrder(mem.Pod{Grace: 8, Containers: containers{{Name: "app", Drain: mem.Ignores}, {Name: "fluentd", Drain: mem.Ignores}, {Name: "istio-proxy", Drain: mem.Ignores}}}),
+			want:   times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "app died": 8 * s, "fluentd died": 8 * s, "istio-proxy died": 8 * s}, warnings: 2,
 		},
 		"held containers go together although their deadlines are rounded apart": {
 			pod: asksOrder(mem.Pod{Grace: 8, Containers: containers{
 				{Name: "app", Drain: mem.Ignores}, {Name: "fluentd", Drain: s}, {Name: "istio-proxy", Drain: mem.Ignores, PreStop: mem.ExecHook(800 * ms)},
 			}}),
-			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "istio-proxy died": 8800 * ms}, warnings: 1,
+			want: times{"fluentd term": 6 * s, "istio-proxy term": 6 * s, "istio-proxy died": 14 * s},
 		},
-		"a fraction of a second held adds none": {
+		"a fraction of a second held is given back as that": {
 			pod:  mem.Pod{Grace: 9, Containers: containers{{Name: "app", Drain: 1500 * ms}, {Name: "istio-proxy", Drain: mem.Ignores}}},
-			want: times{"istio-proxy term": 1500 * ms, "istio-proxy died": 9 * s}, warnings: 1,
+			want: times{"istio-proxy term": 1500 * ms, "istio-proxy died": 10500 * ms},
 		},
 		"stages": {
 			pod: annotated(mem.Pod{Containers: containers{

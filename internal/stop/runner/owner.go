@@ -11,6 +11,7 @@ import (
 
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/internal/proxy"
@@ -59,9 +60,6 @@ func (o *owner) step(event machine.Event) {
 	for _, action := range outcome.Actions {
 		o.perform(facts.Pod, action)
 	}
-	for container, lesson := range outcome.Lessons {
-		o.experience.learn(facts.Pod, container, lesson)
-	}
 	if inUse := facts.Rules | observed; inUse != 0 {
 		o.attend(facts, outcome, inUse.On(machine.Drain))
 		o.warnOfAnnotations(facts, problems, outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0)
@@ -100,7 +98,7 @@ func (o *owner) facts() (facts machine.Facts, observed machine.RuleSet, problems
 	inMode := func(mode config.Mode) machine.RuleSet {
 		return machine.Select(func(name string) bool { return rules.ModeFor(cfg, name, pod) == mode })
 	}
-	settings, problems := machine.SettingsFor(pod, cfg, func(container string) order.Experience { return o.experience.of(pod, container) })
+	settings, problems := machine.SettingsFor(pod, cfg)
 	return machine.Facts{
 		Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Settings: settings, Hearing: o.senses.hearing, Traffic: o.senses.traffic,
 		WatchBegan: o.watchBegan,
@@ -176,7 +174,7 @@ func (o *owner) runHook(ctx context.Context, c pods.Container) {
 			cancel()
 		}
 	})()
-	reply := prestop.Run(ctx, o.env.Runtime, o.sandbox, c)
+	reply := prestop.Run(calls.With(ctx, calls.Exec{Kind: calls.PreStop}), o.env.Runtime, o.sandbox, c)
 	o.with(o.sandbox, func(current *owner) {
 		current.hookReplies[c.ID] = reply
 		current.dispatch(hookReturned(0, c.ID, reply))

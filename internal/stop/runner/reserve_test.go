@@ -84,10 +84,9 @@ func TestWhoIsNotWaitedFor(t *testing.T) {
 		deaf bool
 		term time.Duration
 	}{
-		"kubectl debug's container":            {pod: pod("debugger-x7k2p"), term: s},
-		"one that cannot hear":                 {pod: pod("helper"), deaf: true, term: s},
-		"but one that may yet exit is":         {pod: pod("helper"), term: 23 * s},
-		"and so is any that the pod put first": {pod: annotated(pod("helper"), "stop-order", "istio-proxy"), deaf: true, term: 28 * s},
+		"kubectl debug's container":                                       {pod: pod("debugger-x7k2p"), term: s},
+		"but one that may yet exit is":                                    {pod: pod("helper"), term: 23 * s},
+		"also if it cannot hear, since its hook may have told its worker": {pod: pod("helper"), deaf: true, term: 23 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
 			rig.Run(t, "", func(r *rig.Rig) {
@@ -187,7 +186,7 @@ func TestASidecarsHook(t *testing.T) {
 }
 
 func TestANativeSidecarThatAHoldMadeLateIsOwnedUpTo(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
+	rig.Run(t, "rules: {overtime: off}", func(r *rig.Rig) {
 		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "fluent-bit", Drain: 5 * s}, {Name: "ship", Drain: 22 * s}}})
 		r.Sight(pod, pods.Object{Regular: []string{"app", "fluent-bit"}, Native: []string{"ship"}}, 30)
 		stop(r.Context(), r, pod.IDs["app"], 30)

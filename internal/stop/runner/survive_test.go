@@ -150,7 +150,7 @@ func TestSavedDeadlinesThatAreNotUsed(t *testing.T) {
 }
 
 func TestVersion1OfTheSavedDeadlinesOpens(t *testing.T) {
-	rig.Run(t, "", func(r *rig.Rig) {
+	rig.Run(t, "rules: {overtime: off}", func(r *rig.Rig) {
 		r.Pod(meshed(mem.Container{Drain: mem.Ignores})) // its IDs are the file's
 		r.Stop()
 		saved, err := os.ReadFile("testdata/deadlines-v1.json")

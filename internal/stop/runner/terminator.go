@@ -28,11 +28,10 @@ type Terminator struct {
 	// watchBegan is zero if there is no watch.
 	watchBegan time.Time
 
-	deadlines  *deadlines
-	experience *experience
-	pins       *pins
-	early      *earlyExecs
-	warned     *lru.Cache[string, struct{}] // about annotations, by UID and text
+	deadlines *deadlines
+	pins      *pins
+	early     *earlyExecs
+	warned    *lru.Cache[string, struct{}] // about annotations, by UID and text
 
 	lastCall     atomic.Uint64
 	hooksRunning atomic.Int64
@@ -51,14 +50,12 @@ func New(env rules.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watc
 	}
 	t.early = &earlyExecs{t: t}
 	t.warned, _ = lru.New[string, struct{}](pods.MaxPods) // fails only for a size below 1
-	warnAs := func(rule string) func(string) {
-		return func(reason string) { env.Record(journal.Record{Event: journal.Warning, Rule: rule, Reason: reason}) }
-	}
-	t.deadlines, t.experience = newDeadlines(stateDir, boot.ID, warnAs(machine.SandboxGuard)), newExperience(stateDir, warnAs(machine.StopOrder))
+	t.deadlines = newDeadlines(stateDir, boot.ID, func(reason string) {
+		env.Record(journal.Record{Event: journal.Warning, Rule: machine.SandboxGuard, Reason: reason})
+	})
 	env.Pods.OnChange(t.changed)
 	breaker.Do(t.restore)
 	env.Go(t.deadlines.run)
-	env.Go(t.experience.run)
 	env.Go(t.pins.run)
 	env.Go(func(exiting context.Context) {
 		<-exiting.Done()

@@ -28,7 +28,7 @@ two together. Each crishim.config.KIND prints a line for each problem. It takes 
 
 {{- define "crishim.ruleNames" -}}
 admission cancel-pull clamp-grace deliver-sigterm drain earliest-deadline exit-status force-delete huge-grace hung-poststart
-hung-prestop late-kubelet native-order poststart-guard remove-once sandbox-guard shortened-grace silent-hooks stale-status
+hung-prestop late-kubelet native-order overtime poststart-guard remove-once sandbox-guard shortened-grace silent-hooks stale-status
 stop-on-completion stop-order stranded-sidecars
 {{- end -}}
 

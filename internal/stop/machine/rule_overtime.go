@@ -1,0 +1,190 @@
+package machine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/node/pods"
+)
+
+// The rule overtime gives back the time that holds take. A container's deadline
+// moves by as long as it was held, so it has all that the kubelet offered it,
+// whatever it needs. The kubelet enforces nothing until its call's own deadline.
+
+// overtime is the time that crishim has taken from one container.
+type overtime struct {
+	held stopwatch
+	// rule made the last hold, which waited for the container named waitedFor, if for any.
+	rule, waitedFor string
+	// follows says that it is a native sidecar of a pod that is ending, and inherited
+	// how much later the kubelet comes to it, because of holds on those before it.
+	follows   bool
+	inherited time.Duration
+}
+
+// taken is by how much holds have put a container's SIGTERM off. A native
+// sidecar's hook runs while it waits for its turn, so those two overlap.
+func (o overtime) taken(now time.Time) time.Duration {
+	hook, stop := o.held.read(now)
+	return max(hook, o.inherited) + stop
+}
+
+// owed is the time to give back. A container that cannot hear its signal has lost only its hook's.
+func (v view) owed(c container) time.Duration {
+	switch hook, _ := c.overtime.held.read(v.Now); {
+	case !v.Rules.On(Overtime):
+		return 0
+	case v.willNotHear(c):
+		return hook
+	}
+	return c.overtime.taken(v.Now)
+}
+
+// withOvertime moves the end of a container's grace by what it is owed, as far as the hard limits allow.
+func (v view) withOvertime(c container, graceEnd limit) limit {
+	owed := v.owed(c)
+	if owed == 0 {
+		return graceEnd
+	}
+	if moved := (limit{graceEnd.at.Add(owed), graceEnd.rule}).lower(v.hardLimit(c, graceEnd.at)); moved.at.After(graceEnd.at) {
+		return moved
+	}
+	return graceEnd
+}
+
+// hardLimit is the time that no overtime passes, for a container whose grace ends at graceEnd.
+func (v view) hardLimit(c container, graceEnd time.Time) limit {
+	l := v.cut(c).lower(limit{at: graceEnd.Add(longestOvertime)})
+	for _, call := range v.calls(stopContainer, c.ID) {
+		l = l.lower(limit{at: call.hardLimit})
+	}
+	return l
+}
+
+// hardLimitOf returns the time past which a stop allows no overtime, and zero if it sets none.
+func (v view) hardLimitOf(stop Stop) time.Time {
+	// The kubelet never gives so little time, nor sends two stops at once. Someone wants the container gone.
+	if timeout := grace.Duration(stop.Timeout); timeout < grace.Minimum || v.stopInFlight(stop.Container) {
+		return v.Now.Add(timeout)
+	}
+	if stop.CallerLeaves.IsZero() {
+		return time.Time{}
+	}
+	return stop.CallerLeaves.Add(-replyMargin)
+}
+
+// lastAffordable is when a hold must end for all of its time to be given back. It is zero if that
+// sets no limit: the rule is off, or the pod has said by a reserve that the container needs less.
+func (v view) lastAffordable(c container) time.Time {
+	offered := v.expectedOffer(c)
+	if !v.Rules.On(Overtime) || v.Plan.SetsReserve(c.Name) || offered.IsZero() {
+		return time.Time{}
+	}
+	c.firstSign = v.firstSign(c)
+	offered = offered.Add(grace.Minimum) // which the kubelet adds after a hook, and for a native sidecar
+	room := max(v.hardLimit(c, offered).at.Sub(offered), 0)
+	return v.Now.Add(room - c.overtime.taken(v.Now))
+}
+
+// countHold keeps the stopwatch going for as long as a hold takes time from a container.
+func (s *step) countHold(c container, h hold, onHook bool) {
+	o := &s.change(c.ID).overtime
+	switch {
+	case h.kind == forOwnHook && c.preStop.outcome == owed: // the hold on that hook counts
+	case h.kind == forOwnHook, h.kind == forTurn: // time that it has, or that it has inherited
+		o.held.pause(s.Now)
+	default:
+		if o.held.start(s.Now, onHook); o.rule == "" || !h.isCheck() {
+			o.rule, o.waitedFor = h.rule, s.container(h.on).Name
+		}
+	}
+}
+
+// inherit passes the time that was taken from containers on to a native sidecar that the kubelet stops after them.
+// Once its own stop is held, its stopwatch counts the wait.
+func (s *step) inherit(c container) {
+	if sign := s.machine.pod.sign; !c.alive() || c.phase != running || !sign.Certain() || sign == pods.SandboxStopping {
+		return
+	}
+	for other := range s.containers {
+		taken := other.overtime.taken(s.Now)
+		if s.willNotHear(other) {
+			taken = s.owed(other)
+		}
+		heldInThisEnding := other.overtime.rule != "" && (other.alive() || !other.exitedAt().Before(s.machine.pod.since))
+		if !heldInThisEnding || !s.stopsAfter(c, other) || (!c.overtime.follows && !s.due(s.seemsNativeFrom(c, other))) {
+			continue
+		}
+		o := &s.change(c.ID).overtime
+		if o.follows = true; taken > o.inherited {
+			o.inherited = taken
+			if hook, stop := o.held.read(s.Now); hook+stop < taken {
+				o.rule, o.waitedFor = other.overtime.rule, other.Name
+			}
+		}
+	}
+}
+
+// stopsAfter reports whether the kubelet stops c after other, if c is a native sidecar.
+// Without the pod's spec, the order among native sidecars is not known.
+func (v view) stopsAfter(c, other container) bool {
+	if v.Pod.API.Regular == nil {
+		return c.ID != other.ID && !other.overtime.follows && v.Plan.TakesPart(other.Name)
+	}
+	return v.Plan.Native(c.Name) && (slices.Contains(v.Pod.API.Regular, other.Name) || slices.Contains(v.laterNatives(c), other.Name))
+}
+
+// waitInOvertime keeps back the stop that the kubelet sends when the grace is over,
+// from a container whose hook or whose turn is late because of a hold.
+func (v view) waitInOvertime(c container) hold {
+	d := v.deadline(c)
+	if d.overtime == 0 {
+		return hold{}
+	}
+	offered := grace.Minimum
+	for _, call := range v.calls(stopContainer, c.ID) {
+		offered = max(offered, grace.Duration(call.timeout))
+	}
+	h := hold{rule: Overtime, kind: forOwnHook, until: grace.Earliest(d.at.Add(-offered), v.overruledAt(c))}
+	if c.inHook() && c.preStop.began.After(c.preStop.askedAt) {
+		return h
+	}
+	for other := range v.containers {
+		if c.overtime.follows && other.alive() && v.stopsAfter(c, other) && v.owed(other) > 0 {
+			h.kind, h.on = forTurn, other.ID
+			return h
+		}
+	}
+	return hold{}
+}
+
+// savedOvertime is overtime in the saved deadlines.
+type savedOvertime struct {
+	DelayMilliseconds     int64  `json:"delayMilliseconds,omitempty"`
+	HookDelayMilliseconds int64  `json:"hookDelayMilliseconds,omitempty"`
+	HeldSince             uptime `json:"heldSince,omitempty"`
+	HookHeld              bool   `json:"hookHeld,omitempty"`
+	DelayedBy             string `json:"delayedBy,omitempty"`
+	WaitedFor             string `json:"waitedFor,omitempty"`
+	Follows               bool   `json:"follows,omitempty"`
+	InheritedMilliseconds int64  `json:"inheritedMilliseconds,omitempty"`
+}
+
+func (o overtime) save(boot time.Time) savedOvertime {
+	return savedOvertime{
+		DelayMilliseconds: o.held.stop.Milliseconds(), HookDelayMilliseconds: o.held.hook.Milliseconds(),
+		HeldSince: sinceBoot(o.held.since, boot), HookHeld: o.held.onHook, DelayedBy: o.rule, WaitedFor: o.waitedFor,
+		Follows: o.follows, InheritedMilliseconds: o.inherited.Milliseconds(),
+	}
+}
+
+func (o savedOvertime) restore(boot time.Time) overtime {
+	duration := func(milliseconds int64) time.Duration {
+		return time.Duration(min(max(milliseconds, 0), grace.MaxSeconds)) * time.Millisecond
+	}
+	return overtime{
+		held: stopwatch{hook: duration(o.HookDelayMilliseconds), stop: duration(o.DelayMilliseconds), since: o.HeldSince.time(boot), onHook: o.HookHeld},
+		rule: o.DelayedBy, waitedFor: o.WaitedFor, follows: o.Follows, inherited: duration(o.InheritedMilliseconds),
+	}
+}
