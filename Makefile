@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e twin fleet page vm lint soak bench bench-node bench-fleet bench-rollout fuzz package clean
+.PHONY: build demo test e2e twin fleet page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout fuzz package clean
 
 build: ## bin/crishim, one static binary, and bin/kubectl-crishim
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/crishim ./cmd/kubectl-crishim
@@ -49,6 +49,9 @@ bench: build ## the cost of a call beside other proxies, and scale
 
 bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
 	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkNode -benchtime 1x ./test/e2e $(ARGS)
+
+bench-evidence: ## how long a probe's stop waits while crishim looks at its container; needs root
+	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkEvidence -benchtime 1x ./test/e2e $(ARGS)
 
 bench-fleet: ## writes, objects and a report of 1,000 agents, against a real API server; needs root
 	go test -tags e2e -timeout 40m -run '^$$' -bench BenchmarkFleet -benchtime 1x -v ./test/fleet $(ARGS)

@@ -109,7 +109,7 @@ func TestDocsHaveEachCauseOutcomeAndVerdict(t *testing.T) {
 }
 
 func TestDocsHaveEachKeyAndAnnotation(t *testing.T) {
-	var names []string
+	names := []string{pods.BeforeKillPrefix + "CONTAINER"}
 	pods.OwnAnnotations(func(key string) string { names = append(names, key); return "" })
 	// A refusal lists the keys that would do.
 	keysAt := func(before, after string) []string {

@@ -54,7 +54,7 @@ Without NAMESPACE/ it is looked for in every namespace.`,
 	options.AddFlags(command)
 	addSourceFlags(command, &sources)
 	command.Flags().StringVarP(&options.Namespace, "namespace", "n", "", "only this namespace")
-	command.Flags().BoolVar(&withLogs, "logs", false, "also print the output that keep-logs has kept, which may hold secrets")
+	command.Flags().BoolVar(&withLogs, "logs", false, "also print the output that keep-logs and before-kill have kept, which may hold secrets")
 	return command
 }
 

@@ -6,7 +6,7 @@ import "time"
 type Cause struct {
 	Code      CauseCode `json:"code"`
 	Certainty Certainty `json:"certainty"`
-	// Detail is the resource of an eviction, or the kind of a probe or hook.
+	// Detail is the resource of an eviction, the kind of a probe or hook, "device" for a taint, or "memory-volume".
 	Detail string `json:"detail,omitempty"`
 	// ExitCode is that of the probe or hook that failed, and LimitBytes the limit that was passed.
 	ExitCode   *int32 `json:"exitCode,omitempty"`
@@ -54,6 +54,8 @@ const (
 	Crashed         CauseCode = "crashed"
 	StartFailed     CauseCode = "start-failed"
 	SpecChanged     CauseCode = "spec-changed"
+	RestartedAll    CauseCode = "restart-all-containers"
+	ProbeHangs      CauseCode = "probe-hangs"
 	NodeRestarted   CauseCode = "node-restarted"
 	Finished        CauseCode = "finished"
 	AppFinished     CauseCode = "app-finished"

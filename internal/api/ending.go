@@ -147,7 +147,7 @@ type Termination struct {
 	HookResult   Code   `json:"hookResult,omitempty"`
 	HookExitCode *int32 `json:"hookExitCode,omitempty"`
 	ExitCode     *int32 `json:"exitCode,omitempty"`
-	// Killed says that a stop ended with SIGKILL, and OOM that the kernel killed it for memory.
+	// Killed says that a stop ended with SIGKILL, or by before-kill's signal just ahead of it, and OOM that the kernel killed it for memory.
 	Killed bool `json:"killed"`
 	OOM    bool `json:"oomKilled"`
 	// ChildKills counts the processes that it lost for memory while it lived on.
@@ -156,6 +156,8 @@ type Termination struct {
 	// Unheard says that PID 1, whose name is Program, could not hear its stop signal.
 	Unheard bool   `json:"unheard,omitempty"`
 	Program string `json:"program,omitempty"`
+	// Activity is kept only of the containers of the ending, and of the latest earlier death.
+	Activity *Activity `json:"activity,omitempty"`
 }
 
 // Name returns NAMESPACE/NAME.

@@ -1,11 +1,7 @@
 package cli
 
 import (
-	"fmt"
 	"io"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -56,29 +52,6 @@ func (x *Explain) Print(out io.Writer, endings []api.Ending, logs []keptlogs.Ent
 	}
 	printOthers(p, endings[1:])
 	return p.Err()
-}
-
-func printKeptLogs(p *display.Printer, ending api.Ending, entries []keptlogs.Entry) {
-	if len(entries) == 0 && ending.Outcome == api.UnderWay {
-		p.Line("\nNo logs are kept of this pod yet.")
-	} else if len(entries) == 0 {
-		p.Line("\nNo logs are kept of this pod. %s", `With crishim.io/keep-logs: "true" they are, for a week, of a container that ends badly.`)
-	}
-	for _, e := range entries {
-		title := fmt.Sprintf("The last log of %s, which exited with code %d at %s", e.Container, e.ExitCode, display.Time(e.Exit))
-		if p.Line("\n%s", p.Paint(display.Cyan, title)); e.LogError != "" {
-			p.Line("  It could not be read: %s", e.LogError)
-		}
-		for _, line := range e.Lines {
-			p.Line("  %s", line)
-		}
-		for _, what := range slices.Sorted(maps.Keys(e.Outputs)) {
-			p.Line("\n%s", p.Paint(display.Cyan, "The output of its failed "+what))
-			for line := range strings.Lines(e.Outputs[what]) {
-				p.Line("  %s", strings.TrimSuffix(line, "\n"))
-			}
-		}
-	}
 }
 
 func printOthers(p *display.Printer, others []api.Ending) {

@@ -13,6 +13,7 @@ import (
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/rules"
 	"github.com/crishim/crishim/internal/rules/admission"
+	"github.com/crishim/crishim/internal/rules/beforekill"
 	"github.com/crishim/crishim/internal/rules/cancelpull"
 	"github.com/crishim/crishim/internal/rules/exitstatus"
 	"github.com/crishim/crishim/internal/rules/poststart"
@@ -33,7 +34,7 @@ var smallRules = []rules.Rule{
 
 // RuleNames lists every rule that the configuration may name.
 func RuleNames() []string {
-	names := append(slices.Clone(machine.Rules), poststart.Name)
+	names := append(slices.Clone(machine.Rules), poststart.Name, beforekill.Name)
 	for _, r := range smallRules {
 		names = append(names, r.Name)
 	}
@@ -56,14 +57,14 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 	}
 	d.layers = append(d.layers, proxy.Layer{Breaker: proxy.NewBreaker("calls", d.panicked), Methods: calls.Methods(d.pods)})
 	witnessBreaker := proxy.NewBreaker(witness.Name, d.panicked)
-	w := witness.New(env(witnessBreaker), d.options.StateDir)
+	w := d.newWitness(env(witnessBreaker))
 	d.layers = append(d.layers, proxy.Layer{Breaker: witnessBreaker, Methods: w.Methods()})
 	d.sawPod = func(pod *corev1.Pod, gone bool) {
 		if !witnessBreaker.Off() {
 			witnessBreaker.Do(func() { w.SawPod(pod, gone) })
 		}
 	}
-	for _, r := range append([]rules.Rule{poststart.Rule(d.hooksDir())}, smallRules...) {
+	for _, r := range append([]rules.Rule{d.beforeKill(w), poststart.Rule(d.hooksDir())}, smallRules...) {
 		breaker := proxy.NewBreaker(r.Name, d.panicked)
 		d.layers = append(d.layers, proxy.Layer{Breaker: breaker, Methods: r.New(env(breaker))})
 	}

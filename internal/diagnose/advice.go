@@ -44,6 +44,7 @@ var (
 var (
 	boundPreStop   = newRemedy("bound-prestop", "Give the hook a timeout of its own, well inside terminationGracePeriodSeconds")
 	fixPreStop     = newRemedy("fix-prestop", "Fix the hook: the kubelet sends SIGTERM as soon as it fails")
+	openHookPort   = newRemedy("open-hook-port", "Check the hook's port. The kubelet calls the pod's address, so a port that listens only on localhost needs an exec hook")
 	addHookProgram = newRemedy("add-hook-program", "Check that the image has the hook's program. For a delay, the sleep action needs none")
 	removePreStop  = newRemedy("remove-prestop", "Its own preStop hook ended it: remove that hook")
 	boundPostStart = newRemedy("bound-poststart", "Give the hook a timeout of its own")
@@ -67,6 +68,9 @@ var (
 	relaxLiveness    = newRemedy("relax-liveness-probe", "Fix what the probe checks, or if it is only slow raise the probe's timeoutSeconds or failureThreshold")
 	relaxStartup     = newRemedy("relax-startup-probe", "Fix its start, or if it is only slow raise the startup probe's failureThreshold")
 	fixProbe         = newRemedy("fix-probe", "Fix what the probe checks")
+	detachFromProbe  = newRemedy("detach-probe-child", "Send the output of what the probe starts elsewhere, as with >/dev/null 2>&1, or have the probe end it")
+	raiseProbeGrace  = newRemedy("raise-probe-grace", "If it needs longer to stop, set terminationGracePeriodSeconds: %d on its %s")
+	limitVolume      = newRemedy("limit-memory-volume", "Files in %s count against its memory limit, and outlast a restart: set the volume's sizeLimit to %s, or put it on disk")
 	raiseMemory      = newRemedy("raise-memory", "Raise its memory limit and request, or find what makes it grow")
 	keepLogs         = newRemedy("keep-logs", `Read its last log. With crishim.io/keep-logs: "true", crishim explain --logs on its node has that after the pod is gone`)
 	readKeptLogs     = newRemedy("read-kept-logs", "Read its last log, with crishim explain --logs on its node")
@@ -127,8 +131,10 @@ func (d *diagnosis) gracePatch() object {
 	return object{"spec": object{"terminationGracePeriodSeconds": d.moreGrace()}}
 }
 
+// defaultGrace is that of a pod which sets none, in seconds.
+const defaultGrace = 30
+
 func (d *diagnosis) moreGrace() int64 {
-	const defaultGrace = 30
 	return max(defaultGrace, 2*d.e.GraceSeconds)
 }
 

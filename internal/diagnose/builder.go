@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"hash/maphash"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -152,5 +153,5 @@ func isDeletion(r *journal.Record) bool {
 }
 
 func deletes(code journal.Code) bool {
-	return code == journal.CauseDeleted || code == journal.CauseEvictionAPI || code == journal.CauseScheduler || code == journal.CauseTaint
+	return slices.Contains([]journal.Code{journal.CauseDeleted, journal.CauseEvictionAPI, journal.CauseScheduler, journal.CauseTaint, journal.CauseDeviceTaint}, code)
 }

@@ -96,6 +96,10 @@ func causeOfPod(why evidence, d deletion) api.Cause {
 		return known(api.Preempted, "The scheduler preempted the pod for one of higher priority", "Its DisruptionTarget condition said PreemptionByScheduler")
 	case journal.CauseTaint:
 		return known(api.EvictedByTaint, "The pod was evicted for a NoExecute taint that it does not tolerate", "Its DisruptionTarget condition said DeletionByTaintManager")
+	case journal.CauseDeviceTaint:
+		cause := known(api.EvictedByTaint, "The pod was evicted because a device that it uses has a NoExecute taint", "Its DisruptionTarget condition said DeletionByDeviceTaintManager")
+		cause.Detail = "device"
+		return cause
 	case journal.CauseCriticalPod:
 		return known(api.Preempted, "The kubelet preempted the pod to make room for a critical one", "Its status said so")
 	case journal.CauseNodeShutdown:
@@ -161,7 +165,9 @@ func (d *diagnosis) causeInEnding(r *run) api.Cause {
 }
 
 // ownCause says why a settled run died, from its own records alone.
-func (r *run) ownCause() api.Cause {
+func (r *run) ownCause() api.Cause { return r.blameVolume(r.plainCause()) }
+
+func (r *run) plainCause() api.Cause {
 	name := r.Container
 	switch {
 	case r.exitKind == journal.ExitStartError:
@@ -214,6 +220,9 @@ func (r *run) exitCause() api.Cause {
 		cause.Evidence, cause.WouldTell = "No stop of it is on record, but the record is not whole", askEvents
 	}
 	switch {
+	case code == 0 && r.Role == api.Init && !r.setUp():
+		cause = r.childCause()
+		cause.Evidence = "The runtime reported OOMKilled. The kubelet takes such an init container for failed, although it exited with 0"
 	case code == 0:
 		cause.Code, cause.Text = api.Finished, name+" "+word+"finished, with exit code 0"
 	case r.ChildKills > 0 && (r.childKilled.IsZero() || r.Exit.Sub(r.childKilled) < kubeletLag):
@@ -268,6 +277,9 @@ func (r *run) stopCause() api.Cause {
 		cause.Code, because, cause.Evidence = api.SpecChanged, "its image was changed", "The API server showed the change"
 	case journal.CauseResize:
 		cause.Code, because, cause.Evidence = api.SpecChanged, "it was resized", "The API server showed the change, and its resizePolicy asks for a restart"
+	case journal.CauseRestartAll:
+		cause.Code, because = api.RestartedAll, "the kubelet restarted all containers when "+why.other+" exited"
+		cause.Evidence = "The restartPolicyRules of " + why.other + " say RestartAllContainers for that code"
 	default:
 		cause = api.Cause{Code: api.Unknown, Certainty: api.NotKnown, Text: "Why " + r.Container + " was stopped is unknown", WouldTell: askEvents}
 		cause.Evidence = "A probe, a changed image, a person with crictl and the start of an eviction can all look so"

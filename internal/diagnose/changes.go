@@ -114,6 +114,10 @@ func (d *diagnosis) words(c change) string {
 		return "ran " + c.container + "'s preStop hook"
 	case c.code == journal.DeliveredSignal:
 		return fmt.Sprintf("delivered the stop signal to %s below %s's PID 1", display.Count(c.count, "process"), c.container)
+	case c.code == journal.SentBeforeKillSignal:
+		return "sent " + c.container + " " + c.reason + " for a dump, which explain --logs shows"
+	case c.code == journal.RanBeforeKillCommand:
+		return "started " + c.container + "'s command for a dump, which explain --logs shows"
 	case c.code == journal.RepeatedSignal:
 		return "sent " + c.container + " its stop signal again, once it could hear it"
 	case c.code == journal.ProxyDrainBegun:

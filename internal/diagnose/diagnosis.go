@@ -126,7 +126,8 @@ func (d *diagnosis) splitAtEnd() {
 		sameDeadline := func(other *run) bool { return grace.Near(other.offered(), r.offered(), sameEnding) }
 		overlaps := !r.exited() || r.Exit.After(e.Start.Add(-blur)) || ((r.stopped() || (d.hasEvidence && !r.profiled)) && r.Exit.After(e.Start.Add(-slack)))
 		switch {
-		case r.exited() && !r.stopped() && r.Role == api.Init && r.exitedWith(0):
+		case r.exited() && !r.stopped() && r.setUp():
+			d.addDeath(r, false)
 		case overlaps, r.stopped() && slices.ContainsFunc(d.final, sameDeadline):
 			d.final, e.Start, slack = append(d.final, r), grace.Earliest(e.Start, r.asked()), min(slack, sameEnding)
 		case d.byItself && r.Role != api.Ephemeral, r.finishedForGood(d.job()) && r.Role == api.Regular,
@@ -160,7 +161,7 @@ func (d *diagnosis) ranToItsEnd() bool {
 	var last *run
 	for _, r := range d.runs {
 		// An init container that fails for good ends its pod too.
-		if r.app() || (r.Role == api.Init && !r.exitedWith(0)) {
+		if r.app() || (r.Role == api.Init && !r.setUp()) {
 			if !r.exited() || r.stopped() {
 				return false
 			}
@@ -183,7 +184,7 @@ func (d *diagnosis) pickLatestDeath() {
 	var latest *run
 	for _, r := range d.runs {
 		d.addDeath(r, false)
-		minor := r.Role == api.Ephemeral || (r.Role == api.Init && r.exitedWith(0))
+		minor := r.Role == api.Ephemeral || r.setUp()
 		if (r.exited() || r.stopped()) && (latest == nil || !minor) {
 			latest = r
 		}
@@ -197,11 +198,9 @@ func (d *diagnosis) pickLatestDeath() {
 		d.e.Cause, d.e.Start = death.Cause, cmp.Or(d.final[0].asked(), death.Exit)
 	default:
 		d.e.Cause, d.e.Start = api.Cause{Code: api.NoDeath, Certainty: api.Known, Text: "The log has no death of a container of this pod"}, d.last
-		for _, r := range d.runs {
-			if r.ChildKills > 0 {
-				d.e.Cause, d.e.Start = r.childCause(), r.childKilled
-			}
-		}
+	}
+	if d.e.Cause.Code == api.NoDeath || (d.e.Cause.Code == api.Finished && latest != nil && latest.Role == api.Init) {
+		d.pickTrouble()
 	}
 }
 
@@ -257,8 +256,8 @@ func (d *diagnosis) gaps() []string {
 		lacks(r.profiled && r.exited() && !r.stopped() && !r.unasked, "It does not show what stopped "+r.Container)
 		lacks(!r.exited() && d.e.Over && !d.awaitsExit(), "It has no exit of "+r.Container)
 		lacks(!r.exited() && d.awaitsExit(), "It does not have the exit of "+r.Container+" yet")
-		lacks(r.stopped() && r.hookKind == "httpGet" && r.HookResult == "", "It does not show whether "+r.Container+"'s HTTP preStop hook succeeded; the pod's Events would")
-		lacks(r.stopped() && r.exited() && r.hookKind == "exec" && (r.HookBegan.IsZero() || r.HookResult == ""), "It does not show whether "+r.Container+"'s preStop hook succeeded")
+		lacks(r.stopped() && r.hookKind == "httpGet" && r.HookResult == "" && !r.hookRefused() && !r.restartedWithAll(), "It does not show whether "+r.Container+"'s HTTP preStop hook succeeded; the pod's Events would")
+		lacks(r.stopped() && r.exited() && r.hookKind == "exec" && !r.restartedWithAll() && (r.HookBegan.IsZero() || r.HookResult == ""), "It does not show whether "+r.Container+"'s preStop hook succeeded")
 	}
 	return gaps
 }

@@ -101,7 +101,7 @@ func (d *diagnosis) findAll() {
 func (r *run) deathFindings(d *diagnosis, restarted bool) []api.Finding {
 	at := r.Exit
 	if at.IsZero() {
-		at = grace.Latest(r.firstSeen, r.childKilled)
+		at = grace.Latest(r.firstSeen, grace.Latest(r.childKilled, r.hang.at))
 	}
 	switch {
 	case r.Role == api.Ephemeral:

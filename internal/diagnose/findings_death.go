@@ -8,10 +8,10 @@ import (
 )
 
 // deathFindings are asked of every run. For one that has a successor, the diagnosis has only its sandbox.
-var deathFindings = []firstOf{badDeaths, lostChildren}
+var deathFindings = []firstOf{badDeaths, lostChildren, hungProbes}
 
 // restartDeathFindings take their place for a death after which the pod ran on.
-var restartDeathFindings = []firstOf{slices.Concat(badDeaths, needlessDeaths), lostChildren}
+var restartDeathFindings = []firstOf{slices.Concat(badDeaths, needlessDeaths), lostChildren, hungProbes}
 
 // badDeaths has the causes of a container's death that are something gone wrong.
 var badDeaths = firstOf{
@@ -49,9 +49,11 @@ var needlessDeaths = firstOf{
 }
 
 var lostChildren = firstOf{{
-	kind:   string(api.ChildOutOfMem),
-	test:   func(_ *diagnosis, r *run) bool { return r.ChildKills > 0 && r.Cause.Code != api.ChildOutOfMem },
-	says:   func(_ *diagnosis, r *run) string { return r.childCause().Text },
+	kind: string(api.ChildOutOfMem),
+	test: func(_ *diagnosis, r *run) bool {
+		return r.ChildKills > 0 && r.Cause.Code != api.ChildOutOfMem && r.Cause.Detail != memoryVolume
+	},
+	says:   func(_ *diagnosis, r *run) string { return r.blameVolume(r.childCause()).Text },
 	advice: moreMemory,
 }}
 
@@ -64,12 +66,22 @@ func causeText(_ *diagnosis, r *run) string { return r.Cause.Text }
 
 // moreMemory offers twice the limit, where the container has one and its place in the spec is known.
 func moreMemory(_ *diagnosis, r *run) api.Advice {
-	if r.MemoryLimit == 0 || r.Role == "" {
+	switch {
+	case r.volume.name != "":
+		size := display.Bytes(r.MemoryLimit / 2)
+		return limitVolume.patching(object{"spec": object{"volumes": []object{{"name": r.volume.name, "emptyDir": object{"sizeLimit": size}}}}}, r.volume.name, size)
+	case r.MemoryLimit == 0 || r.Role == "":
 		return raiseMemory.with()
 	}
-	list, memory := "containers", object{"memory": display.Bytes(2 * r.MemoryLimit)}
+	memory := object{"memory": display.Bytes(2 * r.MemoryLimit)}
+	return raiseMemory.patching(r.containerPatch("resources", object{"limits": memory, "requests": memory}))
+}
+
+// containerPatch sets one field of a container whose role is known.
+func (r *run) containerPatch(field string, value object) object {
+	list := "containers"
 	if r.Role != api.Regular {
 		list = "initContainers"
 	}
-	return raiseMemory.patching(object{"spec": object{list: []object{{"name": r.Container, "resources": object{"limits": memory, "requests": memory}}}}})
+	return object{"spec": object{list: []object{{"name": r.Container, field: value}}}}
 }

@@ -18,7 +18,7 @@ var hookFindings = firstOf{{
 		return r.itsHook("was cut short after %s; crishim had held it for %s", display.Span(r.Term.Sub(r.HookBegan)), display.Span(r.delay))
 	},
 	advice: func(d *diagnosis, r *run) api.Advice { return d.holdAdvice(r, r.Exit.Sub(r.HookBegan)) },
-}, {
+}, refusedHook, {
 	test: func(_ *diagnosis, r *run) bool { return r.HookBegan.IsZero() },
 }, {
 	// crishim had waited the sleep out. This is the late kubelet's own.

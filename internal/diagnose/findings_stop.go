@@ -33,6 +33,9 @@ var exitFindings = slices.Concat(firstOf{{
 		return fmt.Sprintf("%s ended with %s when stop-on-completion stopped it, %s", r.Container, exitWords(*r.ExitCode), result)
 	},
 	advice: exitWithZero.always,
+}, killedWhileStopping, {
+	// That is how a program in Go gives the dump that its pod asked for.
+	test: func(_ *diagnosis, r *run) bool { return r.endedByDump() },
 }, {
 	kind: "exit-code",
 	test: func(d *diagnosis, r *run) bool {
@@ -89,7 +92,7 @@ var killFindings = firstOf{{
 	test:   func(_ *diagnosis, r *run) bool { return r.Killed && r.limitedBy == machine.ClampGrace },
 	says:   func(_ *diagnosis, r *run) string { return r.tooSlow() + "; grace.max had cut its grace" },
 	advice: raiseCeiling.always,
-}, {
+}, killedInProbesGrace, killedWithAll, {
 	kind: api.KindKilled,
 	test: func(d *diagnosis, r *run) bool { return r.Killed && d.cutShort },
 	says: func(_ *diagnosis, r *run) string { return r.tooSlow() + "; its grace had been cut" },
@@ -109,8 +112,8 @@ var killFindings = firstOf{{
 	advice: exitOnSigterm.orMoreGrace,
 }}
 
-// killedAtRestart leaves out a container that was sick, which is not expected to answer its signal.
-var killedAtRestart = firstOf{{
+// killedAtRestart leaves out a container that was sick, which is not expected to answer its signal, unless its probe set the grace.
+var killedAtRestart = firstOf{killedInProbesGrace, killedWithAll, {
 	kind: api.KindKilled,
 	test: func(d *diagnosis, r *run) bool { return r.Killed && r.deathFindings(d, true) == nil },
 	says: func(_ *diagnosis, r *run) string { return r.Container + " was killed when it was restarted" },
@@ -157,6 +160,9 @@ func (d *diagnosis) spentBefore(r *run) time.Duration {
 }
 
 func (r *run) tooSlow() string {
+	if r.endedByDump() {
+		return fmt.Sprintf("%s had not exited %s after its SIGTERM, and its before-kill signal ended it just ahead of the kill", r.Container, display.Span(r.had()))
+	}
 	return fmt.Sprintf("%s had not exited %s after its SIGTERM, and was killed", r.Container, display.Span(r.had()))
 }
 

@@ -21,7 +21,11 @@ func (s *sandbox) addDeath(r *run, replaced bool) {
 	p, options := &s.past, s.options
 	// One that finished and stays so, as an init container does, is no part of a history of restarts.
 	done := r.Cause.Code == api.Finished && (r.Role == api.Init || (!replaced && r.restartPolicy != "Always"))
-	if !r.exited() || done || r.Role == api.Ephemeral || r.Exit.Before(options.Since) {
+	if !r.exited() || r.Role == api.Ephemeral || r.Exit.Before(options.Since) {
+		return
+	}
+	if done { // it may have lost a process all the same
+		p.count(r.deathFindings(&diagnosis{sandbox: s}, false)...)
 		return
 	}
 	if replaced || r.restartPolicy != "Never" {
@@ -29,6 +33,9 @@ func (s *sandbox) addDeath(r *run, replaced bool) {
 	}
 	p.deaths = append(p.deaths, r.Termination)
 	slices.SortStableFunc(p.deaths, func(a, b api.Termination) int { return a.Exit.Compare(b.Exit) })
+	for i := range p.deaths[1:] {
+		p.deaths[i].Activity = nil
+	}
 	if last := len(p.deaths) - 1; last >= maxHistory {
 		drop := 0
 		if at := options.Around; !at.IsZero() && p.deaths[last].Exit.Sub(at) > at.Sub(p.deaths[0].Exit) {

@@ -16,6 +16,7 @@ type run struct {
 	profile
 	ordering
 	observed
+	sightings
 	firstSeen time.Time
 
 	cause       evidence
@@ -73,7 +74,12 @@ type observed struct {
 }
 
 func timesOf(b *api.Termination) []*time.Time {
-	return []*time.Time{&b.Started, &b.HookBegan, &b.HookEnded, &b.Held, &b.Term, &b.Exit, &b.Deadline}
+	times := []*time.Time{&b.Started, &b.HookBegan, &b.HookEnded, &b.Held, &b.Term, &b.Exit, &b.Deadline}
+	if b.Activity != nil {
+		b.Activity = new(*b.Activity) // which other copies of b share
+		times = append(times, &b.Activity.At)
+	}
+	return times
 }
 
 func (r *run) exitedWith(code int32) bool { return r.ExitCode != nil && *r.ExitCode == code }
@@ -85,7 +91,7 @@ func (r *run) app() bool { return !r.Sidecar && (r.Role == "" || r.Role == api.R
 func (r *run) offered() time.Time { return r.Deadline.Add(-api.Seconds(r.OvertimeSeconds)) }
 
 func (r *run) times() []*time.Time {
-	times := append(timesOf(&r.Termination), &r.firstSeen, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain, &r.wouldTerm, &r.wouldTakeOver)
+	times := append(timesOf(&r.Termination), &r.firstSeen, &r.dumpAsked, &r.dumpSignalled, &r.hang.at, &r.cause.at, &r.childKilled, &r.killSent, &r.wouldKill, &r.wouldDrain, &r.wouldTerm, &r.wouldTakeOver)
 	for i := range r.changes {
 		times = append(times, &r.changes[i].at)
 	}
@@ -94,7 +100,8 @@ func (r *run) times() []*time.Time {
 
 // asked is when it was first asked to stop, and zero if it never was.
 func (r *run) asked() time.Time {
-	return grace.Earliest(grace.Earliest(r.HookBegan, r.Held), grace.Earliest(r.Term, r.killSent))
+	first := grace.Earliest(grace.Earliest(r.HookBegan, r.Held), grace.Earliest(r.Term, r.killSent))
+	return grace.Earliest(first, r.dumpAsked)
 }
 
 func (r *run) stopped() bool { return !r.asked().IsZero() || r.Killed }
@@ -132,6 +139,8 @@ func (r *run) add(record *journal.Record, hasEvidence bool) {
 		}
 	case journal.ChildKilled:
 		r.ChildKills, r.childKilled, r.MemoryLimit = max(r.ChildKills, record.Count), record.Time, cmp.Or(record.LimitBytes, r.MemoryLimit)
+	case journal.Activity, journal.HookRefused, journal.MemoryVolume:
+		r.addSighting(record)
 	case journal.Unheard:
 		r.Unheard, r.Program = true, record.Program
 	case journal.HookBegan:
@@ -219,6 +228,8 @@ func (r *run) addCall(record *journal.Record) {
 	case own && record.Method == "PreStop":
 		r.beginHook(record.Time)
 		r.stoppedBy = cmp.Or(r.stoppedBy, record.Rule)
+	case record.Code == journal.SentBeforeKillSignal, record.Code == journal.RanBeforeKillCommand:
+		r.addDump(record)
 	case own && record.Method == "Signal":
 		r.delivered = true
 	case record.Event == journal.Held && record.Method == "ExecSync":
@@ -268,8 +279,11 @@ func (r *run) settle(sandboxStop time.Time) {
 		}
 	}
 	atDeadline := !r.Deadline.IsZero() && !r.Exit.Before(r.Deadline.Add(-blur)) && !r.asked().IsZero()
+	// No deadline's kill comes early, so what the runtime says of one just before it is the cause.
+	atDeadline = atDeadline && (r.exitKind != journal.ExitOOM || !r.Exit.Before(r.Deadline))
 	withSandbox := !sandboxStop.IsZero() && (r.Exit.After(sandboxStop) || (r.Exit.Equal(sandboxStop) && r.asked().IsZero()))
 	r.Killed = r.exitedWith(killedCode) && (!r.killSent.IsZero() || atDeadline || withSandbox)
+	r.Killed = r.Killed || (r.endedByDump() && r.dumpAtDeadline)
 	// The runtime says OOMKilled of a container that has ever lost a process so.
 	if r.OOM = r.exitKind == journal.ExitOOM && r.exitedWith(killedCode) && !r.Killed; r.exitKind == journal.ExitOOM && !r.OOM {
 		r.ChildKills = max(r.ChildKills, 1)

@@ -81,10 +81,12 @@ type evidence struct {
 	seconds  *int64
 	resource journal.Resource
 	limit    int64
+	// other is the container whose exit it follows from.
+	other string
 }
 
 func evidenceOf(r *journal.Record) evidence {
-	return evidence{r.Time, r.Code, r.Inferred, r.Handler, r.ExitCode, r.Count, r.Asked, r.Resource, r.LimitBytes}
+	return evidence{r.Time, r.Code, r.Inferred, r.Handler, r.ExitCode, r.Count, r.Asked, r.Resource, r.LimitBytes, r.WaitedFor}
 }
 
 func (why evidence) changesSpec() bool {

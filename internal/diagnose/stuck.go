@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,9 +11,6 @@ import (
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/grace"
 )
-
-// longHook is how long a preStop hook may run before its pod counts as stuck.
-const longHook = 30 * time.Second
 
 // overdue reports whether something has lasted too long that takes a moment when all is well.
 func (d *diagnosis) overdue(since time.Time) bool {
@@ -75,10 +73,18 @@ func (d *diagnosis) stuckContainer(r *run) *api.Stuck {
 			On: api.OnHook, Container: r.Container, Since: d.e.Start,
 			Text: r.Container + "'s postStart hook has not returned, and the kubelet stops nothing until it does",
 		}
-	case r.HookEnded.IsZero() && r.Term.IsZero() && !r.HookBegan.IsZero() && d.options.Now.Sub(r.HookBegan) > longHook:
-		return &api.Stuck{On: api.OnHook, Container: r.Container, Since: r.HookBegan, Text: r.Container + "'s preStop hook has not returned, and its SIGTERM waits for that"}
+	case r.HookEnded.IsZero() && r.Term.IsZero() && !r.HookBegan.IsZero() && d.overdue(d.hookRunsOut(r)):
+		return &api.Stuck{On: api.OnHook, Container: r.Container, Since: r.HookBegan, Text: r.Container + "'s preStop hook is past the grace and has not returned, and its SIGTERM waits for that"}
 	}
 	return nil
+}
+
+// hookRunsOut is when a preStop hook has used all the time that it has a right to.
+func (d *diagnosis) hookRunsOut(r *run) time.Time {
+	if cut := d.e.Cut; cut != nil {
+		return grace.Latest(cut.At, r.HookBegan.Add(grace.Duration(cut.GraceSeconds)))
+	}
+	return r.HookBegan.Add(grace.Duration(cmp.Or(d.e.GraceSeconds, r.specGrace, defaultGrace)))
 }
 
 // outlivers returns an app that has finished for good, and the containers that did not exit with it.

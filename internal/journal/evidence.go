@@ -1,16 +1,15 @@
 package journal
 
-import (
-	"github.com/crishim/crishim/internal/api"
-)
+import "github.com/crishim/crishim/internal/api"
 
-// Why a pod is to end, in a Cause record without a container. The first four are
+// Why a pod is to end, in a Cause record without a container. The first five are
 // deletes: Asked is their grace, and Count is of the containers that were running.
 const (
 	CauseDeleted      Code = "pod-delete"
 	CauseEvictionAPI  Code = "eviction-api"       // as by kubectl drain
 	CauseScheduler    Code = "scheduler-preempts" // for a pod of higher priority
 	CauseTaint        Code = "taint"              // a NoExecute taint that it does not tolerate
+	CauseDeviceTaint  Code = "device-taint"       // the same, on a device that it uses
 	CauseNodeEviction Code = "node-eviction"      // Resource says for what
 	CauseCriticalPod  Code = "kubelet-preempts"   // for a critical pod
 	CauseDeadline     Code = "active-deadline"    // Asked is its activeDeadlineSeconds
@@ -20,7 +19,7 @@ const (
 )
 
 // Why one container is to be stopped, in a Cause record. For an exec, ExitCode
-// is set if its program ran to its end.
+// is set if its program ran to its end. For a probe, Asked is its own grace, if it has one.
 const (
 	CauseLiveness    Code = "liveness-failed"
 	CauseStartup     Code = "startup-failed"
@@ -28,6 +27,7 @@ const (
 	CausePostStart   Code = "post-start-failed"
 	CauseImageChange Code = "image-changed"
 	CauseResize      Code = "resized"
+	CauseRestartAll  Code = "restart-all" // WaitedFor exited with ExitCode, for which its rule is RestartAllContainers
 )
 
 // What a container was doing, in a Profile record.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"go.uber.org/zap/zapcore"
+
+	"github.com/crishim/crishim/internal/api"
 )
 
 // Version is the version of the schema that this build writes. It rises only
@@ -44,6 +46,9 @@ const (
 	Profile      Event = "profile"       // how a container that is about to die, or has, was set up
 	Cause        Event = "cause"         // a reason for a pod or a container to be stopped
 	ChildKilled  Event = "child-killed"  // the kernel killed a process for memory, and its container lived on
+	Activity     Event = "activity"      // what a container was doing. activity.go has its codes
+	HookRefused  Event = "hook-refused"  // nothing listened on the port of an HTTP preStop hook
+	MemoryVolume Event = "memory-volume" // files in a volume took much of the memory of a container that died
 	Teardown     Event = "teardown"      // the runtime began, failed or finished stopping a sandbox
 	Finalizers   Event = "finalizers"    // what keeps a deleted pod in the API; with none, nothing does any more
 	ClockStepped Event = "clock-stepped" // the node's clock was set
@@ -139,6 +144,14 @@ type Record struct {
 	Inferred    bool     `json:"inferred,omitempty"`
 	Finalizers  []string `json:"finalizers,omitempty"`
 	StepSeconds float64  `json:"stepSeconds,omitempty"`
+
+	Processes []api.Process `json:"processes,omitempty"`
+	// Probe is liveness, readiness or startup, where the watch tells.
+	Probe string `json:"probe,omitempty"`
+	Port  int    `json:"port,omitempty"`
+	// Volume names one of the pod's, whose files take UsedBytes.
+	Volume    string `json:"volume,omitempty"`
+	UsedBytes int64  `json:"usedBytes,omitempty"`
 }
 
 // Intervened reports whether crishim did more than watch.

@@ -4,13 +4,11 @@
 package keptlogs
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,6 +24,7 @@ const (
 	MaxLines    = 100
 	MaxLogBytes = 32 << 10
 	MaxOutput   = 4 << 10
+	MaxDump     = 256 << 10
 )
 
 // What is kept in all. The limit on runs keeps a crash loop from pushing out the rest.
@@ -50,6 +49,31 @@ type Entry struct {
 	LogError string   `json:"logError,omitempty"`
 	// Outputs has the last output of each hook or probe that failed, by what it was.
 	Outputs map[string]string `json:"outputs,omitempty"`
+	// TerminationMessage is what it wrote to its terminationMessagePath.
+	TerminationMessage string `json:"terminationMessage,omitempty"`
+	// Dump makes this an entry of another kind, which has nothing else of the run. Exit is then when it was asked for.
+	Dump *Dump `json:"beforeKill,omitempty"`
+}
+
+// Dump is what a container printed when before-kill asked it to.
+type Dump struct {
+	// Signal is empty for a command.
+	Signal string `json:"signal,omitempty"`
+	// AtDeadline says that a kill followed, and not a probe's stop.
+	AtDeadline bool `json:"atDeadline"`
+	// Output is the start of it. Cut says that there was more than MaxDump.
+	Output string `json:"output"`
+	Cut    bool   `json:"cut,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+// NewDump keeps an output and an error within the limits.
+func NewDump(signal string, atDeadline bool, output string, err error) *Dump {
+	d := &Dump{Signal: signal, AtDeadline: atDeadline, Output: output[:min(len(output), MaxDump)], Cut: len(output) > MaxDump}
+	if err != nil {
+		d.Error = Output(nil, []byte(err.Error()))
+	}
+	return d
 }
 
 // Store is the folder of kept logs under a state folder.
@@ -71,7 +95,11 @@ func (s Store) Put(e Entry) error {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	path := filepath.Join(s.dir, word(e.UID)+"."+word(e.Container)+"-"+word(e.ContainerID)+".json")
+	series, item := e.Container, e.ContainerID
+	if e.Dump != nil { // which count apart from the runs
+		series, item = series+"/dump", fmt.Sprint(item, e.Dump.AtDeadline)
+	}
+	path := filepath.Join(s.dir, word(e.UID)+"."+word(series)+"-"+word(item)+".json")
 	if err := renameio.WriteFile(path, data, 0o600, renameio.WithTempDir(s.dir)); err != nil {
 		return err
 	}
@@ -130,24 +158,6 @@ func read(path string) (e Entry, err error) {
 		err = errors.New("a newer crishim wrote it")
 	}
 	return e, err
-}
-
-// Tail reads the last lines of a log, within MaxLines and MaxLogBytes.
-func Tail(log *os.File) ([]string, error) {
-	info, err := log.Stat()
-	if err != nil {
-		return nil, err
-	}
-	from := max(info.Size()-MaxLogBytes, 0)
-	data, err := io.ReadAll(io.NewSectionReader(log, from, MaxLogBytes))
-	if data = bytes.TrimSuffix(data, []byte("\n")); err != nil || len(data) == 0 {
-		return nil, err
-	}
-	lines := strings.Split(string(data), "\n")
-	if from > 0 && len(lines) > 1 { // the first lacks its start
-		lines = lines[1:]
-	}
-	return lines[max(len(lines)-MaxLines, 0):], nil
 }
 
 // Output returns the end of what a hook or probe wrote, within MaxOutput.

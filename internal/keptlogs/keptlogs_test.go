@@ -1,11 +1,13 @@
 package keptlogs
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -77,10 +79,10 @@ func TestTail(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "0.log")
 		must(t, os.WriteFile(path, []byte(test.log), 0o600))
-		log, err := os.Open(path)
+		log, err := Open(path)
 		must(t, err)
-		lines, err := Tail(log)
-		must(t, log.Close())
+		lines, err := log.Tail()
+		log.Close()
 		if size := len(strings.Join(lines, "")); err != nil || len(lines) != test.lines || size != test.bytes {
 			t.Errorf("%s: %d lines of %d bytes, %v", name, len(lines), size, err)
 		}
@@ -88,4 +90,53 @@ func TestTail(t *testing.T) {
 	if output := Output([]byte(long), []byte("end")); len(output) != MaxOutput || !strings.HasSuffix(output, "end") {
 		t.Errorf("an output of %d bytes", len(output))
 	}
+}
+
+func TestTailGoesOnInTheFileThatWasRotatedAway(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "0.log")
+	for current, want := range map[string]string{"": "flood farewell", "after\n": "flood farewell after", strings.Repeat("new\n", MaxLogBytes): "new new new"} {
+		for suffix, content := range map[string]string{
+			"": current, ".20260102-030405": strings.Repeat("flood\n", MaxLogBytes) + "farewell\n",
+			".20260101-030405": "older\n", ".20260103-030405.gz": "packed\n", ".20260103-030405.tmp": "packing\n",
+		} {
+			must(t, os.WriteFile(path+suffix, []byte(content), 0o600))
+		}
+		log, err := Open(path)
+		must(t, err)
+		lines, err := log.Tail()
+		if log.Close(); err != nil || len(lines) != MaxLines || !strings.HasSuffix(strings.Join(lines, " "), want) {
+			t.Errorf("got %q, %v; want them to end in %q", lines, err, want)
+		}
+	}
+}
+
+func TestCaptureHasWhatFollowsAndIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "0.log")
+		must(t, os.WriteFile(path, []byte("T stdout F earlier\n"), 0o600))
+		file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY, 0)
+		must(t, err)
+		defer file.Close()
+		log, err := Open(path)
+		must(t, err)
+		defer log.Close()
+		capture := func(printed string) (string, time.Duration) {
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			began := time.Now()
+			output, err := log.Capture(ctx, func() error { _, err := file.WriteString(printed); return err })
+			must(t, err)
+			return output, time.Since(began)
+		}
+		if output, took := capture("T stderr P one \nT stderr F line\nT stdout F \n"); output != "one line\n\n" || took != 2*quiet {
+			t.Errorf("got %q after %v", output, took)
+		}
+		if output, took := capture(""); output != "" || took != 2*time.Second {
+			t.Errorf("got %q after %v", output, took)
+		}
+		output, _ := capture(strings.Repeat("T stdout F a frame of a stack\n", MaxDump))
+		if dump := NewDump("SIGQUIT", true, output, nil); len(dump.Output) != MaxDump || !dump.Cut {
+			t.Errorf("kept %d bytes", len(dump.Output))
+		}
+	})
 }

@@ -131,7 +131,7 @@ func exitWords(b api.Termination) string {
 		return "no exit seen"
 	case b.OOM:
 		return fmt.Sprintf("out of memory, exit %d", *b.ExitCode)
-	case b.Killed:
+	case b.Killed && *b.ExitCode == 137: // before-kill's signal leaves another code
 		return fmt.Sprintf("SIGKILL, exit %d", *b.ExitCode)
 	}
 	return fmt.Sprintf("exit %d", *b.ExitCode)

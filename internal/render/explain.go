@@ -34,6 +34,7 @@ func Explain(p *display.Printer, e api.Ending, at time.Time) {
 	x.printOpening(at)
 	printChart(p, e)
 	x.printFindings()
+	printActivities(p, e)
 	x.printHistory()
 	if x.list("What crishim did", display.Cyan, e.Changes); len(e.Changes) == 0 {
 		p.Line("\nThe log has no change by crishim.")

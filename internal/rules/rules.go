@@ -35,6 +35,9 @@ type Env struct {
 // Mode returns a rule's mode for a pod, which may be the zero Pod.
 func (e Env) Mode(rule string, pod pods.Pod) config.Mode { return ModeFor(e.Config(), rule, pod) }
 
+// Enforces reports whether a rule may act on a pod.
+func (e Env) Enforces(rule string, pod pods.Pod) bool { return e.Mode(rule, pod) == config.Enforce }
+
 // Enforced reports whether a rule may act on any pod, and so delay a call.
 func (e Env) Enforced(rule string) bool {
 	return e.Config().Anywhere(func(c *config.Config) bool { return c.ModeOf(rule) == config.Enforce })

@@ -146,6 +146,15 @@ func Status(reply []byte) (Container, bool) {
 	}, len(m) > 0 && m.valid()
 }
 
+// Mount is a path in a container, and what is mounted there.
+type Mount struct{ ContainerPath, HostPath string }
+
+// StatusMounts reads those of a ContainerStatusResponse.
+func StatusMounts(reply []byte) (mounts []Mount) {
+	message(reply).child(1).each(14, func(m message) { mounts = append(mounts, Mount{m.text(1), m.text(2)}) })
+	return mounts
+}
+
 // StatusState reads only the ID and state of a ContainerStatusResponse.
 func StatusState(reply []byte) (id []byte, state cri.ContainerState) {
 	return InStatus.head(message(reply).child(1))

@@ -250,8 +250,16 @@ var stuckCauses = []causeScenario{{
 	}},
 	want: told{cause: api.Finished, outcome: api.IsStuck, stuck: api.OnSidecar, findings: []string{"stuck-on-sidecar"}, says: []string{"stop-on-completion"}},
 }, {
-	name: "HungHook", pod: node.PodSpec{Grace: 120, Containers: containers{{Name: "app", PreStop: node.ExecHook(time.Hour)}}}, do: deletes,
-	want: told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnHook, findings: []string{"stuck-on-hook"}},
+	// It observes, or crishim would end the hook when the grace is cut.
+	name: "HungHook", do: deletes,
+	pod:  node.PodSpec{Grace: 120, Annotations: annotated("mode", "observe"), Containers: containers{{Name: "app", PreStop: node.ExecHook(time.Hour)}}},
+	want: told{cause: api.Deleted, outcome: api.UnderWay},
+	then: func(r *run) {
+		time.Sleep(35*second - time.Since(r.pod.Zero()))
+		r.explains("hunghook", told{cause: api.Deleted, outcome: api.UnderWay})
+		must(r, r.pod.DeleteWith(2))
+		r.explains("hunghook", told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnHook, findings: []string{"stuck-on-hook"}})
+	},
 }, {
 	name: "NetworkFails",
 	do:   func(r *run) { must(r, os.WriteFile(r.node.File("network/networkfails"), nil, 0o600)); deletes(r) },

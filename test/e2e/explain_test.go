@@ -18,6 +18,7 @@ import (
 
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/programs"
 )
 
 // causeScenario does one thing to a pod, and says what explain must then tell.
@@ -48,6 +49,8 @@ type told struct {
 	says, spares []string
 }
 
+const anyCertainty api.Certainty = "any"
+
 func (want told) check(e api.Ending) error {
 	var problems []error
 	same := func(what string, got, want any, set bool) {
@@ -62,7 +65,7 @@ func (want told) check(e api.Ending) error {
 		}
 	}
 	same("the cause", e.Cause.Code, want.cause, true)
-	same("its certainty", e.Cause.Certainty, cmp.Or(want.certainty, api.Known), true)
+	same("its certainty", e.Cause.Certainty, cmp.Or(want.certainty, api.Known), want.certainty != anyCertainty)
 	same("its detail", e.Cause.Detail, want.detail, want.detail != "")
 	same("its exit code", *cmp.Or(e.Cause.ExitCode, new(int32)), want.exitCode, want.exitCode != 0)
 	same("its limit", e.Cause.LimitBytes, want.limit, want.limit != 0)
@@ -128,13 +131,15 @@ fi
 exec %[1]s/bridge
 `
 
-// prepareCauses gives a node static pods, a graceful shutdown and a network that can fail.
+// prepareCauses gives a node real programs, static pods, a graceful shutdown and a network that can fail.
 func prepareCauses(t *testing.T, n *node.Node) *logind {
 	must(t, errors.Join(os.Mkdir(n.File("static"), 0o700), os.Mkdir(n.File("network"), 0o700)))
 	must(t, os.WriteFile(n.File("network/plugin"), fmt.Appendf(nil, failingNetwork, n.File("network")), 0o700))
 	// The mount is the node's alone.
 	_, err := n.Run("sh", "-c", `cp "$1" "$2/bridge" && mount --bind "$2/plugin" "$1"`, "sh", tools.Bin("bridge"), n.File("network"))
 	must(t, err)
+
+	must(t, errors.Join(n.ImportServer(), programs.Install(n)))
 
 	bus := serveLogind(t, n.File("bus"))
 	n.Kubelet.Args = append([]string{"env", "DBUS_SYSTEM_BUS_ADDRESS=unix:path=" + n.File("bus")}, n.Kubelet.Args...)
@@ -149,7 +154,9 @@ func prepareCauses(t *testing.T, n *node.Node) *logind {
 func TestCauses(t *testing.T) {
 	n := startNode(t, node.Options{Name: "causes", Versions: newest(), Crishim: true, Watch: true})
 	bus := prepareCauses(t, n)
-	t.Run("pods", func(t *testing.T) { shareCauses(t, n, slices.Concat(stuckCauses, containerCauses, podCauses)) })
+	t.Run("pods", func(t *testing.T) {
+		shareCauses(t, n, slices.Concat(evidenceCauses, hiddenCauses, stuckCauses, containerCauses, podCauses))
+	})
 	t.Run("report", func(t *testing.T) {
 		if *only == "" {
 			checkReport(t, n)

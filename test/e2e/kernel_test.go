@@ -48,7 +48,7 @@ func TestKernelRules(t *testing.T) {
 			must(t, err)
 			defer listener.Close()
 			go http.Serve(listener, http.NotFoundHandler()) //nolint:errcheck // it ends with the listener
-			waves := [][]kernelScenario{slices.Concat(drainScenarios, deliverScenarios)}
+			waves := [][]kernelScenario{slices.Concat(drainScenarios, deliverScenarios, evidenceScenarios)}
 			if n.Systemd {
 				must(t, n.StartUnit())
 				waves = append(waves, restartScenarios, upgradeScenarios, unprivilegedScenarios, watchlessScenarios)

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"maps"
 	"path"
 	"slices"
 	"sync"
@@ -202,6 +203,7 @@ func (r *Rig) StopContainer(ctx context.Context, id string, timeout int64) error
 func (r *Rig) Sight(pod *memruntime.Pod, object pods.Object, grace ...int64) {
 	s := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Object: object}
 	s.Annotations = pods.OwnAnnotations(func(key string) string { return pod.Annotations[key] })
+	s.BeforeKill = pods.ReadBeforeKill(maps.Keys(pod.Annotations), func(key string) string { return pod.Annotations[key] })
 	for _, c := range pod.Containers {
 		if !slices.Contains(object.Native, c.Name) && object.Regular == nil {
 			s.Regular = append(s.Regular, c.Name)

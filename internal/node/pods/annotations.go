@@ -41,7 +41,9 @@ func OwnAnnotations(get func(key string) string) map[string]string {
 func Misspelt(keys iter.Seq[string]) (misspelt []string) {
 	const most = 8
 	for key := range keys {
-		if strings.HasPrefix(strings.ToLower(key), "crishim") && !slices.Contains(AnnotationKeys, key) {
+		lower := strings.ToLower(key)
+		meant := strings.HasPrefix(lower, "crishim") || (strings.Contains(lower, "kill") && strings.Contains(lower, ".crishim."))
+		if meant && !slices.Contains(AnnotationKeys, key) && !strings.HasPrefix(key, BeforeKillPrefix) {
 			misspelt = append(misspelt, key)
 		}
 	}

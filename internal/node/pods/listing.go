@@ -137,6 +137,9 @@ func (r *Registry) sync() error {
 			}
 		}
 		for _, pod := range listed {
+			if s := r.sandboxes[pod.Sandbox]; s != nil { // saved state lacks these
+				s.BeforeKill, s.FirstBeforeKill = pod.BeforeKill, pod.FirstBeforeKill
+			}
 			r.addSandbox(pod)
 		}
 		r.pruneObjects(keepGone)

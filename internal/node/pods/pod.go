@@ -23,10 +23,14 @@ type Pod struct {
 	// Annotations has only crishim's own, and Misspelt the keys that are meant to be.
 	Annotations map[string]string
 	Misspelt    []string
-	Traits      order.Traits
-	Containers  []Container
-	API         Object
-	Sign        Sign
+	// FirstBeforeKill is what the sandbox was created with.
+	BeforeKill, FirstBeforeKill BeforeKill
+	Traits                      order.Traits
+	Containers                  []Container
+	API                         Object
+	Sign                        Sign
+	// Kills has when the containers that have had their stop signal will be killed, by ID.
+	Kills map[string]time.Time
 	// Stopped says that a StopPodSandbox has succeeded.
 	Stopped bool
 }
@@ -41,7 +45,8 @@ type Object struct {
 	ExecPostStart []string
 	Annotations   map[string]string
 	Misspelt      []string
-	// Probes are the readiness probes that come over the network. They go on after a delete.
+	BeforeKill    BeforeKill
+	// Probes are the kubelet's own requests after a delete: readiness probes, and HTTP preStop hooks.
 	Probes   []Probe
 	Deletion Deletion
 }
@@ -145,6 +150,8 @@ func newPod(s wire.Sandbox) Pod {
 		Sandbox: s.ID, Namespace: s.Namespace, Name: s.Name, UID: s.UID,
 		Workload: workload(s.Name, s.Labels.Get), Annotations: OwnAnnotations(s.Annotations.Get), Misspelt: Misspelt(s.Annotations.Keys),
 	}
+	pod.BeforeKill = ReadBeforeKill(s.Annotations.Keys, s.Annotations.Get)
+	pod.FirstBeforeKill = pod.BeforeKill
 	pod.Traits = order.ReadTraits(pod.Workload, s.Labels.Get, s.Annotations.Get)
 	return pod
 }

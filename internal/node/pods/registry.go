@@ -28,6 +28,8 @@ type Registry struct {
 	record  func(journal.Record)
 	changed func(sandbox string)
 
+	killListeners []func(container string)
+
 	listing singleflight.Group
 	// waiters are those in Await, and polled the sandboxes in Poll.
 	waiters, polled waiters
@@ -141,6 +143,7 @@ func (r *Registry) withObject(pod Pod) Pod {
 	if object := r.objects[pod.UID]; object != nil {
 		// A sandbox keeps the annotations that it was created with.
 		pod.API, pod.Annotations, pod.Misspelt = object.Object, object.Annotations, object.Misspelt
+		pod.BeforeKill = object.BeforeKill
 	}
 	return pod
 }

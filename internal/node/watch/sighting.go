@@ -16,6 +16,7 @@ import (
 func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
 	s := pods.Sighting{Namespace: pod.Namespace, Name: pod.Name, UID: string(pod.UID), Gone: gone}
 	s.Annotations = pods.OwnAnnotations(func(key string) string { return pod.Annotations[key] })
+	s.BeforeKill = pods.ReadBeforeKill(maps.Keys(pod.Annotations), func(key string) string { return pod.Annotations[key] })
 	s.Misspelt = pods.Misspelt(maps.Keys(pod.Annotations))
 	if pod.Spec.TerminationGracePeriodSeconds != nil {
 		s.SpecGrace = *pod.Spec.TerminationGracePeriodSeconds
@@ -25,14 +26,14 @@ func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
 	}
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
-		s.Probes = append(s.Probes, readinessProbe(c)...)
+		s.Probes = append(s.Probes, kubeletsRequests(c)...)
 		if s.Regular = append(s.Regular, c.Name); finishedForGood(pod, c) {
 			s.Finished = append(s.Finished, c.Name)
 		}
 	}
 	for i := range pod.Spec.InitContainers {
 		if c := &pod.Spec.InitContainers[i]; c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			s.Native, s.Probes = append(s.Native, c.Name), append(s.Probes, readinessProbe(c)...)
+			s.Native, s.Probes = append(s.Native, c.Name), append(s.Probes, kubeletsRequests(c)...)
 		}
 	}
 	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
@@ -41,6 +42,26 @@ func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
 		}
 	}
 	return s
+}
+
+// kubeletsRequests returns those that the kubelet makes of a deleted pod's container.
+func kubeletsRequests(c *corev1.Container) []pods.Probe {
+	requests := readinessProbe(c)
+	if c.Lifecycle != nil && c.Lifecycle.PreStop != nil && c.Lifecycle.PreStop.HTTPGet != nil {
+		const once = 24 * time.Hour
+		requests = append(requests, pods.Probe{Port: PortNumber(c, c.Lifecycle.PreStop.HTTPGet.Port), Every: once})
+	}
+	return requests
+}
+
+// PortNumber returns the number of a port that may be given by its name, or 0 if the container has none such.
+func PortNumber(c *corev1.Container, port intstr.IntOrString) int {
+	for _, named := range c.Ports {
+		if port.Type == intstr.String && named.Name == port.StrVal {
+			return int(named.ContainerPort)
+		}
+	}
+	return port.IntValue()
 }
 
 // readinessProbe returns the container's, if it has one that comes over the network.
@@ -58,12 +79,7 @@ func readinessProbe(c *corev1.Container) []pods.Probe {
 	default:
 		return nil
 	}
-	for _, named := range c.Ports {
-		if port.Type == intstr.String && named.Name == port.StrVal {
-			port = intstr.FromInt32(named.ContainerPort)
-		}
-	}
-	return []pods.Probe{{Port: port.IntValue(), Every: time.Duration(c.ReadinessProbe.PeriodSeconds) * time.Second}}
+	return []pods.Probe{{Port: PortNumber(c, port), Every: time.Duration(c.ReadinessProbe.PeriodSeconds) * time.Second}}
 }
 
 // finishedForGood reports whether a container has exited and will not be restarted.

@@ -44,6 +44,7 @@ func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
 	}
 	before := spec.containers
 	spec.static, spec.containers, spec.memoryLimits, spec.seen, spec.gone = static, containers, memoryLimits, time.Now(), gone
+	spec.resizePending = resizePending(pod)
 	if w.node = pod.Spec.NodeName; static { // deleting a mirror pod stops nothing
 		return
 	}
@@ -78,26 +79,6 @@ func lastExit(pod *corev1.Pod) (last time.Time) {
 		}
 	}
 	return last
-}
-
-// noteChanges records the changes of spec for which the kubelet restarts a container. It needs mu.
-func (w *Witness) noteChanges(spec *podSpec, before map[string]*containerSpec) {
-	for name, now := range spec.containers {
-		was, code := before[name], journal.CauseImageChange
-		switch {
-		case was == nil || (was.image == now.image && was.size == now.size):
-			continue
-		case was.image == now.image:
-			code = journal.CauseResize
-		}
-		// The kubelet hears of the change when crishim does, and may have stopped the container already.
-		if now.shown.running {
-			pod, _ := w.env.Pods.PodOf(now.shown.id)
-			if c, known := pod.Container(now.shown.id); known {
-				w.explain(w.subject(pod, c), journal.Record{Code: code})
-			}
-		}
-	}
 }
 
 // noteDeletion needs mu.
@@ -136,6 +117,8 @@ func deletionCause(pod *corev1.Pod) journal.Code {
 		return journal.CauseScheduler
 	case "DeletionByTaintManager":
 		return journal.CauseTaint
+	case "DeletionByDeviceTaintManager":
+		return journal.CauseDeviceTaint
 	}
 	return journal.CauseDeleted
 }

@@ -2,12 +2,12 @@ package witness
 
 import (
 	"context"
-	"os"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/keptlogs"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/wire"
@@ -22,7 +22,7 @@ type run struct {
 	memoryLimit int64
 	logPath     string
 	// log is held open while it stops, if its logs are to be kept.
-	log *os.File
+	log *keptlogs.Log
 
 	inPostStart bool
 	// passedStartup says that its exec startup probe has succeeded.
@@ -31,11 +31,19 @@ type run struct {
 	// outputs is of the hooks that failed, if its logs are to be kept.
 	outputs  map[string]string
 	oomKills int64
+	// probeFailed will say whether the probe for which it is stopped has certainly failed.
+	probeFailed <-chan bool
+	// These keep a look from being repeated.
+	probeHung, hookLookedAt bool
+	// size is that of its spec before a resize, and 0 if there was none.
+	size commandHash
+	// restartsByRule says that a restart rule starts it again, whatever its restartPolicy.
+	restartsByRule bool
 
 	profiled time.Time
-	// explained says that a cause of its own is on record, and changed that this is a change of
-	// its spec, which the kubelet may never act on. troubled says that something in it failed.
-	explained, changed, troubled bool
+	// explained says that a cause of its own is on record, certain that this was seen and not inferred, and changed
+	// that it is a change of its spec, which the kubelet may never act on. troubled says that something in it failed.
+	explained, certain, changed, troubled bool
 	// stopping says that a caller has begun to stop it, and ownStop that crishim has.
 	stopping, ownStop, exited bool
 }
@@ -43,15 +51,18 @@ type run struct {
 // Methods returns the interceptors through which the witness sees calls.
 func (w *Witness) Methods() proxy.Methods {
 	return proxy.Methods{
-		cri.RuntimeService_CreateContainer_FullMethodName:  after(w.created),
-		cri.RuntimeService_StartContainer_FullMethodName:   after(w.started),
-		cri.RuntimeService_ContainerStatus_FullMethodName:  after(w.statusRead),
-		cri.RuntimeService_PodSandboxStatus_FullMethodName: after(w.sandboxStatusRead),
-		cri.RuntimeService_ExecSync_FullMethodName:         w.exec,
-		cri.RuntimeService_StopPodSandbox_FullMethodName:   w.stopSandbox,
+		cri.RuntimeService_CreateContainer_FullMethodName:    after(w.created),
+		cri.RuntimeService_StartContainer_FullMethodName:     after(w.started),
+		cri.RuntimeService_ContainerStatus_FullMethodName:    after(w.statusRead),
+		cri.RuntimeService_PodSandboxStatus_FullMethodName:   after(w.sandboxStatusRead),
+		cri.RuntimeService_ReopenContainerLog_FullMethodName: after(w.logRotated),
+		cri.RuntimeService_ExecSync_FullMethodName:           w.exec,
+		cri.RuntimeService_StopPodSandbox_FullMethodName:     w.stopSandbox,
 		cri.RuntimeService_StopContainer_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
 			id, _ := wire.ID(request)
-			w.with(id, w.beginStop)
+			var first looks
+			w.with(id, func(s subject) { first = append(w.beginStop(s), w.lookAtHTTPHook(s)...) })
+			w.lookBefore(first)
 			return next(ctx, request)
 		},
 		cri.RuntimeService_ListPodSandbox_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
@@ -167,7 +178,7 @@ func (w *Witness) statusRead(_, reply []byte) {
 			s.logPath, s.memoryLimit = status.LogPath, status.MemoryLimit
 		}
 		if status.State == cri.ContainerState_CONTAINER_EXITED && !s.exited {
-			w.sawExit(s, status)
+			w.sawExit(s, status, wire.StatusMounts(reply))
 		}
 	})
 }
@@ -180,31 +191,37 @@ func (w *Witness) isNews(id []byte, state cri.ContainerState) bool {
 	return r == nil || (!r.exited && (r.logPath == "" || state == cri.ContainerState_CONTAINER_EXITED))
 }
 
-// beginStop notes that a caller has begun to stop a container, with its hook or its stop. It needs mu.
-func (w *Witness) beginStop(s subject) {
+// beginStop notes that a caller has begun to stop a container, with its hook or its stop.
+// It returns what to look at before that goes on. It needs mu.
+func (w *Witness) beginStop(s subject) (first looks) {
 	if s.stopping || !s.Running() {
-		return
+		return nil
 	}
 	s.stopping = true
 	w.profile(s, "")
-	if cause, found := s.failure(); found && (!s.explained || (s.changed && !cause.Inferred)) && !s.pod.Deleted() {
-		s.troubled = true
-		w.explain(s, cause)
-	}
 	w.holdLog(s)
+	cause, found := s.failure()
+	seen := found && !cause.Inferred
+	if (!seen && w.noteResize(s)) || !found || (s.explained && (!s.changed || !seen)) || s.pod.Deleted() {
+		return nil
+	}
+	s.troubled, cause.Asked = true, s.spec.probeFor(cause.Code).grace
+	w.explain(s, cause)
+	return w.lookAtProbeStop(s, cause)
 }
 
 // explain records why one container is to be stopped. It needs mu.
 func (w *Witness) explain(s subject, cause journal.Record) {
 	s.explained, cause.Event, cause.ContainerID = true, journal.Cause, s.ID
-	s.changed = cause.Code == journal.CauseImageChange || cause.Code == journal.CauseResize
+	s.certain, s.changed = !cause.Inferred, cause.Code == journal.CauseImageChange
 	w.record(s.pod, cause)
 }
 
 // sawExit needs mu.
-func (w *Witness) sawExit(s subject, status wire.Container) {
+func (w *Witness) sawExit(s subject, status wire.Container, mounts []wire.Mount) {
 	s.exited = true
 	if !s.stopping && !s.ownStop {
+		w.noteRestartRule(s, status.ExitCode)
 		if status.FinishedAt >= w.began.UnixNano() { // or else a stop may have gone unseen
 			w.profile(s, journal.ExitedUnasked)
 		}
@@ -213,6 +230,7 @@ func (w *Witness) sawExit(s subject, status wire.Container) {
 			w.eachRunning(s.pod, func(other subject) { w.profile(other, "") })
 		}
 	}
-	w.keepLogs(s, status)
+	w.noteMemoryVolume(s, status, mounts)
+	w.keepLogs(s, status, mounts)
 	s.streaks, s.outputs, s.log = nil, nil, nil
 }

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/keptlogs"
 	"github.com/crishim/crishim/internal/node/calls"
@@ -37,7 +38,7 @@ type streak struct {
 }
 
 type execResult struct {
-	failed bool
+	failed, timedOut bool
 	// exitCode is nil if the program did not start, or timed out.
 	exitCode *int32
 	// output is set only if the pod's logs are to be kept.
@@ -57,7 +58,7 @@ func (w *Witness) resultOf(s subject, reply proxy.Reply) (result execResult, tel
 		}
 		result.exitCode = &exitCode
 	default:
-		stderr = []byte(status.Convert(reply.Err).Message())
+		stderr, result.timedOut = []byte(status.Convert(reply.Err).Message()), code == codes.DeadlineExceeded
 	}
 	if result.failed = true; w.keepsLogs(s.pod) {
 		result.output = keptlogs.Output(stdout, stderr)
@@ -71,16 +72,20 @@ func (w *Witness) exec(ctx context.Context, request []byte, next proxy.Next) pro
 	see := w.probeEnded
 	if exec := calls.ExecOf(ctx); exec.Kind != calls.Probe {
 		see = func(subject, []byte, execResult) {}
+		var first looks
 		w.with(id, func(s subject) {
 			switch exec.In(s.Container) {
 			case calls.PostStart:
 				s.inPostStart, see = true, w.postStartEnded
 			case calls.PreStop:
-				w.beginStop(s)
+				first = w.beginStop(s)
 				see = func(s subject, _ []byte, result execResult) { s.noteHook("preStop hook", result) }
 			}
 		})
 		defer w.with(id, func(s subject) { s.inPostStart = false })
+		w.lookBefore(first)
+	} else {
+		defer w.watchForHang(id, wire.ExecCommand(request), grace.Duration(wire.ExecTimeout(request)))()
 	}
 	reply := next(ctx, request)
 	w.with(id, func(s subject) {
@@ -121,6 +126,9 @@ func (w *Witness) probeEnded(s subject, request []byte, result execResult) {
 		return
 	}
 	command := hashOf(wire.ExecCommand(request))
+	if result.timedOut && w.keepsLogs(s.pod) {
+		result.output = keptlogs.Output(nil, []byte(timedOutWords(wire.ExecCommand(request), grace.Duration(wire.ExecTimeout(request)))))
+	}
 	known, failing := s.streaks[command]
 	switch {
 	case !result.failed:
@@ -144,7 +152,9 @@ func (s subject) failure() (cause journal.Record, found bool) {
 		if failing.failures == 0 {
 			return journal.Record{}, false
 		}
-		s.noteHook("probe", failing.last)
+		last := failing.last
+		last.output = probeWords(code, last.output)
+		s.noteHook("probe", last)
 		return journal.Record{Code: code, Handler: "exec", Count: failing.failures, ExitCode: failing.last.exitCode, Inferred: inferred}, true
 	}
 	if s.spec == nil { // it may be a readiness probe, which stops nothing
@@ -166,7 +176,7 @@ func (s subject) failure() (cause journal.Record, found bool) {
 	switch failing := s.streaks[p.command]; {
 	case p.handler != "exec":
 		return journal.Record{Code: code, Handler: p.handler, Inferred: true}, p.handler != ""
-	case p.expands:
+	case p.expands && failing.failures == 0: // a variable that the pod does not define stays as it is
 		return ofExec(code, longest, true)
 	default:
 		return ofExec(code, failing, failing.failures < p.threshold)

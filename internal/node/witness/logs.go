@@ -2,12 +2,7 @@ package witness
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/journal"
@@ -29,40 +24,47 @@ func (w *Witness) holdLog(s subject) {
 		return
 	}
 	w.env.Go(func(context.Context) {
-		log, err := openLog(path)
+		log, err := keptlogs.Open(path)
 		if err != nil {
 			return // keepLogs tries again, and tells
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if s.exited || s.log != nil || w.runs[s.ID] != s.run {
-			_ = log.Close()
-		} else {
-			s.log = log
+		if !s.exited && w.runs[s.ID] == s.run {
+			s.log, log = log, s.log
+		}
+		log.Close()
+	})
+}
+
+// logRotated holds the new file, if the old one was held.
+func (w *Witness) logRotated(request, _ []byte) {
+	id, _ := wire.ID(request)
+	w.with(id, func(s subject) {
+		if s.log != nil {
+			w.holdLog(s)
 		}
 	})
 }
 
 // keepLogs stores the last output of a container that has ended badly, and closes its log. It needs mu.
-func (w *Witness) keepLogs(s subject, status wire.Container) {
+func (w *Witness) keepLogs(s subject, status wire.Container, mounts []wire.Mount) {
 	const terminated = 143 // by SIGTERM
 	clean := status.ExitCode == 0 || ((s.stopping || s.ownStop) && status.ExitCode == terminated)
-	keep := (!clean || s.troubled || status.Reason == "OOMKilled") && w.keepsLogs(s.pod)
 	held := s.log
-	if !keep && held == nil {
+	if (clean && !s.troubled && status.Reason != "OOMKilled") || !w.keepsLogs(s.pod) {
+		held.Close()
 		return
 	}
 	entry := keptlogs.Entry{UID: s.pod.UID, Container: s.Name, ContainerID: s.ID, Exit: time.Now(), ExitCode: status.ExitCode, Outputs: s.outputs}
 	if status.FinishedAt > 0 {
 		entry.Exit = time.Unix(0, status.FinishedAt)
 	}
-	path := status.LogPath
+	path, messagePath := status.LogPath, status.Annotations.Get("io.kubernetes.container.terminationMessagePath")
 	w.env.Go(func(context.Context) {
-		if held != nil {
-			defer held.Close()
-		}
-		if !keep {
-			return
+		defer held.Close()
+		if i := slices.IndexFunc(mounts, func(m wire.Mount) bool { return m.ContainerPath == messagePath }); i >= 0 {
+			entry.TerminationMessage, _ = keptlogs.TerminationMessage(mounts[i].HostPath) // most containers write none
 		}
 		var err error
 		if entry.Lines, err = tail(path, held); err != nil {
@@ -74,35 +76,15 @@ func (w *Witness) keepLogs(s subject, status wire.Container) {
 	})
 }
 
-// openLog opens POD/CONTAINER/N.log only if it is a plain file inside the folder of all pods' logs.
-// A pod that mounts that folder can put a link or a pipe there.
-func openLog(path string) (*os.File, error) {
-	top := filepath.Dir(filepath.Dir(filepath.Dir(path)))
-	name, err := filepath.Rel(top, path)
+// tail prefers the log that is held, of which the kubelet may have deleted a part by now.
+func tail(path string, held *keptlogs.Log) ([]string, error) {
+	if held != nil {
+		return held.Tail()
+	}
+	log, err := keptlogs.Open(path)
 	if err != nil {
-		return nil, err
-	}
-	root, err := os.OpenRoot(top)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	if info, err := root.Lstat(name); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a plain file", path)
-	}
-	return root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-}
-
-// tail prefers the path to the file that is held, which may have been rotated.
-func tail(path string, held *os.File) ([]string, error) {
-	log, err := openLog(path)
-	if errors.Is(err, fs.ErrNotExist) && held != nil {
-		return keptlogs.Tail(held)
-	} else if err != nil {
 		return nil, err
 	}
 	defer log.Close()
-	return keptlogs.Tail(log)
+	return log.Tail()
 }

@@ -43,6 +43,9 @@ func (w *Witness) profile(s subject, code journal.Code) {
 		spec := w.specs[s.pod.UID]
 		r.Role, r.RestartPolicy, r.Static, limits = s.spec.role, s.spec.restartPolicy, spec.static, spec.memoryLimits
 	}
+	if s.restartsByRule {
+		r.RestartPolicy = "Always"
+	}
 	// The mode's annotation counts only through the mode. Under observation it changes nothing, and must outdate no finding.
 	settings, annotations := fnv.New32a(), maps.Clone(s.pod.Annotations)
 	delete(annotations, pods.Mode)

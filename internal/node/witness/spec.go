@@ -20,6 +20,9 @@ type podSpec struct {
 	containers   map[string]*containerSpec
 	memoryLimits []int64
 
+	// resizePending says that the kubelet has put a resize off, or refused it.
+	resizePending bool
+
 	seen time.Time
 	gone bool
 	// deleted, failed and finalizers are what is on record.
@@ -28,10 +31,11 @@ type podSpec struct {
 }
 
 type containerSpec struct {
-	role              journal.Role
-	restartPolicy     string
-	liveness, startup probe
-	postStart         string
+	role                         journal.Role
+	restartPolicy                string
+	restartRules                 []corev1.ContainerRestartRule
+	liveness, startup, readiness probe
+	postStart                    string
 	// A change in image or size makes the kubelet restart the container.
 	image, size commandHash
 	shown       shownRun
@@ -50,6 +54,34 @@ type probe struct {
 	threshold int64
 	// expands says that the command has variables, so that the kubelet runs another.
 	expands bool
+	// grace is its own terminationGracePeriodSeconds. network is nil for an exec.
+	grace   *int64
+	network *networkProbe
+}
+
+// probeFor returns the probe that a cause is about. c may be nil.
+func (c *containerSpec) probeFor(cause journal.Code) probe {
+	switch {
+	case c != nil && cause == journal.CauseLiveness:
+		return c.liveness
+	case c != nil && cause == journal.CauseStartup:
+		return c.startup
+	}
+	return probe{}
+}
+
+// probeKind says which probe runs a command, or "" if that is not known. c may be nil.
+func (c *containerSpec) probeKind(command commandHash) string {
+	switch {
+	case c == nil:
+	case c.startup.command == command && !c.shown.startedUp:
+		return "startup"
+	case c.liveness.command == command:
+		return "liveness"
+	case c.readiness.command == command:
+		return "readiness"
+	}
+	return ""
 }
 
 func containersOf(pod *corev1.Pod) (containers map[string]*containerSpec, memoryLimits []int64) {
@@ -83,7 +115,11 @@ func containersOf(pod *corev1.Pod) (containers map[string]*containerSpec, memory
 func newContainerSpec(pod *corev1.Pod, c *corev1.Container, role journal.Role) *containerSpec {
 	spec := &containerSpec{
 		role: role, restartPolicy: string(pod.Spec.RestartPolicy),
-		liveness: newProbe(c.LivenessProbe), startup: newProbe(c.StartupProbe), image: hashOf([]string{c.Image}),
+		liveness: newProbe(pod, c, c.LivenessProbe), startup: newProbe(pod, c, c.StartupProbe), readiness: newProbe(pod, c, c.ReadinessProbe),
+		image: hashOf([]string{c.Image}),
+	}
+	for _, rule := range c.RestartPolicyRules {
+		spec.restartRules = append(spec.restartRules, *rule.DeepCopy())
 	}
 	if c.RestartPolicy != nil {
 		spec.restartPolicy = string(*c.RestartPolicy)
@@ -102,19 +138,24 @@ func newContainerSpec(pod *corev1.Pod, c *corev1.Container, role journal.Role) *
 	return spec
 }
 
-func newProbe(p *corev1.Probe) probe {
+func newProbe(pod *corev1.Pod, c *corev1.Container, p *corev1.Probe) (kept probe) {
 	switch {
 	case p == nil:
-		return probe{}
+		return kept
 	case p.Exec != nil:
-		expands := slices.ContainsFunc(p.Exec.Command, func(word string) bool { return strings.Contains(word, "$(") || strings.Contains(word, "$$") })
-		return probe{"exec", hashOf(p.Exec.Command), int64(p.FailureThreshold), expands}
+		kept.handler, kept.command, kept.threshold = "exec", hashOf(p.Exec.Command), int64(p.FailureThreshold)
+		kept.expands = slices.ContainsFunc(p.Exec.Command, func(word string) bool { return strings.Contains(word, "$(") || strings.Contains(word, "$$") })
 	case p.HTTPGet != nil:
-		return probe{handler: "httpGet"}
+		kept.handler = "httpGet"
 	case p.TCPSocket != nil:
-		return probe{handler: "tcpSocket"}
+		kept.handler = "tcpSocket"
+	default:
+		kept.handler = "grpc"
 	}
-	return probe{handler: "grpc"}
+	if kept.network = newNetworkProbe(pod, c, p); p.TerminationGracePeriodSeconds != nil {
+		kept.grace = new(*p.TerminationGracePeriodSeconds)
+	}
+	return kept
 }
 
 func hookHandler(hook *corev1.LifecycleHandler) string {

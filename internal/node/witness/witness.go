@@ -1,9 +1,9 @@
 // Package witness puts on record why containers die: what the kubelet's calls,
 // the API server and the kernel show of it. It only watches. It changes no
-// call, and does all that may wait in the background.
+// call, and does all that may wait in the background. A stop waits for that for up to stopWaits.
 //
-// Nothing that a pod or a runtime wrote goes into a record. Messages are
-// matched against known phrases, and only a code or a number is kept.
+// Nothing that a pod or a runtime wrote goes into a record, but for the names of processes and
+// volumes. Messages are matched against known phrases, and only a code or a number is kept.
 package witness
 
 import (
@@ -39,7 +39,8 @@ type Witness struct {
 	env  rules.Env
 	kept keptlogs.Store
 	// root is the host's /.
-	root fs.FS
+	root      fs.FS
+	processes OpenProcesses
 
 	// nextRound is in time since began. Only the round under way uses swept and memory.
 	began     time.Time
@@ -58,12 +59,14 @@ type Witness struct {
 
 // New returns a witness that keeps logs under stateDir. Put its Methods before
 // every rule, and give SawPod to the watch.
-func New(env rules.Env, stateDir string) *Witness {
+func New(env rules.Env, stateDir string, processes OpenProcesses) *Witness {
 	node, _ := os.Hostname() // until the watch tells
-	return &Witness{
-		env: env, kept: keptlogs.In(stateDir), root: os.DirFS("/"), began: time.Now(), node: node,
+	w := &Witness{
+		env: env, kept: keptlogs.In(stateDir), root: os.DirFS("/"), processes: processes, began: time.Now(), node: node,
 		runs: map[string]*run{}, teardowns: map[string]*teardown{}, specs: map[string]*podSpec{},
 	}
+	env.Pods.OnKillDue(w.killDue)
+	return w
 }
 
 func (w *Witness) record(pod pods.Pod, r journal.Record) { w.env.Record(pod.Stamp(r)) }
@@ -93,8 +96,8 @@ func (w *Witness) sweep() {
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.runs, func(id string, r *run) bool {
 		_, known := w.env.Pods.PodOf(id)
-		if !known && r.log != nil {
-			_ = r.log.Close()
+		if !known {
+			r.log.Close()
 		}
 		return !known
 	})

@@ -42,12 +42,13 @@ const secret = "hunter2"
 type scene struct {
 	testing.TB
 	*Witness
-	runtime *mem.Runtime
-	kubelet mem.Kubelet
-	pod     *mem.Pod
-	app     string
-	object  *corev1.Pod
-	host    fstest.MapFS
+	runtime   *mem.Runtime
+	kubelet   mem.Kubelet
+	pod       *mem.Pod
+	app       string
+	object    *corev1.Pod
+	host      fstest.MapFS
+	processes fakeProcesses
 	// replies stand in for the runtime's, by method.
 	replies map[string]proxy.Reply
 
@@ -76,7 +77,7 @@ func newScene(t testing.TB, annotations map[string]string) *scene {
 			defer s.recordsMu.Unlock()
 			s.records = append(s.records, r)
 		},
-	}, t.TempDir())
+	}, t.TempDir(), func(context.Context, string, string) (Processes, error) { return &s.processes, nil })
 	s.root = s.host
 	layers := []proxy.Layer{{Breaker: breaker, Methods: calls.Methods(registry)}, {Breaker: breaker, Methods: s.Methods()}, registry.Layer()}
 	s.kubelet = mem.NewKubelet(mem.Conn(func(ctx context.Context, method string, request []byte) proxy.Reply {
@@ -199,7 +200,7 @@ func TestWhyAContainerIsStoppedAlone(t *testing.T) {
 					app.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Ti")}
 				})
 				s.exec("live", 1, 2, 3)
-			}, []string{"resized", "liveness-failed exec exit=2 3"},
+			}, []string{"liveness-failed exec exit=2 3"},
 		},
 		"one command for two probes, and a watch that is behind": {
 			func(s *scene) {

@@ -33,6 +33,8 @@ func SettingsFor(pod pods.Pod, node *config.Config) (Settings, order.Problems) {
 		},
 	}
 	a.flag(pods.KeepLogs, false)
+	inText, withPod := pod.BeforeKill.Problems(a.containers)
+	a.problems.InText, a.problems.WithPod = append(a.problems.InText, inText...), append(a.problems.WithPod, withPod...)
 	a.checkMode(cfg)
 	a.checkUse(s)
 	return s, order.Problems{InText: append(problems.InText, a.problems.InText...), WithPod: append(problems.WithPod, a.problems.WithPod...)}
@@ -104,7 +106,7 @@ func (a *annotations) checkMode(cfg *config.Config) {
 // checkUse finds annotations that can have no effect.
 func (a *annotations) checkUse(s Settings) {
 	for _, key := range a.pod.Misspelt {
-		a.complain(fmt.Sprintf("%.64q", key), "there is no such annotation; %s", suggest.Hint(key, pods.AnnotationKeys))
+		a.complain(fmt.Sprintf("%.64q", key), "there is no such annotation; %s", suggest.Hint(key, append(slices.Clip(pods.AnnotationKeys), pods.BeforeKillPrefix+"CONTAINER")))
 	}
 	asksDrain, _ := a.pod.Asks(pods.Drain, false)
 	for key, asks := range map[string]bool{pods.StopOnCompletion: a.flag(pods.StopOnCompletion, false), pods.Drain: asksDrain} {

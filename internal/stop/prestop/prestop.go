@@ -40,7 +40,7 @@ func Run(ctx context.Context, runtime proxy.Caller, sandbox string, c pods.Conta
 			return reply
 		}
 		// A pod with no address uses the host's network.
-		if get(ctx, hook.HTTPGet, cmp.Or(hook.HTTPGet.Host, wire.SandboxIP(reply.Bytes()), "localhost")) != nil {
+		if _, err := Get(ctx, hook.HTTPGet, cmp.Or(hook.HTTPGet.Host, wire.SandboxIP(reply.Bytes()), "localhost")); err != nil {
 			return proxy.Reply{Err: errNoAnswer}
 		}
 	case hook.Sleep != nil:
@@ -68,8 +68,8 @@ var client = http.Client{
 	},
 }
 
-// get succeeds on any answer, whatever its status.
-func get(ctx context.Context, action *corev1.HTTPGetAction, host string) error {
+// Get makes the request of a hook or a probe. It succeeds on any answer, and returns its status.
+func Get(ctx context.Context, action *corev1.HTTPGetAction, host string) (int, error) {
 	target, err := url.Parse(action.Path)
 	if err != nil {
 		target = &url.URL{Path: action.Path}
@@ -78,7 +78,7 @@ func get(ctx context.Context, action *corev1.HTTPGetAction, host string) error {
 	target.Host = net.JoinHostPort(host, action.Port.String())
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, target.String(), nil)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	for _, header := range action.HTTPHeaders {
 		request.Header.Add(header.Name, header.Value)
@@ -92,10 +92,10 @@ func get(ctx context.Context, action *corev1.HTTPGetAction, host string) error {
 		response, err = client.Do(request)
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer response.Body.Close()
 	const mostRead = 10 << 10 // a handler may send its headers first, and then do its work
 	_, _ = io.CopyN(io.Discard, response.Body, mostRead)
-	return nil
+	return response.StatusCode, nil
 }

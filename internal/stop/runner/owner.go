@@ -57,6 +57,7 @@ func (o *owner) step(event machine.Event) {
 	saved, worth := o.live.Save(facts.Pod, o.boot.At)
 	o.deadlines.put(o.sandbox, saved, worth)
 	o.env.Pods.SetSign(o.sandbox, outcome.Sign)
+	o.env.Pods.SetKills(o.sandbox, o.live.Kills(facts))
 	for _, action := range outcome.Actions {
 		o.perform(facts.Pod, action)
 	}
@@ -223,6 +224,7 @@ func (o *owner) retire() {
 	o.waiting, o.retired = nil, true
 	o.deadlines.put(o.sandbox, machine.SavedPod{}, false)
 	o.env.Pods.SetSign(o.sandbox, pods.NoSign)
+	o.env.Pods.SetKills(o.sandbox, nil)
 	o.Terminator.mu.Lock()
 	defer o.Terminator.mu.Unlock()
 	delete(o.owners, o.sandbox)

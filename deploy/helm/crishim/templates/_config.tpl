@@ -27,7 +27,7 @@ two together. Each crishim.config.KIND prints a line for each problem. It takes 
 {{- end -}}
 
 {{- define "crishim.ruleNames" -}}
-admission cancel-pull clamp-grace deliver-sigterm drain earliest-deadline exit-status force-delete huge-grace hung-poststart
+admission before-kill cancel-pull clamp-grace deliver-sigterm drain earliest-deadline exit-status force-delete huge-grace hung-poststart
 hung-prestop late-kubelet native-order overtime poststart-guard remove-once sandbox-guard shortened-grace silent-hooks stale-status
 stop-on-completion stop-order stranded-sidecars
 {{- end -}}
