@@ -90,10 +90,6 @@ var podCauses = []causeScenario{{
 	name: "Unheard", pod: node.PodSpec{Grace: 4, Containers: containers{{Name: "app", Drain: node.Deaf}}}, do: deletes,
 	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"unheard"}, says: []string{"PID 1, sh, could not hear", "deliver-sigterm"}},
 }, {
-	name: "KilledAfterHold", do: deletes,
-	pod:  node.PodSpec{Grace: 8, Annotations: annotated("stop-order", "ship"), Containers: containers{{Name: "app", Drain: 5 * second}, {Name: "ship", Drain: 6 * second}}},
-	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"killed-after-hold"}, says: []string{"which crishim had held"}, spares: []string{"exit on SIGTERM"}},
-}, {
 	name: "Drained", since: 26, do: func(r *run) { must(r, r.pod.Evict()) },
 	want: told{cause: api.EvictedByAPI, outcome: api.Clean},
 }, {

@@ -163,6 +163,7 @@ func TestFaults(t *testing.T) {
 		midDrain(t, n, false, func() { hang(t, n.Runtime, 4*second) }).unharmed()
 	})
 	t.Run("KubeletRestart", func(t *testing.T) { kubeletRestart(t, n) })
+	t.Run("Overtime", func(t *testing.T) { overtimeThroughFaults(t, n) })
 	t.Run("DamagedState", func(t *testing.T) {
 		must(t, n.Proxy.Stop(syscall.SIGKILL))
 		must(t, os.WriteFile(n.File("state/deadlines.json"), []byte(`{"version": 1, "pods": [{"san`), 0o600))

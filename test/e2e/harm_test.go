@@ -12,14 +12,14 @@ import (
 )
 
 // hookFollowsApp is for a sidecar whose hook ends or disarms it.
-func hookFollowsApp(sidecar string) func(*run) {
+func hookFollowsApp(sidecar string, after time.Duration) func(*run) {
 	return func(r *run) {
 		must(r, r.pod.Delete())
 		if r.stock {
 			r.expect(r.at(sidecar, node.HookEnd) < r.at("app", node.Died)-jitter, "%s's hook runs while the app drains", sidecar)
 			return
 		}
-		r.between("from the app's death to "+sidecar+"'s hook", r.at(sidecar, node.Hook)-r.at("app", node.Died), 0, late)
+		r.between("from the app's death to "+sidecar+"'s hook", r.at(sidecar, node.Hook)-r.at("app", node.Died), max(after-jitter, 0), after+late)
 		r.drains("app")
 		r.drains(sidecar)
 		r.expect(r.count(sidecar, node.Hook) == 1 && r.at(sidecar, node.HookEnd) <= r.at(sidecar, node.Term), "the hook runs once, before SIGTERM")
@@ -63,11 +63,11 @@ var harmScenarios = []scenario{
 		},
 	},
 	{
-		name: "HookRevokes", rule: "stop-order", check: hookFollowsApp("vault-agent"),
+		name: "HookRevokes", rule: "stop-order", check: hookFollowsApp("vault-agent", 0),
 		pod: node.PodSpec{Grace: 30, Containers: containers{{Name: "app", Drain: 4 * second}, {Name: "vault-agent", PreStop: node.ExecHook(second)}}},
 	},
 	{
-		name: "HookQuits", rule: "stop-order", check: hookFollowsApp("fluent-bit"),
+		name: "HookQuits", rule: "stop-order", check: hookFollowsApp("fluent-bit", 1500*time.Millisecond),
 		pod: node.PodSpec{Grace: 30, Containers: containers{
 			{Name: "app", Drain: 4 * second}, {Name: "fluent-bit", PreStop: node.ShellHook("echo hook >$LIFE; echo hook-end >$LIFE; kill 1")},
 		}},
@@ -103,20 +103,5 @@ var harmScenarios = []scenario{
 	{
 		name: "ReserveIsWholeGrace", check: signalledAt("kuma-sidecar", 0),
 		pod: node.PodSpec{Grace: 30, Containers: containers{{Name: "app", Drain: 4 * second}, {Name: "kuma-sidecar"}}},
-	},
-	{
-		name: "KilledAfterHold",
-		pod: node.PodSpec{Grace: 8, Annotations: annotated("stop-order", "ship"), Containers: containers{
-			{Name: "app", Drain: node.Ignores}, {Name: "ship", Drain: 5 * second},
-		}},
-		check: func(r *run) {
-			if must(r, r.pod.Delete()); r.stock {
-				r.drains("ship")
-				return
-			}
-			r.at("ship", node.Died)
-			r.expect(r.count("ship", node.Drained) == 0, "the order that the pod asked for gets ship killed")
-			r.warned("ship", journal.KilledAfterHold)
-		},
 	},
 }

@@ -62,7 +62,7 @@ var orderScenarios = []scenario{
 		check: inOrder("daprd", "app"),
 	},
 	{
-		name: "HoldSpendsGrace", rule: "stop-order",
+		name: "HoldEndsAtTheReserve", rule: "stop-order",
 		pod: node.PodSpec{Grace: 8, Annotations: annotated("stop-order", "istio-proxy"), Containers: containers{
 			{Name: "app", Drain: node.Ignores}, {Name: "istio-proxy", Drain: node.Ignores},
 		}},
@@ -74,7 +74,7 @@ var orderScenarios = []scenario{
 				r.between("the sidecar's SIGTERM", r.at("istio-proxy", node.Term), 6*second, r.at("app", node.Term)+6*second+late)
 			}
 			r.diesAtGrace("app", 8*second)
-			r.between("the sidecar's death", r.at("istio-proxy", node.Died), 8*second, r.at("app", node.Term)+8*second+late)
+			r.about("the sidecar's own grace", r.at("istio-proxy", node.Died)-r.at("istio-proxy", node.Term), 8*second)
 		},
 	},
 	{
