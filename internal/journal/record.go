@@ -102,10 +102,8 @@ type Record struct {
 	ReserveSeconds float64  `json:"reserveSeconds,omitempty"`
 	OrderAsked     bool     `json:"orderAsked,omitempty"`
 	HoldsHook      bool     `json:"holdsHook,omitempty"`
-	// With HoldsHook, ReserveSeconds is the hook's. StopReserveSeconds is then that of the
-	// stop after it, and LeadSeconds the sleep with which it begins, in a pod that drains.
+	// With HoldsHook, ReserveSeconds is the hook's. StopReserveSeconds is then that of the stop after it.
 	StopReserveSeconds float64 `json:"stopReserveSeconds,omitempty"`
-	LeadSeconds        float64 `json:"leadSeconds,omitempty"`
 	// Program is PID 1's name, without its arguments.
 	Program string `json:"program,omitempty"`
 	// Count is of requests refused, processes signalled or killed, failures, or running containers.

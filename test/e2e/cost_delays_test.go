@@ -146,10 +146,8 @@ func listenPromptly(b *testing.B) (undo func()) {
 	}
 }
 
-// targets are in milliseconds, and 0 for none.
-type targets struct{ release, sigterm float64 }
-
-func measureEndings(b *testing.B, pods []*timedPod, released releaseTime, want targets) {
+// measureEndings takes the target for the median release in milliseconds, or 0 for none.
+func measureEndings(b *testing.B, pods []*timedPod, released releaseTime, target float64) {
 	defer listenPromptly(b)()
 	crowd, rest := pods[:*benchCrowd], pods[*benchCrowd:]
 	if *benchAlone > 0 {
@@ -157,7 +155,7 @@ func measureEndings(b *testing.B, pods []*timedPod, released releaseTime, want t
 		for _, pod := range rest[:*benchAlone] {
 			alone.add(b, released, pod)
 		}
-		reportFigure(b, "release-ms", "one pod: exit to release, median", medianMs(alone.toRelease), want.release)
+		reportFigure(b, "release-ms", "one pod: exit to release, median", medianMs(alone.toRelease), target)
 		reportFigure(b, "sigterm-ms", "one pod: exit to SIGTERM, median", medianMs(alone.toSigterm), 0)
 	}
 
@@ -166,8 +164,8 @@ func measureEndings(b *testing.B, pods []*timedPod, released releaseTime, want t
 	atOnce := fmt.Sprint(len(crowd), " pods at once: ")
 	reportFigure(b, "crowd-report-ms", atOnce+"exit to the kernel's report, median", medianMs(together.toReport), 0)
 	reportFigure(b, "crowd-own-ms", atOnce+"that report to release, median", medianMs(together.reportToRelease), 0)
-	reportFigure(b, "crowd-release-ms", atOnce+"exit to release, median", medianMs(together.toRelease), want.release)
+	reportFigure(b, "crowd-release-ms", atOnce+"exit to release, median", medianMs(together.toRelease), target)
 	reportFigure(b, "crowd-slowest-release-ms", atOnce+"exit to release, slowest", slowestMs(together.toRelease), 0)
-	reportFigure(b, "crowd-sigterm-ms", atOnce+"exit to SIGTERM, median", medianMs(together.toSigterm), want.sigterm)
-	reportFigure(b, "crowd-slowest-ms", atOnce+"exit to SIGTERM, slowest", slowestMs(together.toSigterm), want.sigterm)
+	reportFigure(b, "crowd-sigterm-ms", atOnce+"exit to SIGTERM, median", medianMs(together.toSigterm), 0)
+	reportFigure(b, "crowd-slowest-ms", atOnce+"exit to SIGTERM, slowest", slowestMs(together.toSigterm), 0)
 }

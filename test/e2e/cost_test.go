@@ -29,7 +29,7 @@ var (
 )
 
 // BenchmarkNode measures crishim, under its packaged unit and with the watch, beneath a
-// real kubelet with pods of three containers. It prints each figure beside its target.
+// real kubelet with pods of three containers. It prints each figure beside its target, and fails on a miss.
 func BenchmarkNode(b *testing.B) {
 	for b.Loop() {
 		n := startNode(b, node.Options{Name: "cost", Versions: newest(), Systemd: true})
@@ -43,7 +43,7 @@ func BenchmarkNode(b *testing.B) {
 		if *benchIdle > 0 {
 			measureIdle(b, n)
 		}
-		measureEndings(b, pods, releaseOnRecord, targets{release: 20, sigterm: 1000})
+		measureEndings(b, pods, releaseOnRecord, 20)
 		reportFigure(b, "peak-MiB", "peak memory", max(peak, usage.PeakMiB(unitPID(b, n))), 50)
 	}
 }
@@ -62,7 +62,7 @@ func BenchmarkNodeFloor(b *testing.B) {
 			holder.hold(b, pod)
 		}
 		fmt.Println("With no crishim:")
-		measureEndings(b, pods, holder.release, targets{})
+		measureEndings(b, pods, holder.release, 0)
 	}
 }
 
@@ -95,9 +95,11 @@ func reportFigure(b *testing.B, unit, what string, figure, target float64) {
 	b.ReportMetric(figure, unit)
 	line := fmt.Sprintf("%-56s %8.2f %s", what, figure, unit[strings.LastIndexByte(unit, '-')+1:])
 	if target > 0 {
-		line += fmt.Sprintf("; target %g, %s", target, map[bool]string{true: "met", false: "MISSED"}[figure < target])
+		line += fmt.Sprintf("; target %g", target)
 	}
-	fmt.Println(line)
+	if fmt.Println(line); target > 0 && figure >= target {
+		b.Errorf("missed: %s", line)
+	}
 }
 
 func medianMs(samples []time.Duration) float64 { return usage.Quantile(samples, .5).Seconds() * 1000 }

@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -191,7 +192,11 @@ func (s *soak) findings(pod *node.Pod) (found []finding) {
 			found = append(found, finding{c.Name, "killed early", ""})
 		}
 		// crishim leaves a punctual kubelet its lag and its rounding.
-		if due := deadline.Add(4*second + late); died.After(due) {
+		due := deadline.Add(4*second + late)
+		if term := first(c.Name, node.Term); c.Name == "istio-proxy" { // it is held, and has its grace from its release
+			due = grace.Latest(due, term.Add(soakGrace+late))
+		}
+		if died.After(due) {
 			found = append(found, finding{c.Name, "killed late", s.runtimeAwayUntil(due, died)})
 		}
 		if hookCutShort(pod, c.Name) && first(c.Name, node.Term).Before(deadline.Add(-2*second)) {

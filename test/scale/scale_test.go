@@ -82,7 +82,7 @@ func heapMiB() float64 {
 }
 
 // BenchmarkEndingAtOnce ends pods whose app drains for 1 s and whose sidecar
-// must be killed at 5 s. The figures per pod show how cost grows with their number.
+// must be killed 5 s after that. The figures per pod show how cost grows with their number.
 func BenchmarkEndingAtOnce(b *testing.B) {
 	for _, count := range []int{110, 500, 1100} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
@@ -120,7 +120,7 @@ func endAtOnce(n node, count int) {
 
 	var follows, late []time.Duration
 	for i, pod := range running {
-		follows, late = append(follows, at(pod, "istio-proxyterm").Sub(at(pod, "appdied"))), append(late, at(pod, "istio-proxydied").Sub(began[i])-5*time.Second)
+		follows, late = append(follows, at(pod, "istio-proxyterm").Sub(at(pod, "appdied"))), append(late, at(pod, "istio-proxydied").Sub(began[i])-6*time.Second)
 	}
 	if usage.Quantile(follows, 0) < 0 || usage.Quantile(late, 0) < 0 || usage.Quantile(late, 1) > time.Second {
 		n.Errorf("out of order by %v, or off the deadline by %v to %v", usage.Quantile(follows, 0), usage.Quantile(late, 0), usage.Quantile(late, 1))
