@@ -29,6 +29,7 @@ func TestOvertime(t *testing.T) {
 	for name, options := range map[string]node.Options{"stock": {}, "crishim": {Crishim: true, Watch: true}} {
 		options.Name, options.Versions, options.Config = "overtime-"+name, newest(), overtimeConfig
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			n := startNode(t, options)
 			must(t, programs.Install(n))
 			share(t, n, overtimeScenarios)
@@ -68,7 +69,7 @@ func proxyOutlivesTheGrace(proxy string) func(*run) {
 			return
 		}
 		r.overruns(proxy, journal.HeldForOrder)
-		r.explains(r.pod.Spec.Name, told{outcome: api.Clean, says: []string{"past"}})
+		r.explains(r.pod.Spec.Name, told{cause: api.Deleted, outcome: api.Clean, says: []string{"past its grace"}})
 	}
 }
 
@@ -200,7 +201,7 @@ var overtimeScenarios = []scenario{
 			}
 			r.between("the kill", r.at("istio-proxy", node.Died), 15*second, r.at("app", node.Term)+15*second+late)
 			r.warned("istio-proxy", journal.KilledAfterHold)
-			r.explains(r.pod.Spec.Name, told{outcome: api.Killed, findings: []string{"killed-after-hold"}, says: []string{"which crishim had held"}, spares: []string{"exit on SIGTERM"}})
+			r.explains(r.pod.Spec.Name, told{cause: api.Deleted, outcome: api.Killed, findings: []string{"killed-after-hold"}, says: []string{"which crishim had held"}, spares: []string{"exit on SIGTERM"}})
 		},
 	},
 }
