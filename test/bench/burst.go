@@ -102,4 +102,13 @@ func residentMiB(pid int) float64 {
 	return kib / 1024
 }
 
-func verdict(met bool) string { return map[bool]string{true: "met", false: "MISSED"}[met] }
+// misses counts the targets that verdict has found missed.
+var misses int
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	misses++
+	return "MISSED"
+}

@@ -37,6 +37,9 @@ func main() {
 	if err := run(flag.Args()); err != nil {
 		log.Fatal("bench: ", err)
 	}
+	if misses > 0 {
+		log.Fatalf("bench: targets missed: %d", misses)
+	}
 }
 
 func run(args []string) error {
