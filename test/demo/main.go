@@ -25,7 +25,7 @@ const (
 
 // lateBalancer is the rollout. A node without crishim pays its annotation no heed.
 var lateBalancer = rollout.Case{
-	Name: "web", Route: rollout.Route{Balancer: rollout.Client, Lag: 4 * time.Second}, Drain: true, Requests: 1, PerSecond: 50,
+	Name: "web", App: rollout.GoServer, Route: rollout.Route{Balancer: rollout.Client, Lag: 4 * time.Second}, Drain: true, Requests: 1, PerSecond: 50,
 }
 
 // shows are the pods, each with what it is there to show.

@@ -13,13 +13,6 @@ import (
 	"sync"
 )
 
-// The images that ImportServer adds. Each has busybox and /bin/server, which is ./server.
-const (
-	Server = "localhost/server:test"
-	// ServerStoppedByUSR1 has STOPSIGNAL SIGUSR1.
-	ServerStoppedByUSR1 = "localhost/server:usr1"
-)
-
 var buildingServer sync.Mutex
 
 // ImportServer gives the node the server's images, with any further programs in their /bin.

@@ -78,6 +78,12 @@ func (c Container) trap() string {
 	return fmt.Sprintf(`trap 'echo term >&3; trap "" TERM; sleep %g; echo drained >&3; exit %d' TERM`, c.Drain.Seconds(), c.Code)
 }
 
+// Template is the pod for a controller to make, on any node. Its containers see dir as /life.
+func (s PodSpec) Template(dir string) corev1.PodTemplateSpec {
+	pod := s.object("", dir)
+	return corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Annotations: pod.Annotations}, Spec: pod.Spec}
+}
+
 // object makes each container hold a FIFO in dir open and write to it, so that
 // its life is timed from outside Kubernetes: end of file is its death.
 func (s PodSpec) object(nodeName, dir string) *corev1.Pod {
@@ -118,3 +124,10 @@ func (s PodSpec) object(nodeName, dir string) *corev1.Pod {
 	}
 	return pod
 }
+
+// The images that ImportServer adds. Each has busybox and /bin/server, which is ./server.
+const (
+	Server = "localhost/server:test"
+	// ServerStoppedByUSR1 has STOPSIGNAL SIGUSR1.
+	ServerStoppedByUSR1 = "localhost/server:usr1"
+)

@@ -16,6 +16,11 @@ const (
 
 // Nginx is a proxy. SIGTERM ends it at once, and SIGQUIT once it has answered. It answers /nginx by itself.
 func Nginx(name string) node.Container {
+	return Listening(ProxyPort, Script(name, NginxScript(fmt.Sprint("127.0.0.1:", AppPort))))
+}
+
+// NginxScript is Nginx's Script, for an app at any address.
+func NginxScript(app string) string {
 	const config = `daemon off; user root; pid /tmp/nginx.pid; events {}
 http {
   access_log off;
@@ -23,10 +28,10 @@ http {
   server {
     listen %d;
     location /nginx { return 200 ok; }
-    location / { proxy_pass http://127.0.0.1:%d; proxy_buffering off; }
+    location / { proxy_pass http://%s; proxy_buffering off; }
   }
 }`
-	return Listening(ProxyPort, Script(name, File("/tmp/nginx.conf", fmt.Sprintf(config, ProxyPort, AppPort))+"exec nginx -e stderr -c /tmp/nginx.conf"))
+	return File("/tmp/nginx.conf", fmt.Sprintf(config, ProxyPort, app)) + "exec nginx -e stderr -c /tmp/nginx.conf"
 }
 
 // HAProxyConfig is a line of a Script that writes HAProxy's /tmp/haproxy.cfg.

@@ -71,9 +71,9 @@ func readyAddresses(slice *discoveryv1.EndpointSlice) (addresses []string) {
 
 // roundRobin is the Client balancer.
 type roundRobin struct {
-	mu        sync.Mutex
-	addresses []string
-	turn      int
+	mu         sync.Mutex
+	addresses  []string
+	port, turn int
 }
 
 func (r *roundRobin) update(addresses []string) error {
@@ -89,7 +89,7 @@ func (r *roundRobin) next() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.turn++
-	return fmt.Sprintf("%s:%d", r.addresses[r.turn%len(r.addresses)], port)
+	return fmt.Sprintf("%s:%d", r.addresses[r.turn%len(r.addresses)], r.port)
 }
 
 const haproxyConfig = `global
@@ -101,9 +101,9 @@ defaults
   retries 0
   timeout connect 2s
   timeout client 30s
-  timeout server 5s
+  timeout server 10s
 listen pods
-  bind %[1]s.front
+  bind %[1]s.front %[2]s
   balance roundrobin
 `
 
@@ -111,15 +111,16 @@ listen pods
 type haproxy struct {
 	*node.Service
 	node    *node.Node
+	app     App
 	sockets string   // the start of their paths, inside the node
 	added   []string // every address that it has had
 	serving []string
 }
 
-func startHAProxy(n *node.Node, name string) (*haproxy, error) {
+func startHAProxy(n *node.Node, name string, app App) (*haproxy, error) {
 	name = "haproxy-" + name
-	h := &haproxy{node: n, sockets: "/run/" + name}
-	err := os.WriteFile(n.File(name+".cfg"), fmt.Appendf(nil, haproxyConfig, h.sockets), 0o600)
+	h := &haproxy{node: n, app: app, sockets: "/run/" + name}
+	err := os.WriteFile(n.File(name+".cfg"), fmt.Appendf(nil, haproxyConfig, h.sockets, h.protocol()), 0o600)
 	if err == nil {
 		h.Service, err = n.Serve(name, "haproxy", "-db", "-f", n.File(name+".cfg"))
 	}
@@ -127,6 +128,13 @@ func startHAProxy(n *node.Node, name string) (*haproxy, error) {
 		return nil, err
 	}
 	return h, node.Await(30*time.Second, name, func() error { return h.tell("enable frontend pods") })
+}
+
+func (h *haproxy) protocol() string {
+	if h.app.GRPC {
+		return "proto h2"
+	}
+	return ""
 }
 
 func (h *haproxy) dial(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -140,7 +148,7 @@ func (h *haproxy) update(addresses []string) error {
 	for _, address := range addresses {
 		if !slices.Contains(h.added, address) {
 			h.added = append(h.added, address)
-			commands = append(commands, fmt.Sprintf("add server pods/%s %[1]s:%d", address, port))
+			commands = append(commands, fmt.Sprintf("add server pods/%s %[1]s:%d %s", address, h.app.Port, h.protocol()))
 		}
 		commands = append(commands, "enable server pods/"+address)
 	}

@@ -24,6 +24,8 @@ type Route struct {
 	Balancer Balancer
 	// Lag is how late it hears of each change to the endpoints. kube-proxy has only its own.
 	Lag time.Duration
+	// Slow is how long some of the answers take.
+	Slow time.Duration
 }
 
 func (r Route) String() string {
@@ -37,6 +39,7 @@ func (r Route) String() string {
 type Case struct {
 	// Name is that of the Deployment and its Service.
 	Name  string
+	App   App
 	Route Route
 	// Sleep is the seconds of a preStop sleep, and Drain asks for crishim's drain.
 	Sleep int64

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,11 +18,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/programs"
 )
 
 const (
 	replicas  = 3
-	port      = 8080
 	namespace = "default"
 )
 
@@ -34,15 +35,16 @@ type deployment struct {
 
 	mu      sync.Mutex
 	deleted map[string]time.Time // by the pod's name
+	exited  map[string]time.Time // the same
 	pods    map[string]bool      // whether each that exists is ready and not deleted
 }
 
-// lives is the folder in which each pod's server reports to a file of its name.
+// lives is the folder in which each pod keeps a file of its name locked for as long as it runs.
 func (d *deployment) lives() string { return d.cluster.File("lives") }
 
 // deploy returns once every pod is ready. The pods are watched until ctx ends.
 func deploy(ctx context.Context, cluster *node.Cluster, c Case) (*deployment, error) {
-	d := &deployment{Case: c, cluster: cluster, deleted: map[string]time.Time{}, pods: map[string]bool{}}
+	d := &deployment{Case: c, cluster: cluster, deleted: map[string]time.Time{}, exited: map[string]time.Time{}, pods: map[string]bool{}}
 	if err := os.MkdirAll(d.lives(), 0o700); err != nil {
 		return nil, err
 	}
@@ -60,7 +62,7 @@ func deploy(ctx context.Context, cluster *node.Cluster, c Case) (*deployment, er
 	}()
 	service := &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: c.Name},
-		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": c.Name}, Ports: []corev1.ServicePort{{Port: port}}},
+		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": c.Name}, Ports: []corev1.ServicePort{{Port: int32(c.App.Port)}}},
 	}
 	if err := cluster.Core.Post().Namespace(namespace).Resource("services").Body(service).Do(ctx).Into(service); err != nil {
 		return nil, err
@@ -76,23 +78,22 @@ func deploy(ctx context.Context, cluster *node.Cluster, c Case) (*deployment, er
 // probe, and no pod goes before its successor is ready.
 func (d *deployment) object() *appsv1.Deployment {
 	labels := map[string]string{"app": d.Name}
-	server := corev1.Container{
-		Name: "app", Image: node.Server, ImagePullPolicy: corev1.PullNever,
-		Env: []corev1.EnvVar{
+	probe := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt(d.App.Port)}}
+	if d.App.GRPC {
+		probe = corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: int32(d.App.Port)}}
+	}
+	server := programs.Edited(d.App.container, func(c *corev1.Container) {
+		c.Env = []corev1.EnvVar{
 			{Name: "POD", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.name"}}},
 			{Name: "LIFE", Value: "/life/$(POD)"},
-		},
-		VolumeMounts:   []corev1.VolumeMount{{Name: "life", MountPath: "/life"}},
-		ReadinessProbe: &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 5, ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(port)}}},
-	}
+		}
+		c.ReadinessProbe = &corev1.Probe{PeriodSeconds: 1, TimeoutSeconds: 5, ProbeHandler: probe}
+	})
 	if d.Sleep > 0 {
-		server.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: d.Sleep}}}
+		server.PreStop = node.SleepHook(d.Sleep)
 	}
-	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{
-		Containers: []corev1.Container{server}, DNSPolicy: corev1.DNSDefault,
-		Volumes: []corev1.Volume{{Name: "life", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: d.lives()}}}},
-	}}
-	if d.Drain {
+	template := node.PodSpec{Grace: 30, Containers: []node.Container{server}}.Template(d.lives())
+	if template.Labels = labels; d.Drain {
 		template.Annotations = map[string]string{"crishim.io/drain": "true"}
 	}
 	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: d.Name}, Spec: appsv1.DeploymentSpec{
@@ -106,6 +107,7 @@ func (d *deployment) see(pod *corev1.Pod, gone bool) {
 	defer d.mu.Unlock()
 	if _, known := d.deleted[pod.Name]; !known && pod.DeletionTimestamp != nil {
 		d.deleted[pod.Name] = time.Now()
+		go d.awaitExit(pod.Name)
 	}
 	d.pods[pod.Name] = pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
@@ -154,18 +156,29 @@ func (d *deployment) remove(ctx context.Context) error {
 	return d.await(0)
 }
 
-// endings times each deleted pod to its server's last report, which it makes as it exits.
+// awaitExit notes when a pod's last process has let go of its lock.
+func (d *deployment) awaitExit(pod string) {
+	life, err := os.Open(filepath.Join(d.lives(), pod))
+	if err != nil {
+		return
+	}
+	defer life.Close()
+	if syscall.Flock(int(life.Fd()), syscall.LOCK_SH) == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.exited[pod] = time.Now()
+	}
+}
+
+// endings times each deleted pod to its exit.
 func (d *deployment) endings() (times []time.Duration, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for pod, deleted := range d.deleted {
-		file := filepath.Join(d.lives(), pod)
-		reports, _ := os.ReadFile(file)
-		info, err := os.Stat(file)
-		if err != nil || string(reports) != "start\nterm\ndrained\n" {
-			return nil, fmt.Errorf("%s did not get one SIGTERM and exit by itself: it reported %q", pod, reports)
+		if d.exited[pod].IsZero() {
+			return nil, fmt.Errorf("the exit of %s was not seen", pod)
 		}
-		times = append(times, max(0, info.ModTime().Sub(deleted)))
+		times = append(times, d.exited[pod].Sub(deleted))
 	}
 	slices.Sort(times)
 	return times, nil

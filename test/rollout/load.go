@@ -5,6 +5,7 @@ package rollout
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -24,9 +25,16 @@ type Load struct {
 	Target    func() string
 	PerSecond int
 	KeepAlive bool
+	// GRPC makes each request a call of gRPC's health check.
+	GRPC bool
+	// Slow is how long one request in slowEvery asks the server to take.
+	Slow time.Duration
 }
 
-const requestTimeout = 5 * time.Second
+const (
+	requestTimeout = 10 * time.Second
+	slowEvery      = 20
+)
 
 // Tally is what became of a Load's requests.
 type Tally struct {
@@ -49,13 +57,17 @@ type Flow struct {
 // Start sends requests until Stop.
 func (l Load) Start() *Flow {
 	f := &Flow{stop: make(chan struct{})}
-	client := &http.Client{Timeout: requestTimeout, Transport: &http.Transport{DialContext: l.Dial, DisableKeepAlives: !l.KeepAlive, MaxIdleConnsPerHost: 16}}
+	client := l.Client()
 	f.requests.Go(func() {
 		defer client.CloseIdleConnections()
 		ticker := time.NewTicker(time.Second / time.Duration(l.PerSecond))
 		defer ticker.Stop()
-		for {
-			f.requests.Go(func() { f.count(time.Now(), request(client, l.Target())) })
+		for i := 1; ; i++ {
+			var takes time.Duration
+			if i%slowEvery == 0 {
+				takes = l.Slow
+			}
+			f.requests.Go(func() { f.count(time.Now(), l.Request(client, takes)) })
 			select {
 			case <-f.stop:
 				return
@@ -66,17 +78,44 @@ func (l Load) Start() *Flow {
 	return f
 }
 
-// request posts, because Go's client would quietly repeat a GET.
-func request(client *http.Client, address string) error {
-	reply, err := client.Post("http://"+address, "text/plain", strings.NewReader("hello"))
+// Client returns one for Request. For gRPC too it is net/http's, because gRPC's own would quietly repeat a call.
+func (l Load) Client() *http.Client {
+	transport := &http.Transport{DialContext: l.Dial, DisableKeepAlives: !l.KeepAlive, MaxIdleConnsPerHost: 32, Protocols: new(http.Protocols)}
+	transport.Protocols.SetHTTP1(!l.GRPC)
+	transport.Protocols.SetUnencryptedHTTP2(l.GRPC)
+	return &http.Client{Timeout: requestTimeout, Transport: transport}
+}
+
+// Request makes one, which asks the server to take some time. It posts, because Go's client would quietly repeat a GET.
+func (l Load) Request(client *http.Client, takes time.Duration) error {
+	seconds := fmt.Sprint(takes.Seconds())
+	path, kind, body := "/?sleep="+seconds, "text/plain", "hello"
+	if l.GRPC {
+		path, kind, body = "/grpc.health.v1.Health/Check", "application/grpc", "\x00\x00\x00\x00\x00" // an empty message
+	}
+	request, err := http.NewRequest(http.MethodPost, "http://"+l.Target()+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.GetBody = nil // with which HTTP/2 would repeat it
+	if request.Header.Set("Content-Type", kind); l.GRPC {
+		request.Header.Set("Sleep", seconds)
+		request.Header.Set("Te", "trailers")
+	}
+	reply, err := client.Do(request)
 	if err != nil {
 		return err
 	}
 	defer reply.Body.Close()
-	if _, err = io.Copy(io.Discard, reply.Body); err == nil && reply.StatusCode != http.StatusOK {
-		err = errors.New(reply.Status)
+	switch _, err = io.Copy(io.Discard, reply.Body); {
+	case err != nil:
+		return err
+	case reply.StatusCode != http.StatusOK:
+		return errors.New(reply.Status)
+	case l.GRPC && reply.Trailer.Get("Grpc-Status") != "0":
+		return fmt.Errorf("gRPC's status is %q", reply.Trailer.Get("Grpc-Status"))
 	}
-	return err
+	return nil
 }
 
 func (f *Flow) count(sent time.Time, err error) {

@@ -85,16 +85,16 @@ func (d *deployment) lastDelete() (last time.Time) {
 
 // balance starts the Case's balancer, and returns a load that goes through it.
 func (d *deployment) balance(ctx context.Context, fail func(error)) (load Load, stop func(), err error) {
-	load, stop = Load{Dial: d.cluster.DialFromNode, PerSecond: d.PerSecond}, func() {}
+	load, stop = Load{Dial: d.cluster.DialFromNode, PerSecond: d.PerSecond, GRPC: d.App.GRPC, Slow: d.Route.Slow}, func() {}
 	switch d.Route.Balancer {
 	case KubeProxy:
-		load.Target = func() string { return fmt.Sprintf("%s:%d", d.clusterIP, port) }
+		load.Target = func() string { return fmt.Sprintf("%s:%d", d.clusterIP, d.App.Port) }
 	case Client:
-		var pods roundRobin
+		pods := roundRobin{port: d.App.Port}
 		load.Target, err = pods.next, d.follow(ctx, pods.update, fail)
 	case HAProxy:
 		var h *haproxy
-		if h, err = startHAProxy(d.cluster.Node, d.Name); err == nil {
+		if h, err = startHAProxy(d.cluster.Node, d.Name, d.App); err == nil {
 			load.Dial, load.Target, load.KeepAlive = h.dial, func() string { return d.Name }, true
 			stop, err = func() { _ = h.Stop(syscall.SIGTERM) }, d.follow(ctx, h.update, fail)
 		}

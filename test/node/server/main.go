@@ -1,6 +1,7 @@
 // Command server is the workload of the tests that send requests. It ends as a
 // well-made server does: on its stop signal it stops listening, finishes the
-// requests that it has, and exits. It reports its life to the file $LIFE.
+// requests that it has, and exits. It reports its life to the file $LIFE, which it
+// keeps locked. It answers /?sleep=2.5 after so many seconds.
 package main
 
 import (
@@ -18,6 +19,11 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 )
 
 var (
@@ -25,6 +31,7 @@ var (
 	forward = flag.String("forward", "", "pass requests on to this address, as a mesh proxy does")
 	call    = flag.String("call", "", "URLs, with commas between them, to request five times a second")
 	drain   = flag.Duration("drain", 0, "how long to work on after the stop signal")
+	useGRPC = flag.Bool("grpc", false, "serve gRPC's health service, with grpc-go")
 	stop    = flag.Int("signal", int(syscall.SIGTERM), "the stop signal")
 )
 
@@ -34,17 +41,16 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	_ = syscall.Flock(int(life.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	listener, err := net.Listen("tcp", *listen)
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := &http.Server{Handler: http.HandlerFunc(answer), Protocols: new(http.Protocols)}
-	server.Protocols.SetHTTP1(true)
-	server.Protocols.SetUnencryptedHTTP2(true)
-	if *forward != "" {
-		server.Handler = httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: *forward})
+	serve := serveHTTP
+	if *useGRPC {
+		serve = serveGRPC
 	}
-	go server.Serve(listener) //nolint:errcheck // it ends with Shutdown
+	shutDown := serve(listener)
 	for target := range strings.SplitSeq(*call, ",") {
 		if target != "" {
 			go keepCalling(target)
@@ -61,14 +67,44 @@ func main() {
 			fmt.Fprintln(life, "term")
 		}
 	}()
-	_ = server.Shutdown(context.Background())
+	shutDown()
 	time.Sleep(*drain)
 	fmt.Fprintln(life, "drained")
+}
+
+func serveHTTP(listener net.Listener) (shutDown func()) {
+	server := &http.Server{Handler: http.HandlerFunc(answer), Protocols: new(http.Protocols)}
+	server.Protocols.SetHTTP1(true)
+	server.Protocols.SetUnencryptedHTTP2(true)
+	if *forward != "" {
+		server.Handler = httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: *forward})
+	}
+	go server.Serve(listener) //nolint:errcheck // it ends with Shutdown
+	return func() { _ = server.Shutdown(context.Background()) }
+}
+
+// serveGRPC takes the seconds to sleep from a call's metadata.
+func serveGRPC(listener net.Listener) (shutDown func()) {
+	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		for _, seconds := range metadata.ValueFromIncomingContext(ctx, "sleep") {
+			sleep(seconds)
+		}
+		return handle(ctx, request)
+	}))
+	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	go server.Serve(listener) //nolint:errcheck // it ends with GracefulStop
+	return server.GracefulStop
+}
+
+func sleep(seconds string) {
+	d, _ := time.ParseDuration(seconds + "s")
+	time.Sleep(d)
 }
 
 // answer also passes a gRPC probe.
 func answer(w http.ResponseWriter, r *http.Request) {
 	if !strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+		sleep(r.URL.Query().Get("sleep"))
 		fmt.Fprintln(w, "ok")
 		return
 	}

@@ -1,8 +1,8 @@
 //go:build linux
 
-// Command bench rolls out Deployments under load with no crishim, with preStop
-// sleeps and with drain. It prints what each lost and how long its pods took to
-// end, and fails if drain misses its targets.
+// Command bench rolls out Deployments of real servers under load, with preStop sleeps
+// and with drain. It prints what each lost and how long its pods took to end, and
+// fails if drain misses its targets.
 package main
 
 import (
@@ -12,6 +12,7 @@ import (
 	"log"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,25 +22,29 @@ import (
 )
 
 var (
-	requests  = flag.Int("requests", 5000, "roll out until each case has sent this many")
-	perSecond = flag.Int("rate", 150, "requests a second in each case, at most 500")
+	requests  = flag.Int("requests", 20000, "the least that each remedy gets, in all its cases together")
+	perSecond = flag.Int("rate", 60, "requests a second in each case, at most 500")
+	atOnce    = flag.Int("at-once", 8, "how many cases run side by side")
 	only      = flag.String("only", "", "run only the remedies that match this regular expression")
 )
 
-// routes are run side by side, so each remedy meets the same load on the machine.
+// A drain lasts for the lag, the slowest answer and 2 s of quiet. So with a lag of
+// 3 s, no drain can both wait for a much slower answer and end in 7.5 s.
 var routes = []rollout.Route{
-	{Balancer: rollout.KubeProxy},
-	{Balancer: rollout.HAProxy},
-	{Balancer: rollout.HAProxy, Lag: 3 * time.Second},
-	{Balancer: rollout.HAProxy, Lag: 10 * time.Second},
+	{Balancer: rollout.KubeProxy, Slow: 3 * time.Second},
+	{Balancer: rollout.HAProxy, Lag: 10 * time.Second, Slow: 2 * time.Second},
+	{Balancer: rollout.HAProxy, Slow: 4 * time.Second},
+	{Balancer: rollout.HAProxy, Lag: 3 * time.Second, Slow: time.Second},
 }
 
 // remedy is a way to keep requests from being lost. Only drain's node has crishim.
 type remedy struct {
-	name    string
-	sleep   int64
-	drain   bool
-	results []rollout.Result // by route
+	name  string
+	sleep int64
+	drain bool
+	// cases are in the same order for every remedy, and results are theirs.
+	cases   []rollout.Case
+	results []rollout.Result
 }
 
 func main() {
@@ -55,8 +60,8 @@ func run() error {
 	if err != nil {
 		return fmt.Errorf("-only: %w", err)
 	}
-	if *requests < 1 || *perSecond < 1 || *perSecond > 500 {
-		return errors.New("-requests must be at least 1, and -rate from 1 to 500")
+	if *requests < 1 || *atOnce < 1 || *perSecond < 1 || *perSecond > 500 {
+		return errors.New("-requests and -at-once must be at least 1, and -rate from 1 to 500")
 	}
 	if err := node.Possible(); err != nil {
 		return err
@@ -65,12 +70,12 @@ func run() error {
 	if err := os.Setenv("CRISHIM_NODES", versions.String()); err != nil { // fetch only that pair
 		return err
 	}
-	tools, err := node.Fetch(os.Stderr, "node", "bench")
+	tools, err := node.Fetch(os.Stderr, "node", "bench", "programs")
 	if err != nil {
 		return err
 	}
 	longSleep, drain := &remedy{name: "sleep 15", sleep: 15}, &remedy{name: "drain", drain: true}
-	all := []*remedy{{name: "no crishim"}, {name: "sleep 5", sleep: 5}, longSleep, drain}
+	all := []*remedy{{name: "sleep 5", sleep: 5}, longSleep, drain}
 	byNode := map[bool][]*remedy{}
 	for _, r := range all {
 		if chosen.MatchString(r.name) {
@@ -78,7 +83,7 @@ func run() error {
 		}
 	}
 	if len(byNode) == 0 {
-		return errors.New("-only matches none of no crishim, sleep 5, sleep 15 and drain")
+		return errors.New("-only matches none of sleep 5, sleep 15 and drain")
 	}
 	if err := onNode(tools, node.Options{Name: "rollout-stock", Versions: versions}, byNode[false]); err != nil {
 		return err
@@ -103,17 +108,26 @@ func onNode(tools node.Tools, options node.Options, remedies []*remedy) error {
 	if err != nil {
 		return err
 	}
+	apps, err := rollout.RealApps(n)
+	if err != nil {
+		return err
+	}
 	for _, r := range remedies {
-		log.Printf("Rolling out with %s.", r.name)
-		var cases []rollout.Case
 		for i, route := range routes {
-			cases = append(cases, rollout.Case{
-				Name: fmt.Sprintf("%s-%d", strings.ReplaceAll(r.name, " ", "-"), i), Route: route,
-				Sleep: r.sleep, Drain: r.drain, Requests: *requests, PerSecond: *perSecond,
-			})
+			for _, app := range apps {
+				r.cases = append(r.cases, rollout.Case{
+					Name: fmt.Sprintf("%s-%s-%d", strings.ReplaceAll(r.name, " ", "-"), app.Name, i), App: app, Route: route,
+					Sleep: r.sleep, Drain: r.drain, Requests: 1 + *requests/(len(routes)*len(apps)), PerSecond: *perSecond,
+				})
+			}
 		}
-		if r.results, err = rollout.Run(cluster, cases...); err != nil {
-			return fmt.Errorf("%w (the logs are in %s)", err, n.Dir)
+		for cases := range slices.Chunk(r.cases, *atOnce) {
+			log.Printf("Rolling out %d Deployments with %s.", len(cases), r.name)
+			results, err := rollout.Run(cluster, cases...)
+			if err != nil {
+				return fmt.Errorf("%w (the logs are in %s)", err, n.Dir)
+			}
+			r.results = append(r.results, results...)
 		}
 	}
 	return nil
@@ -121,18 +135,20 @@ func onNode(tools node.Tools, options node.Options, remedies []*remedy) error {
 
 func printTable(remedies []*remedy) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "THROUGH\tWITH\tFAILED\tOF\tMEDIAN\tEACH POD'S SECONDS FROM DELETE TO EXIT")
-	for i, route := range routes {
-		for _, r := range remedies {
-			if r.results == nil {
-				continue
-			}
-			result := r.results[i]
-			fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%.1f s\t", route, r.name, result.Failed, result.Sent, result.Median().Seconds())
+	fmt.Fprintln(table, "WITH\tTHROUGH\tSLOW ANSWERS\tSERVER\tFAILED\tOF\tMEDIAN\tEACH POD'S SECONDS FROM DELETE TO EXIT")
+	for _, r := range remedies {
+		var failed, sent int
+		for i, result := range r.results {
+			c := r.cases[i]
+			fmt.Fprintf(table, "%s\t%s\t%v\t%s\t%d\t%d\t%.1f s\t", r.name, c.Route, c.Route.Slow, c.App.Name, result.Failed, result.Sent, result.Median().Seconds())
 			for _, ending := range result.Endings {
 				fmt.Fprintf(table, "%.1f ", ending.Seconds())
 			}
 			fmt.Fprintln(table)
+			failed, sent = failed+result.Failed, sent+result.Sent
+		}
+		if sent > 0 {
+			fmt.Fprintf(table, "%s\tall\t\t\t%d\t%d\t\t\n", r.name, failed, sent)
 		}
 	}
 	return table.Flush()
@@ -142,14 +158,15 @@ func printTable(remedies []*remedy) error {
 // 3 s even its slowest pod ends in under half the median time of sleep 15.
 func checkTargets(drain, longSleep *remedy) (missed error) {
 	for i, result := range drain.results {
+		c, limit := drain.cases[i], time.Duration(longSleep.sleep)*time.Second/2
 		if result.Failed > 0 {
-			missed = errors.Join(missed, fmt.Errorf("%s: drain lost %d requests, the first with: %w", routes[i], result.Failed, result.FirstError))
+			missed = errors.Join(missed, fmt.Errorf("%s through %s: drain lost %d requests, the first with: %w", c.App.Name, c.Route, result.Failed, result.FirstError))
 		}
-		if longSleep.results == nil || routes[i].Lag > 3*time.Second {
-			continue
+		if longSleep.results != nil {
+			limit = longSleep.results[i].Median() / 2
 		}
-		if limit := longSleep.results[i].Median() / 2; result.Longest() >= limit {
-			missed = errors.Join(missed, fmt.Errorf("%s: a pod took %v to drain, and half of sleep 15 is %v", routes[i], result.Longest(), limit))
+		if c.Route.Lag <= 3*time.Second && result.Longest() >= limit {
+			missed = errors.Join(missed, fmt.Errorf("%s through %s: a pod took %v to drain, and half of sleep 15 is %v", c.App.Name, c.Route, result.Longest(), limit))
 		}
 	}
 	return missed
