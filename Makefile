@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e twin fleet page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout fuzz package clean
+.PHONY: build demo test e2e twin fleet page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout bench-watching fuzz package clean
 
 build: ## bin/crishim, one static binary, and bin/kubectl-crishim
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/crishim ./cmd/kubectl-crishim
@@ -58,6 +58,9 @@ bench-fleet: ## writes, objects and a report of 1,000 agents, against a real API
 
 bench-rollout: ## requests lost in real rollouts, with preStop sleeps and with drain; needs root
 	go run ./test/rollout/bench $(ARGS)
+
+bench-watching: ## CPU for watching ten pods' traffic among 50,000 idle connections; needs root
+	go test -tags e2e -timeout 10m -run '^$$' -bench BenchmarkWatching -benchtime 1x ./test/e2e $(ARGS)
 
 fuzz: ## each fuzz target for FUZZTIME
 	@git grep -E '^func Fuzz' -- '*_test.go' | sed -E 's|(.*)/[^/]*:func (Fuzz[A-Za-z]*).*|./\1 \2|' | \

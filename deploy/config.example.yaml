@@ -27,11 +27,11 @@ reserves:
 
 # These three are off unless a pod's annotation, a namespace's entry or this asks.
 drain:
-  # On a delete, hold SIGTERM while requests still arrive.
+  # On a delete, hold SIGTERM while requests arrive or are under way.
   enabled: false
-  # The longest and the shortest hold. By default, half the grace and 0s.
+  # The longest and the shortest hold. By default, half the grace and 5s.
   max: 20s
-  floor: 0s
+  floor: 5s
 # Get the stop signal to the process that PID 1 keeps it from.
 deliverSigterm: false
 # Keep the last log lines of a container that ends badly.

@@ -46,6 +46,9 @@ type Config struct {
 	// JournalMiB caps the call log, all its files together.
 	JournalMiB int
 
+	// setsFloor says that Drain.Floor is the file's, and so must not be above Drain.Max.
+	setsFloor bool
+
 	// Entry is the name or pattern under "namespaces" that gave these values.
 	// It is empty for the node's own.
 	Entry string
@@ -62,11 +65,14 @@ type Drain struct {
 	Max, Floor time.Duration
 }
 
+// defaultFloor gives most balancers the time to hear that a pod is leaving.
+const defaultFloor = 5 * time.Second
+
 // Default returns the configuration that an empty file gives.
 func Default() *Config {
 	return &Config{
 		Mode: Enforce, Rules: map[string]Mode{}, NamespaceMax: map[string]time.Duration{},
-		Sidecars: order.DefaultSidecars(), JournalMiB: 50,
+		Sidecars: order.DefaultSidecars(), Drain: Drain{Floor: defaultFloor}, JournalMiB: 50,
 	}
 }
 

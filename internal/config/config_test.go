@@ -74,6 +74,7 @@ func TestTheWaysInWhichPeopleSaveAFile(t *testing.T) {
 	want := &Config{
 		Mode: Observe, Rules: map[string]Mode{"stop-order": Enforce, "admission": Off}, GraceMax: 90 * time.Second,
 		NamespaceMax: map[string]time.Duration{"databases": 0}, Sidecars: order.Stages{{"a", "b"}, {"c"}}, JournalMiB: 1024,
+		Drain: Drain{Floor: 5 * time.Second},
 	}
 	for name, text := range sameAsSample {
 		if got, err := Parse([]byte(text), rules); err != nil || !reflect.DeepEqual(got, want) {

@@ -36,6 +36,14 @@ func parsed(t testing.TB, text string) *Config {
 	return c
 }
 
+func TestTheDefaultFloorGivesWay(t *testing.T) {
+	for text, want := range map[string]time.Duration{"drain: {floor: 0s}": 0, "drain: {max: 4s}": 5 * time.Second, "namespaces: {shop: {drain: {floor: 0}}}": 0} {
+		if got := parsed(t, text).For("shop").Drain.Floor; got != want {
+			t.Errorf("%s: the floor is %v", text, got)
+		}
+	}
+}
+
 func TestWhatAppliesToANamespace(t *testing.T) {
 	type applied struct {
 		entry                      string
@@ -47,13 +55,13 @@ func TestWhatAppliesToANamespace(t *testing.T) {
 	const s = time.Second
 	c := parsed(t, fleet)
 	for namespace, want := range map[string]applied{
-		"":            {"", Observe, Enforce, Off, 9 * s, Drain{Max: 20 * s}, true, false},
-		"legacy":      {"legacy", Observe, Enforce, Off, 9 * s, Drain{Max: 20 * s}, true, false},
-		"shop":        {"*", Observe, Enforce, Off, 9 * s, Drain{Max: 20 * s}, true, true},
-		"team-a":      {"team-*", Enforce, Enforce, Off, 5 * s, Drain{Enabled: true, Max: 20 * s}, true, false},
+		"":            {"", Observe, Enforce, Off, 9 * s, Drain{Max: 20 * s, Floor: 5 * s}, true, false},
+		"legacy":      {"legacy", Observe, Enforce, Off, 9 * s, Drain{Max: 20 * s, Floor: 5 * s}, true, false},
+		"shop":        {"*", Observe, Enforce, Off, 9 * s, Drain{Max: 20 * s, Floor: 5 * s}, true, true},
+		"team-a":      {"team-*", Enforce, Enforce, Off, 5 * s, Drain{Enabled: true, Max: 20 * s, Floor: 5 * s}, true, false},
 		"team-a-dev":  {"team-*-dev", Enforce, Enforce, Off, 5 * s, Drain{Max: 20 * s, Floor: s}, true, false},
-		"team-b-dev":  {"team-b-dev", Observe, Observe, Off, 9 * s, Drain{Max: 20 * s}, true, false},
-		"team-a-prod": {"*-prod", Observe, Enforce, Enforce, 9 * s, Drain{Max: 20 * s}, false, false},
+		"team-b-dev":  {"team-b-dev", Observe, Observe, Off, 9 * s, Drain{Max: 20 * s, Floor: 5 * s}, true, false},
+		"team-a-prod": {"*-prod", Observe, Enforce, Enforce, 9 * s, Drain{Max: 20 * s, Floor: 5 * s}, false, false},
 	} {
 		e := c.For(namespace)
 		got := applied{e.Entry, e.Mode, e.ModeOf("stop-order"), e.ModeOf("admission"), e.Reserves["db"], e.Drain, e.DeliverSigterm, e.KeepLogs}

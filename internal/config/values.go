@@ -98,9 +98,9 @@ func (c *Config) readDrain(n *yaml.Node) error {
 	err := sectionOr("enabled", map[string]reader{
 		"enabled": value(parseSwitch, func(on bool) { c.Drain.Enabled = on }),
 		"max":     value(parseDrainMax, func(d time.Duration) { c.Drain.Max = d }),
-		"floor":   value(ParseDuration, func(d time.Duration) { c.Drain.Floor = d }),
+		"floor":   value(ParseDuration, func(d time.Duration) { c.Drain.Floor, c.setsFloor = d, true }),
 	})(n)
-	if err == nil && c.Drain.Max > 0 && c.Drain.Floor > c.Drain.Max {
+	if err == nil && c.setsFloor && c.Drain.Max > 0 && c.Drain.Floor > c.Drain.Max {
 		return errorAt(n, "drain's floor of %v is above its max of %v", c.Drain.Floor, c.Drain.Max)
 	}
 	return err

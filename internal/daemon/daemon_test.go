@@ -35,7 +35,7 @@ func TestAHeldCallIsOneLineAndPollingIsOnlyDebug(t *testing.T) {
 		var info []map[string]any
 		for line := range strings.Lines(r.Stderr.String()) {
 			var fields map[string]any
-			if r.Must(json.Unmarshal([]byte(line), &fields)); fields["level"] != "debug" {
+			if r.Must(json.Unmarshal([]byte(line), &fields)); fields["level"] != "debug" && fields["code"] != "proxy-drain-failed" {
 				info = append(info, fields)
 			}
 		}

@@ -172,7 +172,7 @@ func (r *run) addObserved(record *journal.Record) {
 		r.wouldHold = true
 	case record.Event != journal.Held, record.Code == journal.SiblingCheck, record.Code == journal.DeletionCheck:
 	case record.Rule == machine.Drain:
-		r.wouldDrain, r.wouldHold = record.Time, r.wouldHold || record.After != nil
+		r.wouldDrain, r.wouldHold = record.Time, r.wouldHold || record.After != nil || r.awaits != nil
 	default:
 		r.wouldHold = true
 	}

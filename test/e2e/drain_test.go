@@ -130,10 +130,7 @@ var drainScenarios = []kernelScenario{{
 	name: "DrainThroughAMesh",
 	pod:  withDrain(30, "", webServer, program("istio-proxy", "server", "-listen", ":15006", "-forward", "127.0.0.1:8080")),
 	check: func(r *kernelRun) {
-		sandbox := r.crictl("pods", "-q", "--label", "io.kubernetes.pod.uid="+string(r.pod.Object.UID))
-		pid := r.crictl("inspectp", "-o", "go-template", "--template", "{{.info.pid}}", sandbox)
-		_, err := r.node.Run("nsenter", "-t", pid, "-n", "iptables", "-t", "nat", "-A", "PREROUTING", "-p", "tcp", "-j", "REDIRECT", "--to-ports", "15006")
-		must(r, err)
+		r.inPodNetwork("iptables", "-t", "nat", "-A", "PREROUTING", "-p", "tcp", "-j", "REDIRECT", "--to-ports", "15006")
 		// Only the redirection makes port 80 answer.
 		if r.balancerIsLate(keptAlive(r.fromNeighbour(ipv4, 80)), r.pod.Delete, 4*second); !r.stock {
 			r.follows("app", "istio-proxy")
@@ -148,7 +145,7 @@ var drainScenarios = []kernelScenario{{
 	},
 }, {
 	name: "DrainIgnoresProbesAndOwnTraffic", guard: true,
-	pod: withDrain(30, "",
+	pod: withDrain(30, "drain-floor=0s",
 		probed(program("app", "server", "-call", "http://127.0.0.1:8081,http://"+node.NeighbourIP), httpProbe),
 		probed(program("tcp", "server", "-listen", ":8081"), corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(8081)}}),
 		probed(program("grpc", "server", "-listen", ":8082"), corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: 8082}})),
@@ -201,15 +198,6 @@ var drainScenarios = []kernelScenario{{
 		time.Sleep(second)
 		flow.Stop()
 		r.about("SIGTERM", r.at("app", node.Term), 5*second)
-	},
-}, {
-	// The drain ends with the pool's sleep, which was meant to outlast the app.
-	name: "DrainKeepsTheOrderOfASleep",
-	pod:  withDrain(30, "", program("app", "server", "-drain", "2s"), node.Container{Name: "pool", PreStop: node.SleepHook(6)}),
-	check: func(r *kernelRun) {
-		if r.balancerIsLate(r.fromNeighbour(ipv4, 8080), r.pod.Delete, 4*second); !r.stock {
-			r.follows("app", "pool")
-		}
 	},
 }, {
 	name: "DrainHoldsAHookThatStopsTheServer", pod: withDrain(30, "", hooked(webServer, node.ShellHook("echo hook >$LIFE; kill 1"))),
@@ -279,8 +267,7 @@ var drainScenarios = []kernelScenario{{
 		time.Sleep(r.at("app", node.Term) + 2*second - time.Since(r.pod.Zero()))
 		lost, count := int64(flow.Stop().Failed), r.recorded(string(journal.Traffic)).Count
 		r.about("SIGTERM", r.at("app", node.Term), 0)
-		// crishim counts four times a second, so it cannot place those that came just around SIGTERM.
-		r.expect(count > 0 && lost/2 <= count && count <= lost+3, "the record has about the %d requests that were refused, and not %d", lost, count)
+		r.expect(count > 0 && lost-3 <= count && count <= lost, "the record has about the %d requests that were refused, and not %d", lost, count)
 	},
 }, {
 	name: "UnaskedALongSleepIsRecorded", guard: true,

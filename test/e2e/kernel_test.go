@@ -17,6 +17,7 @@ import (
 
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/programs"
 )
 
 // kernelScenario is one for a rule that reads the kernel. It runs on a stock
@@ -34,7 +35,7 @@ type kernelRun struct {
 	neighbour *node.Neighbour
 }
 
-const kernelConfig = `namespaces: {configured: {drain: {enabled: true, max: 4s}, deliverSigterm: true}}`
+const kernelConfig = `namespaces: {configured: {drain: {enabled: true, max: 4s}, deliverSigterm: true}, draining: {drain: true}, observed: {mode: observe}}`
 
 func TestKernelRules(t *testing.T) {
 	for name, options := range map[string]node.Options{"stock": {}, "unit": {Systemd: true, Config: kernelConfig}} {
@@ -44,11 +45,12 @@ func TestKernelRules(t *testing.T) {
 			neighbour, err := n.AddNeighbour()
 			must(t, err)
 			must(t, n.ImportServer(tools.Bin("tini"), tools.Bin("dumb-init")))
+			must(t, programs.Install(n))
 			listener, err := neighbour.Listen(80) // for the pods' outgoing requests
 			must(t, err)
 			defer listener.Close()
-			go http.Serve(listener, http.NotFoundHandler()) //nolint:errcheck // it ends with the listener
-			waves := [][]kernelScenario{slices.Concat(drainScenarios, deliverScenarios, evidenceScenarios)}
+			go http.Serve(listener, http.HandlerFunc(answerSlowly)) //nolint:errcheck // it ends with the listener
+			waves := [][]kernelScenario{slices.Concat(workScenarios, lossScenarios, frontScenarios, drainScenarios, deliverScenarios, evidenceScenarios)}
 			if n.Systemd {
 				must(t, n.StartUnit())
 				waves = append(waves, restartScenarios, upgradeScenarios, unprivilegedScenarios, watchlessScenarios)

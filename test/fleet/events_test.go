@@ -19,7 +19,7 @@ var troubles = []struct{ pod, problem, says string }{
 	{"stubborn", "killed", "killed"},
 	{"deaf", "unheard", "PID 1"},
 	{"hungry", "child-out-of-memory", "memory"},
-	{"busy", "late-requests", "after the app's SIGTERM"},
+	{"busy", "late-requests", "after the app had closed its port"},
 	{"held", "killed-after-hold", " held "},
 }
 

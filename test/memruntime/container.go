@@ -149,6 +149,9 @@ func (r *Runtime) RemoveContainer(ctx context.Context, request *cri.RemoveContai
 
 // ExecSync runs for as long as the last word of its command says, or the container lives.
 func (r *Runtime) ExecSync(ctx context.Context, request *cri.ExecSyncRequest) (*cri.ExecSyncResponse, error) {
+	if slices.Contains(request.GetCmd(), "pilot-agent") && request.GetTimeout() > 0 { // which no hook has
+		return r.drainProxy()
+	}
 	running := false
 	c := r.with(request.GetContainerId(), func(c *container) {
 		if running = c.state == cri.ContainerState_CONTAINER_RUNNING; running {
@@ -168,6 +171,14 @@ func (r *Runtime) ExecSync(ctx context.Context, request *cri.ExecSyncRequest) (*
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
+}
+
+func (r *Runtime) drainProxy() (*cri.ExecSyncResponse, error) {
+	if r.ProxyDrainTakes == 0 {
+		return nil, status.Error(codes.Unknown, "failed to exec in container: executable file not found")
+	}
+	time.Sleep(r.ProxyDrainTakes)
+	return &cri.ExecSyncResponse{}, nil
 }
 
 // Exited returns a channel that is closed once a container's process has ended.

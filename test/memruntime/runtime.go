@@ -23,6 +23,8 @@ type Runtime struct {
 	cri.UnimplementedRuntimeServiceServer
 	cri.UnimplementedImageServiceServer
 
+	// ProxyDrainTakes is how long Istio's drain command takes. With 0, no container has it.
+	ProxyDrainTakes time.Duration
 	// Report, if set, hears of "start", "term", "drained", "died", "hook" and "hook-end".
 	Report func(pod, container, event string)
 	// RemovalTakes and PullTakes are how long those calls last.

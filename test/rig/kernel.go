@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/crishim/crishim/internal/node/kernel"
@@ -20,7 +21,13 @@ type Kernel struct {
 	Delivered, Repeated func(id string)
 	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
 	RequestsUntil time.Duration
-	// LookTakes is how long it takes to count them.
+	// KeptAlive says that they come on connections from before the delete.
+	KeptAlive bool
+	// Proxy, if set, is the ID of the container that takes them.
+	Proxy string
+	// PortCloses, if set, is the time since the zero from which the app refuses them.
+	PortCloses time.Duration
+	// LookTakes is how long it takes to count them, from the second time on.
 	LookTakes time.Duration
 	// HostNetwork hides them.
 	HostNetwork bool
@@ -83,23 +90,43 @@ func (p process) Repeat() error {
 	return nil
 }
 
+func (p process) Holds(sockets []uint32) ([]uint32, error) {
+	if p.id == p.kernel.Proxy {
+		return sockets, nil
+	}
+	return nil, nil
+}
+
 func (process) Close() {}
 
 type network struct {
 	kernel *Kernel
+	looked atomic.Bool
 
 	mu       sync.Mutex
 	lookedAt time.Duration
 }
 
-func (n *network) Requests([]kernel.Probe) (int64, error) {
-	time.Sleep(n.kernel.LookTakes)
+func (n *network) Look(kernel.Monitoring) (kernel.Traffic, error) {
+	k := n.kernel
+	if n.looked.Swap(true) {
+		time.Sleep(k.LookTakes)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	arrivedBy := func(t time.Duration) int64 { return int64(min(t, n.kernel.RequestsUntil) / (100 * time.Millisecond)) }
+	arrivedBy := func(t time.Duration) int64 { return int64(min(t, k.RequestsUntil) / (100 * time.Millisecond)) }
 	since := n.lookedAt
-	n.lookedAt = n.kernel.rig.Now()
-	return arrivedBy(n.lookedAt) - arrivedBy(since), nil
+	n.lookedAt = k.rig.Now()
+	arrived := arrivedBy(n.lookedAt) > arrivedBy(since)
+	found, closed := kernel.Traffic{Arrived: arrived, Work: arrived && !k.KeptAlive, Chatter: arrived && k.KeptAlive}, k.PortCloses > 0 && n.lookedAt >= k.PortCloses
+	if closed {
+		found.Refused = arrivedBy(n.lookedAt) - arrivedBy(max(since, k.PortCloses))
+	}
+	if k.Proxy != "" {
+		found.Ports = []kernel.Port{{HasClients: k.RequestsUntil > 0, Stranded: closed && k.RequestsUntil > k.PortCloses, Failed: found.Refused}}
+		found.Refused = 0
+	}
+	return found, nil
 }
 
 func (*network) Close() {}

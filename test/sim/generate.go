@@ -39,6 +39,8 @@ var Histories = rapid.Custom(func(t *rapid.T) History {
 	}
 	h.Events = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) Event { return drawEvent(t, present) }), 1, 6).Draw(t, "events")
 	slices.SortStableFunc(h.Events, func(a, b Event) int { return int(a.At - b.At) })
+	h.Chatter = h.Drain && oneIn(t, 3, "chatter")
+	h.Clients, h.ProxyDrain = oneIn(t, 3, "clients"), oneOf(t, "proxy drain", 0, 0, s/10, 2*s)
 	return h
 })
 

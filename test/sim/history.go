@@ -27,6 +27,12 @@ type History struct {
 	Deliver bool `yaml:"deliver,omitempty"`
 	// Traffic is for how long after the delete requests go on arriving.
 	Traffic time.Duration `yaml:"traffic,omitempty"`
+	// Chatter says that they come only on connections from before the delete.
+	Chatter bool `yaml:"chatter,omitempty"`
+	// Clients says that some keep their connections to istio-proxy, and that the app closes its port on SIGTERM.
+	Clients bool `yaml:"clients,omitempty"`
+	// ProxyDrain is how long that proxy's drain command takes. With 0 it has none.
+	ProxyDrain time.Duration `yaml:"proxyDrain,omitempty"`
 
 	// OldKubelet waits for native sidecars that are not running, as 1.30.3 does.
 	OldKubelet bool `yaml:"oldKubelet,omitempty"`

@@ -72,7 +72,7 @@ func (w *world) checkHook(c *container) {
 // checkOrder holds in a pod that ends in one go, until the container's reserve begins.
 func (w *world) checkOrder(c *container, what string, hook bool) {
 	disturbed := slices.ContainsFunc(w.runs, func(other *container) bool { return other.stoppedAlone && other.diedAt >= min(w.killAt, w.deletedAt) })
-	if disturbed || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding || w.mayBeOutOfRoom(c) {
+	if disturbed || !w.isEnding() || w.completedAt() != never || w.now >= w.deadline(c)-w.reserve(c, hook)-rounding || w.mayBeOutOfRoom(c) || (w.stranded(c) && (hook || !c.sentClientsAway)) {
 		return
 	}
 	for _, other := range w.containers {
@@ -109,7 +109,10 @@ func (w *world) checkDrained(c *container) {
 			limit = min(limit, deadline-w.reserve(sidecar, sidecar.hookActs())-grace.Minimum)
 		}
 	}
-	if w.drains(c) && w.now < w.trafficUntil() && w.now < limit-rounding && !w.mayBeOutOfRoom(c) {
+	if w.drains(c) && w.now < min(w.deletedAt+drainFloor, limit-rounding) && !w.mayBeOutOfRoom(c) {
+		w.fail("no request lost", "%s gets SIGTERM before the floor", c.id)
+	}
+	if w.drains(c) && w.now < w.heldUntil() && w.now < limit-rounding && !w.mayBeOutOfRoom(c) {
 		w.fail("no request lost", "%s gets SIGTERM while requests arrive", c.id)
 	}
 }
@@ -128,6 +131,9 @@ func (w *world) checkNotLate() {
 		}
 		if due := w.sigtermDue(c); c.termAt == never && late(due) {
 			w.fail("never late", "%s has had no SIGTERM, due at %v", c.id, due)
+		}
+		if due := w.releaseDue(c); c.termAt == never && late(due) {
+			w.fail("no request lost", "%s still takes requests for an app that has closed its port", c.id)
 		}
 		if due := w.hearingDue(c); c.heardAt == never && late(due) {
 			w.fail("never late", "%s has not heard its SIGTERM, due at %v", c.id, due)
@@ -190,8 +196,11 @@ func (w *world) sigtermDue(c *container) time.Duration {
 	if w.PostStart > 0 {
 		due = max(due, min(w.PostStart, 10*s))
 	}
+	if w.Drain {
+		due = max(due, w.heardDeleteAt+drainFloor-2*s) // the slack below has 2 s of quiet
+	}
 	if w.Drain && w.Kernel { // each new process looks anew
-		due = max(due, min(w.trafficUntil(), plus(w.heardDeleteAt, grace.Duration(w.apiGrace)/2+s)), w.upSince)
+		due = max(due, min(w.heldUntil(), plus(w.heardDeleteAt, grace.Duration(w.apiGrace)/2+s)), w.upSince)
 	}
 	for _, other := range w.runs {
 		if stages[other.Name] < stages[c.Name] && (other.Name != debugger || isNative(c.Name)) {

@@ -94,6 +94,12 @@ func (w *world) isTrue(r journal.Record, actions []machine.Action) bool {
 		return w.deletedAt != never
 	case journal.SignStoppedTogether:
 		return w.isEnding() || w.meddled()
+	case journal.AppStoppedListening:
+		return w.stranded(c)
+	case journal.ProxyDrainBegun:
+		return c.sentClientsAway
+	case journal.DrainChatter:
+		return w.Chatter && w.now >= w.deletedAt+longestChatter
 	case journal.TrafficCeased:
 		return w.now >= w.trafficUntil() || !w.Kernel || !c.running() || c.termAt != never || w.apiGrace == 0
 	}

@@ -38,6 +38,8 @@ type container struct {
 	startedAt, termAt, heardAt, diedAt time.Duration
 	// hookAt is when its preStop hook first began, and hookDoneAt when one first ran to its end.
 	hookAt, hookDoneAt time.Duration
+	// sentClientsAway says that its drain command has run. It then exits at once on SIGTERM.
+	sentClientsAway bool
 	history
 }
 
@@ -119,6 +121,8 @@ func (w *world) runtimeStop(c *container, timeout int64, reply func(codes.Code))
 		if wait > 0 && c.termAt == never {
 			w.log("%s gets SIGTERM", c.id)
 			w.checkTerm(c)
+			w.checkProxyDrained(c)
+			w.after(0, w.tickForClients)
 			if c.termAt = w.now; w.now >= c.DeafUntil {
 				w.hear(c)
 			}
@@ -137,7 +141,9 @@ func (w *world) hear(c *container) {
 	if c.heardAt != never {
 		w.fail("once", "%s hears a second SIGTERM", c.id)
 	}
-	if c.heardAt = w.now; c.Drain >= 0 {
+	if c.heardAt = w.now; c.sentClientsAway {
+		w.after(0, func() { w.die(c, byItself) })
+	} else if c.Drain >= 0 {
 		w.after(c.Drain, func() { w.die(c, byItself) })
 	}
 }

@@ -169,29 +169,11 @@ func (w *world) sight() {
 	w.tick()
 }
 
-// watchTraffic looks until all containers have had SIGTERM, or requests have long ceased.
-func (w *world) watchTraffic() {
-	if w.watchesTraffic = true; !w.Kernel {
-		w.traffic.Unseen = "no kernel"
-		return
-	}
-	w.after(lookEvery, w.inThisProcess(func() {
-		if w.traffic.QuietFor += lookEvery; w.now-lookEvery < w.trafficUntil() {
-			w.traffic.QuietFor = 0
-		} else {
-			w.tick()
-		}
-		if w.traffic.QuietFor < 3*s && slices.ContainsFunc(w.containers, func(c *container) bool { return c.running() && c.termAt == never }) {
-			w.watchTraffic()
-		}
-	}))
-}
-
 func (w *world) facts() machine.Facts {
 	cfg := *defaults
 	cfg.GraceMax = w.Ceiling
 	facts := machine.Facts{
-		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.traffic, Hearing: map[string]machine.Hearing{},
+		Now: epoch.Add(w.now), Pod: w.view, Traffic: w.seenTraffic(), Hearing: map[string]machine.Hearing{},
 		Rules: machine.Select(func(rule string) bool { return rule != w.sabotage.Off && (rule != machine.Overtime || !w.HardGrace) }),
 	}
 	facts.Settings, _ = machine.SettingsFor(w.view, &cfg)
@@ -286,6 +268,8 @@ func (w *world) perform(action machine.Action) {
 		}))
 	case machine.RunHook:
 		w.runHook(w.withID(a.Container))
+	case machine.DrainProxy:
+		w.drainProxy(w.withID(a.Container))
 	case machine.Deliver:
 		if c := w.withID(a.Container); c.DeafUntil == forever && c.running() {
 			w.hear(c)

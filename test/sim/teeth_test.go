@@ -75,17 +75,22 @@ func TestTeeth(t *testing.T) {
 			}
 			return signal
 		}), ""},
-		"no hook is run":             {dropAll[machine.RunHook](), "never worse"},
-		"no hook is shared":          {dropAll[machine.ShareHook](), ""},
-		"no signal is delivered":     {dropAll[machine.Deliver](), "never late"},
-		"no signal is repeated":      {dropAll[machine.Repeat](), "never late"},
-		"sidecars keep no reserve":   {Sabotage{Mislead: withoutReserves}, "never worse"},
-		"no hook is held":            {Sabotage{Mislead: withHarmlessHooks}, "in order"},
-		"nothing is recorded":        {Sabotage{Spoil: func(o *machine.Outcome) { o.Records = nil }}, "on record"},
-		"a kill is not owned up to":  {recode(journal.KilledAfterHold, ""), "never worse"},
-		"giving up is called an end": {recode(journal.ReserveReached, journal.AwaitedExit), "never a lie"},
-		"a cut hook is called whole": {recode(journal.HookCutOff, journal.HookFinished), "never a lie"},
-		"a limit is called quiet":    {recode(journal.DrainLimit, journal.TrafficCeased), "never a lie"},
+		"no hook is run":                   {dropAll[machine.RunHook](), "never worse"},
+		"no proxy is drained":              {dropAll[machine.DrainProxy](), "no request lost"},
+		"a stranded proxy is held":         {Sabotage{Mislead: func(f *machine.Facts) { f.Traffic.Stranded = nil }}, "no request lost"},
+		"an app outruns its proxy's drain": {Sabotage{Mislead: func(f *machine.Facts) { f.Traffic.InUse = nil }}, "no request lost"},
+		"chatter holds for ever":           {Sabotage{Mislead: func(f *machine.Facts) { f.Traffic.NoWorkFor = 0 }}, "never late"},
+		"a drain has no floor":             {Sabotage{Mislead: func(f *machine.Facts) { f.Drain.Floor = 0 }}, "no request lost"},
+		"no hook is shared":                {dropAll[machine.ShareHook](), ""},
+		"no signal is delivered":           {dropAll[machine.Deliver](), "never late"},
+		"no signal is repeated":            {dropAll[machine.Repeat](), "never late"},
+		"sidecars keep no reserve":         {Sabotage{Mislead: withoutReserves}, "never worse"},
+		"no hook is held":                  {Sabotage{Mislead: withHarmlessHooks}, "in order"},
+		"nothing is recorded":              {Sabotage{Spoil: func(o *machine.Outcome) { o.Records = nil }}, "on record"},
+		"a kill is not owned up to":        {recode(journal.KilledAfterHold, ""), "never worse"},
+		"giving up is called an end":       {recode(journal.ReserveReached, journal.AwaitedExit), "never a lie"},
+		"a cut hook is called whole":       {recode(journal.HookCutOff, journal.HookFinished), "never a lie"},
+		"a limit is called quiet":          {recode(journal.DrainLimit, journal.TrafficCeased), "never a lie"},
 		"overtime is endless": {each(func(release machine.Release) machine.Action {
 			if release.Timeout > 2 {
 				release.Timeout += 5

@@ -91,6 +91,10 @@ func describe(value any) string {
 		return "run the hook of " + v.Container
 	case machine.ShareHook:
 		return fmt.Sprintf("answer call %d with that hook's result", v.Call)
+	case machine.DrainProxy:
+		return "run the drain command of " + v.Container
+	case machine.ProxyDrained:
+		return fmt.Sprintf("drain command of %s: %v", v.Container, v.Code)
 	case machine.Deliver:
 		return "deliver the signal in " + v.Container
 	case machine.Delivered:

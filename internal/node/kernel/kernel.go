@@ -6,8 +6,6 @@
 // error from this package quotes them, so each is safe to log.
 package kernel
 
-import "time"
-
 // Hearing is what a container's first process does with its stop signal. In
 // doubt, and where the signal simply ends the process, neither flag is set.
 type Hearing struct {
@@ -19,11 +17,4 @@ type Hearing struct {
 	Program string
 	// Unseen says what keeps crishim from knowing, if anything does.
 	Unseen string
-}
-
-// Probe is an HTTP, TCP or gRPC probe that the kubelet makes of a pod. Of a
-// deleted pod it makes only the readiness probes.
-type Probe struct {
-	Port  int
-	Every time.Duration
 }

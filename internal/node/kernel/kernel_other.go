@@ -42,8 +42,11 @@ type Network struct{}
 // OpenNetwork fails.
 func OpenNetwork(string, []byte) (*Network, error) { return nil, errNotLinux }
 
-// Requests fails.
-func (*Network) Requests([]Probe) (int64, error) { return 0, errNotLinux }
+// Look fails.
+func (*Network) Look(Monitoring) (Traffic, error) { return Traffic{}, errNotLinux }
+
+// Holds fails.
+func (*Container) Holds([]uint32) ([]uint32, error) { return nil, errNotLinux }
 
 // Close does nothing.
 func (*Network) Close() {}

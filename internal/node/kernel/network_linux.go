@@ -14,17 +14,17 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
-// Network sees the TCP requests that reach a pod from outside. It is safe for
-// concurrent use.
+// Network sees the requests that reach a pod from outside, and what becomes of
+// them. It is safe for concurrent use.
 //
-// It has two sources in the pod's network namespace. A tap has each attempt to
-// connect, however short, and also if it is refused. The socket table has the
-// data that arrives on connections that are kept alive.
+// It lists the pod's connections once, because for a list the kernel walks those
+// of the whole node. From then on it follows the headers of the pod's own
+// packets, and asks the kernel only about single sockets.
 type Network struct {
 	mu      sync.Mutex
-	tap     *synTap
+	tap     *tap
 	table   *socketTable
-	counter *requestCounter
+	clients *clients
 }
 
 var errHostNetwork = errors.New("the pod uses the host's network")
@@ -57,18 +57,8 @@ func OpenNetwork(sandboxID string, verboseSandboxStatus []byte) (*Network, error
 		if address, err := netip.ParseAddr(reply.GetStatus().GetNetwork().GetIp()); err == nil && !pod[address] {
 			return errors.New("the pod's address is not in the node's kernel")
 		}
-		n.counter = newRequestCounter(pod, node, time.Now())
-		if n.tap, err = openSynTap(); err != nil {
-			return err
-		}
-		n.table, err = openSocketTable()
-		return err
+		return n.open(pod, node)
 	})
-	if err == nil {
-		var sockets []socket
-		sockets, _, err = n.table.read()
-		n.counter.countData(sockets) // what came before now is no news
-	}
 	if err != nil {
 		n.Close()
 		return nil, err
@@ -76,34 +66,40 @@ func OpenNetwork(sandboxID string, verboseSandboxStatus []byte) (*Network, error
 	return n, nil
 }
 
-// Requests returns at least how many requests arrived since the last call, or
-// since opening. Each new connection is one, and so is each older one on which
-// data arrived. The pod's outgoing and loopback traffic is none, and nor are
-// the kubelet's probes.
-func (n *Network) Requests(probes []Probe) (int64, error) {
+// open is for the calling thread's network namespace. The tap comes before the
+// list of connections, so that no packet falls between them.
+func (n *Network) open(pod, node map[netip.Addr]bool) (err error) {
+	if n.table, err = openSocketTable(); err != nil {
+		return err
+	}
+	listeners, served, err := n.table.servers()
+	if err != nil {
+		return err
+	}
+	if n.tap, err = openTap(served); err != nil {
+		return err
+	}
+	connections, err := n.table.connections(listeners)
+	if err != nil {
+		return err
+	}
+	n.clients = newClients(pod, node, n.table, time.Now())
+	n.clients.adopt(listeners, connections, served)
+	return nil
+}
+
+// Look returns what has happened since the last look, or since opening.
+func (n *Network) Look(monitoring Monitoring) (Traffic, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.tap == nil {
-		return 0, os.ErrClosed
+		return Traffic{}, os.ErrClosed
 	}
-	// In this order, the tap has the SYN of every socket that is new in the table.
-	var sockets []socket
-	var changed bool
-	if n.counter.hasClients() {
-		var err error
-		if sockets, changed, err = n.table.read(); err != nil {
-			return 0, err
-		}
-	}
-	syns, err := n.tap.read()
+	packets, dropped, err := n.tap.read()
 	if err != nil {
-		return 0, err
+		return Traffic{}, err
 	}
-	requests := n.counter.countConnections(syns, probes, time.Now())
-	if changed {
-		requests += n.counter.countData(sockets)
-	}
-	return requests, nil
+	return n.clients.look(packets, dropped, monitoring, time.Now()), nil
 }
 
 // Close lets go of the pod's network namespace. The kernel takes some 10 ms.

@@ -1,14 +1,17 @@
 package kernel
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -37,24 +40,64 @@ func (m machine) in(f func() error) error {
 	return inNamespace(namespace, f)
 }
 
-// serve echoes on a port, over IPv4 and IPv6.
-func (m machine) serve(port string) {
+// serve echoes on a port, over IPv4 and IPv6. It leaves a message that begins with '?' unanswered.
+// stop closes the port and its connections.
+func (m machine) serve(port string) (stop func()) {
 	var listener net.Listener
 	must(m.t, m.in(func() (err error) { listener, err = net.Listen("tcp", ":"+port); return err }))
-	m.t.Cleanup(func() { _ = listener.Close() })
+	var mu sync.Mutex
+	open := []io.Closer{listener}
+	stop = func() {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, c := range open {
+			_ = c.Close()
+		}
+	}
+	m.t.Cleanup(stop)
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			go func() { _, _ = io.Copy(conn, conn); _ = conn.Close() }()
+			mu.Lock()
+			open = append(open, conn)
+			mu.Unlock()
+			go echo(conn)
 		}
 	}()
+	return stop
+}
+
+func echo(conn net.Conn) {
+	defer conn.Close()
+	message := make([]byte, requestSize)
+	for size, err := conn.Read(message); err == nil; size, err = conn.Read(message) {
+		if message[0] != '?' {
+			_, _ = conn.Write(message[:size])
+		}
+	}
+}
+
+const requestSize = 2 * smallTalk
+
+func (m machine) dial(network, address string) (conn net.Conn, err error) {
+	err = m.in(func() (err error) { conn, err = net.DialTimeout(network, address, 10*time.Second); return err })
+	if err == nil {
+		m.t.Cleanup(func() { _ = conn.Close() })
+	}
+	return conn, err
+}
+
+func (m machine) isRefused(address string) {
+	m.t.Helper()
+	if _, err := m.dial("tcp", address); err == nil {
+		m.t.Fatal(address, " is open")
+	}
 }
 
 // connect makes a request, and keeps its connection.
 func (m machine) connect(address string) net.Conn {
 	m.t.Helper()
-	var conn net.Conn
-	must(m.t, m.in(func() (err error) { conn, err = net.DialTimeout("tcp", address, 10*time.Second); return err }))
-	m.t.Cleanup(func() { _ = conn.Close() })
+	conn, err := m.dial("tcp", address)
+	must(m.t, err)
 	ask(m.t, conn)
 	return conn
 }
@@ -63,11 +106,18 @@ func (m machine) request(address string) { m.t.Helper(); _ = m.connect(address).
 
 func ask(t testing.TB, conn net.Conn) {
 	t.Helper()
-	_, err := conn.Write([]byte{1})
+	_, err := conn.Write(make([]byte, requestSize))
 	if err == nil {
-		_, err = conn.Read([]byte{0})
+		_, err = io.ReadFull(conn, make([]byte, requestSize))
 	}
 	must(t, err)
+}
+
+func askInVain(t testing.TB, conn net.Conn) {
+	t.Helper()
+	_, err := conn.Write([]byte(strings.Repeat("?", requestSize)))
+	must(t, err)
+	time.Sleep(100 * time.Millisecond) // the kernel's clock ticks, and its delayed ACK goes
 }
 
 // lan is a node with a pod and another machine on its bridge. The pod serves
@@ -76,6 +126,8 @@ type lan struct {
 	testing.TB
 	node, pod, other machine
 	network          *Network
+	monitoring       Monitoring
+	stopApp          func()
 }
 
 func newLAN(t testing.TB) *lan {
@@ -86,7 +138,7 @@ func newLAN(t testing.TB) *lan {
 	for i, m := range []machine{l.node, l.pod, l.other} {
 		m.sh("ip addr add 192.0.2.%d/24 dev eth0; ip addr add 2001:db8::%[1]d/64 dev eth0 nodad; ip link set eth0 up", i+1)
 	}
-	l.pod.serve("8080")
+	l.stopApp = l.pod.serve("8080")
 	l.pod.serve("15006")
 	l.other.serve("8080")
 	return l
@@ -98,14 +150,17 @@ func (l *lan) open() {
 	l.Cleanup(l.network.Close)
 }
 
-func (l *lan) expect(want int64, after string, probes ...Probe) {
+// expect looks once, and compares with the words of findings.
+func (l *lan) expect(want, after string) Traffic {
 	l.Helper()
-	if got, err := l.network.Requests(probes); got != want || err != nil {
-		l.Errorf("after %s: got %d requests and %v, want %d", after, got, err, want)
+	got, err := l.network.Look(l.monitoring)
+	if findings(got) != want || err != nil {
+		l.Errorf("after %s: got %q and %v, want %q", after, findings(got), err, want)
 	}
+	return got
 }
 
-func TestRequestsAreCounted(t *testing.T) {
+func TestRequestsAreSeen(t *testing.T) {
 	l := newLAN(t)
 	l.pod.sh("for t in iptables ip6tables; do $t -t nat -A PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports 15006; done")
 	addresses := []string{"192.0.2.2:8080", "[2001:db8::2]:8080", "192.0.2.2:80", "[2001:db8::2]:80"}
@@ -114,40 +169,95 @@ func TestRequestsAreCounted(t *testing.T) {
 		kept = append(kept, l.other.connect(address))
 	}
 	l.open()
-	l.expect(0, "requests that came before it was opened")
+	l.expect("", "requests that were answered before it was opened")
 	for i, address := range addresses {
 		ask(t, kept[i])
-		l.expect(1, "a request on a kept-alive connection to "+address)
+		l.expect("arrived chatter", "a request on a kept-alive connection to "+address)
 		l.other.request(address)
-		l.other.request(address)
-		l.expect(2, "two short connections to "+address)
+		l.expect("arrived work", "a short connection to "+address)
 		_ = kept[i].Close()
-		l.expect(0, "a connection was closed")
+		l.expect("", "a connection was closed")
 	}
 	l.other.connect(addresses[0])
-	l.expect(1, "a new connection that stays open")
-	if l.other.in(func() error { _, err := net.Dial("tcp", "192.0.2.2:9"); return err }) == nil {
-		t.Fatal("the port is open")
-	}
-	l.expect(1, "a refused connection")
+	l.expect("arrived work", "a new connection that stays open")
+	l.expect("", "it fell idle")
 	l.network.Close()
-	if _, err := l.network.Requests(nil); err == nil {
+	if _, err := l.network.Look(Monitoring{}); err == nil {
 		t.Error("a closed Network reports no traffic")
 	}
 }
 
-func TestAPodsFirstClientIsFollowed(t *testing.T) {
+func TestWhatAnExitLoses(t *testing.T) {
 	l := newLAN(t)
+	l.other.connect("192.0.2.2:8080") // and stays idle
+	early, err := l.other.dial("tcp", "[2001:db8::2]:8080")
+	must(t, err)
+	askInVain(t, early)
 	l.open()
-	conn := l.other.connect("192.0.2.2:8080")
-	l.expect(1, "it connected")
-	l.expect(0, "nothing more")
-	time.Sleep(firstRequest)
-	ask(t, conn)
-	l.expect(1, "its second request")
+	l.expect("work", "a request from before the watch")
+	askInVain(t, l.other.connect("192.0.2.2:8080"))
+	l.expect("arrived work", "another request")
+	l.stopApp()
+	l.expect("cut=2", "the app's exit")
+	l.other.isRefused("192.0.2.2:8080")
+	l.expect("arrived work refused=1", "a refused connection")
+	l.other.isRefused("192.0.2.2:9")
+	l.expect("arrived work", "a connection to a port that never was open")
 }
 
-func TestThePodsOwnTrafficIsNotCounted(t *testing.T) {
+func TestARequestThatFollowsAnAnswerAtOnceIsAwaited(t *testing.T) {
+	l := newLAN(t)
+	conn := l.other.connect("192.0.2.2:8080")
+	askInVain(t, conn)
+	l.open()
+	l.expect("chatter", "a request in the same tick as the last answer")
+}
+
+func TestDatagrams(t *testing.T) {
+	l := newLAN(t)
+	var server net.PacketConn
+	must(t, l.pod.in(func() (err error) { server, err = net.ListenPacket("udp", ":53"); return err }))
+	l.open()
+	send := func(from machine, address string) {
+		conn, err := from.dial("udp", address)
+		must(t, err)
+		_, _ = conn.Write([]byte("query"))
+		_ = conn.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
+		_, _ = conn.Read(make([]byte, 1))
+	}
+	send(l.pod, "192.0.2.3:53")
+	l.expect("", "the pod's own query")
+	for _, address := range []string{"192.0.2.2:53", "[2001:db8::2]:53"} {
+		send(l.other, address)
+		l.expect("arrived work", "a query to "+address)
+	}
+	_ = server.Close()
+	send(l.other, "192.0.2.2:53")
+	l.expect("arrived work refused=1", "a query to the closed port")
+}
+
+func TestIPv6ExtensionHeadersHideNoRequest(t *testing.T) {
+	for name, option := range map[string]int{"hop by hop": unix.IPV6_HOPOPTS, "destination": unix.IPV6_DSTOPTS} {
+		l := newLAN(t)
+		l.open()
+		dialer := net.Dialer{Control: func(_, _ string, c syscall.RawConn) (err error) {
+			const padding = "\x00\x00\x01\x04\x00\x00\x00\x00"
+			_ = c.Control(func(fd uintptr) { err = unix.SetsockoptString(int(fd), unix.IPPROTO_IPV6, option, padding) })
+			return err
+		}}
+		var conn net.Conn
+		must(t, l.other.in(func() (err error) { conn, err = dialer.Dial("tcp", "[2001:db8::2]:8080"); return err }))
+		ask(t, conn)
+		l.expect("arrived work", "a request with options for "+name)
+		l.expect("", "its answer")
+		askInVain(t, conn)
+		l.stopApp()
+		l.expect("arrived work cut=1", "a second one, and the app's exit")
+		_ = conn.Close()
+	}
+}
+
+func TestThePodsOwnTrafficIsNone(t *testing.T) {
 	l := newLAN(t)
 	l.pod.sh("iptables -t nat -A OUTPUT -p tcp --dport 80 -j REDIRECT --to-ports 15006")
 	addresses := []string{"127.0.0.1:8080", "[::1]:8080", "192.0.2.2:8080", "[2001:db8::2]:8080", "192.0.2.3:8080", "[2001:db8::3]:8080", "192.0.2.3:80"}
@@ -159,25 +269,61 @@ func TestThePodsOwnTrafficIsNotCounted(t *testing.T) {
 	for i, address := range addresses {
 		ask(t, kept[i])
 		l.pod.request(address)
-		l.expect(0, "the pod's own requests to "+address)
+		l.expect("", "the pod's own requests to "+address)
 	}
 	l.node.sh("ip link set eth0 type bridge ageing_time 0") // it floods every port
 	l.node.request("192.0.2.3:8080")
-	l.expect(0, "a request to another machine")
+	l.expect("", "a request to another machine")
 }
 
 func TestProbesAreToldFromRequests(t *testing.T) {
 	l := newLAN(t)
 	l.open()
-	probe := Probe{Port: 8080, Every: time.Hour}
+	l.monitoring.Probes = []Probe{{Port: 8080, Every: time.Hour}}
 	l.other.request("192.0.2.2:8080")
-	l.expect(1, "a request from elsewhere to the probed port", probe)
+	l.expect("arrived work", "a request from elsewhere to the probed port")
 	l.node.request("192.0.2.2:15006")
-	l.expect(1, "a request from the node to another port", probe)
+	l.expect("arrived work", "a request from the node to another port")
 	l.node.request("192.0.2.2:8080")
-	l.expect(0, "a probe", probe)
+	l.expect("", "a probe")
 	l.node.request("192.0.2.2:8080")
-	l.expect(1, "a request from the node within the probe's period", probe)
+	l.expect("arrived work", "a request from the node within the probe's period")
+	l.monitoring.Ports = []uint16{15006}
+	l.other.request("192.0.2.2:15006")
+	l.expect("", "a scrape of a port that serves nothing else")
+}
+
+func TestAProxyIsStrandedByItsServer(t *testing.T) {
+	l := newLAN(t)
+	l.pod.connect("127.0.0.1:8080")
+	l.open()
+	proxy := func(want, after string) Port {
+		t.Helper()
+		ports := l.expect(want, after).Ports
+		return ports[slices.IndexFunc(ports, func(p Port) bool { return !p.UsedInside })]
+	}
+	l.stopApp()
+	if p := proxy("", "the app closed its port"); p.Stranded || p.HasClients {
+		t.Errorf("with no clients: %+v", p)
+	}
+	l.other.connect("192.0.2.2:15006")
+	l.pod.isRefused("127.0.0.1:8080")
+	if p := proxy("arrived work", "a request"); !p.Stranded || !p.HasClients || p.Failed != 1 {
+		t.Errorf("with a client: %+v", p)
+	}
+}
+
+func TestAContainerHoldsItsOwnSockets(t *testing.T) {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0) // a child inherits it
+	must(t, err)
+	holder := newBox(t).start(hostPIDs, "echo ready; exec sleep 1000", 1)
+	var stat unix.Stat_t
+	must(t, errors.Join(unix.Fstat(fd, &stat), unix.Close(fd)))
+	for b, want := range map[*box]int{holder: 1, newBox(t).start(hostPIDs, "echo ready; exec sleep 1000", 1): 0} {
+		if held, err := b.open().Holds([]uint32{uint32(stat.Ino)}); len(held) != want || err != nil {
+			t.Errorf("it holds %v, with %v; want %d", held, err, want)
+		}
+	}
 }
 
 func TestNetworksThatCannotBeSeen(t *testing.T) {
@@ -202,92 +348,15 @@ func TestNetworksThatCannotBeSeen(t *testing.T) {
 	}
 }
 
-var (
-	nodeAddress = netip.MustParseAddr("192.0.2.1")
-	probedPort  = netip.MustParseAddrPort("192.0.2.2:8080")
-)
-
-func counterAt(start time.Time) *requestCounter {
-	return newRequestCounter(map[netip.Addr]bool{probedPort.Addr(): true}, map[netip.Addr]bool{nodeAddress: true}, start)
-}
-
-// countFromNode counts connections from the node to the probed port, which
-// arrive at those milliseconds, in calls that are so far apart.
-func countFromNode(arrivals []int, callEvery int, probes ...Probe) (requests int64) {
-	at := func(ms int) time.Time { return time.Unix(1e9, 0).Add(time.Duration(ms) * time.Millisecond) }
-	counter := counterAt(at(0))
-	for now := callEvery; len(arrivals) > 0; now += callEvery {
-		var syns []syn
-		for ; len(arrivals) > 0 && arrivals[0] <= now; arrivals = arrivals[1:] {
-			syns = append(syns, syn{netip.AddrPortFrom(nodeAddress, uint16(arrivals[0])), probedPort})
-		}
-		requests += counter.countConnections(syns, probes, at(now))
-	}
-	return requests
-}
-
-func TestEachProbeExcusesOneConnectionAPeriod(t *testing.T) {
-	second, ten := Probe{8080, time.Second}, Probe{8080, 10 * time.Second}
-	for name, c := range map[string]struct {
-		arrivals  []int
-		callEvery int
-		probes    []Probe
-		want      int64
-	}{
-		"on time":                 {[]int{100, 1100, 2100, 3100}, 250, []Probe{second}, 0},
-		"one is late":             {[]int{100, 1600, 2100, 3100}, 250, []Probe{second}, 0},
-		"crishim is late":         {[]int{100, 1100, 2100, 3100}, 3500, []Probe{second}, 0},
-		"two probes":              {[]int{100, 110, 1100, 2100}, 250, []Probe{second, ten}, 0},
-		"requests between probes": {[]int{100, 300, 1100, 1300, 2100, 2300}, 250, []Probe{second}, 2}, // one passes for a probe that is early
-		"no credit is saved up":   {[]int{60000, 60001, 60002}, 250, []Probe{ten}, 2},
-		"no probes":               {[]int{100, 1100}, 250, nil, 2},
-	} {
-		if got := countFromNode(c.arrivals, c.callEvery, c.probes...); got != c.want {
-			t.Errorf("%s: got %d requests, want %d", name, got, c.want)
-		}
-	}
-}
-
-func TestAConnectionTakenForAProbeCountsOnceItIsKeptAlive(t *testing.T) {
-	start, client := time.Unix(1e9, 0), netip.AddrPortFrom(nodeAddress, 40000)
-	counter, syns := counterAt(start), []syn{{client, probedPort}}
-	for i, want := range []int64{0, 0, 1, 1} { // each half second brings data
-		got := counter.countConnections(syns, []Probe{{8080, time.Second}}, start.Add(time.Duration(i)*time.Second/2)) +
-			counter.countData([]socket{{local: probedPort, listens: true}, {local: probedPort, remote: client, segments: uint32(i + 1)}})
-		if syns = nil; got != want {
-			t.Errorf("call %d: got %d requests, want %d", i, got, want)
-		}
-	}
-}
-
 func FuzzKernelMessages(f *testing.F) {
-	f.Add(append([]byte{0x45}, make([]byte, 200)...))
+	f.Add(append([]byte{0x45, 9: unix.IPPROTO_TCP}, make([]byte, 200)...))
+	f.Add(append([]byte{0x60, 6: unix.IPPROTO_HOPOPTS, 40: unix.IPPROTO_TCP}, make([]byte, 200)...))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if s, ok := parseSyn(data); ok && (!s.from.IsValid() || !s.to.IsValid()) {
-			t.Errorf("it read %v", s)
+		if p, ok := parsePacket(data, len(data), true); ok && (!p.pod.IsValid() || !p.peer.IsValid()) {
+			t.Errorf("it read %v", p)
 		}
 		if s, err := parseSocket(data); err == nil && !s.local.IsValid() {
 			t.Errorf("it read %v", s)
 		}
 	})
-}
-
-// BenchmarkRequests is one look at a pod with 100 kept-alive connections.
-func BenchmarkRequests(b *testing.B) {
-	for name, requests := range map[string]int{"quiet": 0, "busy": 1} {
-		b.Run(name, func(b *testing.B) {
-			l := newLAN(b)
-			var conn net.Conn
-			for range 100 {
-				conn = l.other.connect("192.0.2.2:8080")
-			}
-			l.open()
-			for b.Loop() {
-				if requests > 0 {
-					ask(b, conn)
-				}
-				l.expect(int64(requests), "a turn")
-			}
-		})
-	}
 }

@@ -30,8 +30,10 @@ func (f Facts) AwaitsWatch() bool {
 type Settings struct {
 	Plan order.Plan
 	// Ceiling is grace.max, and 0 for none.
-	Ceiling        time.Duration
-	Drain          config.Drain
+	Ceiling time.Duration
+	Drain   config.Drain
+	// PodAsksDrain says that the pod asks for it, and not only its namespace or the node.
+	PodAsksDrain   bool
 	DeliverSigterm bool
 }
 
@@ -45,11 +47,16 @@ type Hearing struct {
 	Unseen string
 }
 
-// Traffic is what is seen of the requests that reach a deleted pod.
+// Traffic is what is seen of the requests that reach a pod that is ending.
 type Traffic struct {
-	// QuietFor is for how long none has been seen to arrive, up to the last look.
+	// QuietFor is for how long none has been seen to arrive or to be under way, up to the last look.
 	// It does not grow with the clock: a look that is late must not end a drain.
 	QuietFor time.Duration
+	// NoWorkFor is the same but for chatter: what is sent on connections that were open before the delete.
+	NoWorkFor time.Duration
+	// InUse has the IDs of the containers that outside clients use, and Stranded
+	// those of them behind which a server has closed its port.
+	InUse, Stranded []string
 	// Unseen says why they cannot be seen, if that is so.
 	Unseen string
 }

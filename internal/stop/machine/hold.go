@@ -18,6 +18,7 @@ const (
 	forContainers          // StopPodSandbox waits for all of them
 	forDeletion            // to see whether the watch shows a delete
 	forTraffic             // requests to cease
+	forProxy               // to be told to send its clients away
 	forFloor               // the least time that a drain takes
 	forTurn                // a native sidecar's, behind the container named in on, which is in overtime
 )
@@ -33,8 +34,10 @@ type hold struct {
 	on string
 }
 
-// isCheck reports whether it is only a short look at whether there is anything to wait for.
-func (h hold) isCheck() bool { return h.kind == forSibling || h.kind == forDeletion }
+// isCheck reports whether it is only a short look at whether there is anything to wait for, or a wait as short.
+func (h hold) isCheck() bool {
+	return h.kind == forSibling || h.kind == forDeletion || h.kind == forProxy
+}
 
 // waitingSince is when the call came that now waits: the hook's, or else the stop's.
 func (c container) waitingSince() time.Time {
@@ -75,7 +78,7 @@ func (v view) firstHold(c container) hold {
 			continue
 		}
 		h := row.ask(v, c)
-		if h.kind == noHold {
+		if h.kind == noHold || (h.isLong() && v.stranded(c)) {
 			continue
 		}
 		if h.rule, h.until = row.rule, grace.Earliest(h.until, v.holdLimit(c, h)); v.before(h.until) {
@@ -98,6 +101,7 @@ func (s *step) keepHolding(c container, h hold, method string) hold {
 		call.hold = h
 	}
 	s.countHold(c, h, method == execSync)
+	s.mindClients(c, h, method)
 	awaited := s.container(h.on)
 	if !awaited.alive() {
 		return h

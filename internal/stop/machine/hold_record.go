@@ -17,6 +17,7 @@ func (v view) awaits(h hold) string {
 		forExit: "waited for " + name, forSibling: "waited to see whether " + name + " was stopping too",
 		forOwnHook: "waited for its preStop hook", forContainers: "waited for the containers to stop gracefully",
 		forDeletion: "waited to see whether the pod was deleted", forTraffic: "waited for requests to cease",
+		forProxy: "waited for the proxy to be told to send its clients away",
 		forFloor: "waited for the drain's floor", forTurn: "waited for " + name + ", which was in overtime",
 	}[h.kind]
 }
@@ -27,6 +28,7 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	r.HeldSeconds, r.WaitedFor, r.Reason = journal.Seconds(v.Now.Sub(began)), awaited.Name, v.awaits(h)
 	r.Code = map[holdKind]journal.Code{
 		forExit: journal.AwaitedExit, forSibling: journal.SiblingCheck, forOwnHook: journal.AwaitedHook, forContainers: journal.AwaitedContainers,
+		forProxy:    journal.AwaitedProxyDrain,
 		forDeletion: journal.DeletionCheck, forTraffic: journal.TrafficCeased, forFloor: journal.DrainFloor, forTurn: journal.AwaitedExit,
 	}[h.kind]
 	overruledAt, affordable := v.overruledAt(c), v.lastAffordable(c)
@@ -35,6 +37,8 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	switch {
 	case !c.alive() && (h.kind == forTraffic || h.kind == forFloor || outlasted):
 		r.Code, r.Reason = journal.ExitedMeanwhile, r.Reason+", until it had itself exited"
+	case (h.kind == forTraffic || h.kind == forFloor || outlasted) && h.isLong() && v.stranded(c):
+		r.Code, r.Reason = journal.AppStoppedListening, r.Reason+", until its clients' requests found the app's port closed"
 	case h.kind == forTurn && outlasted:
 		r.Code, r.Reason = journal.ReserveReached, r.Reason+", until only its own time was left"
 	case h.kind == forFloor && v.before(v.floorEnd()):
@@ -51,6 +55,8 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	case h.kind == forTraffic:
 		if v.requestsArrive() {
 			r.Code, r.Reason = journal.DrainLimit, r.Reason+", until its time was up"
+		} else if v.chatterIsOver() {
+			r.Code, r.Reason = journal.DrainChatter, r.Reason+", until only connections from before the delete had been in use for "+longestChatter.String()
 		}
 	case v.expectedDeadline(c).IsZero():
 		r.Code, r.Reason = journal.SiblingCheck, r.Reason+", but no call showed how much time there was"
@@ -69,7 +75,7 @@ func (v view) describeOrder(c container, r *journal.Record) {
 		}
 	}
 	slices.Sort(r.After)
-	waits, drains := hold{kind: forTraffic}, v.Drain.Enabled && v.Plan.TakesPart(c.Name)
+	waits, drains := hold{kind: forTraffic}, v.drains(c)
 	if r.After != nil {
 		waits.kind, r.OrderAsked = forExit, v.Plan.Asked(c.Name)
 		r.ReserveSeconds = journal.Seconds(v.reserve(c, waits))

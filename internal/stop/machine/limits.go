@@ -37,8 +37,10 @@ const (
 	// longestPostStart is how long a postStart hook may run before it counts as
 	// hung. In a short grace, a third of that is the limit.
 	longestPostStart = 10 * time.Second
-	// quietTime is how long no request must arrive for a drain to end.
+	// quietTime is how long no request must arrive or be under way for a drain to end.
 	quietTime = 2 * time.Second
+	// longestChatter is how long after the delete the connections from before it may keep a drain going.
+	longestChatter = 15 * time.Second
 	// lastLinesTime is how long a log shipper has after the app's exit. Many read their files once a second.
 	lastLinesTime = 1500 * time.Millisecond
 	// replyMargin is how long before a caller gives up the runtime must kill, to have replied by then.

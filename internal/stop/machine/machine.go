@@ -34,8 +34,8 @@ type Outcome struct {
 	Awaited []string
 	// LookedEnough has the containers whose Hearing can no longer change a decision.
 	LookedEnough []string
-	// AppSignalledAt is when the first container that is no sidecar got SIGTERM.
-	AppSignalledAt time.Time
+	// MayStrand has the held containers that would be released at once if they were among Traffic.Stranded.
+	MayStrand []string
 }
 
 // step is one run of the machine. Only its methods change anything.
@@ -55,12 +55,12 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 		s.decide()
 	}
 	s.forget()
-	s.AppSignalledAt, s.LookedEnough = m.pod.appSignalledAt, s.lookedEnough()
+	s.LookedEnough = s.lookedEnough()
 	return s.Outcome
 }
 
 func (s *step) decide() {
-	s.Wake, s.Awaited = time.Time{}, nil
+	s.Wake, s.Awaited, s.MayStrand = time.Time{}, nil, nil
 	s.noteSign()
 	for c := range s.containers {
 		s.noteTurn(c)

@@ -59,8 +59,9 @@ type progress struct {
 	exit
 	inOrder
 	inTurn
-	overtime overtime
-	delivery delivery
+	overtime   overtime
+	delivery   delivery
+	proxyDrain proxyDrain
 }
 
 func (p *progress) becomeHeld(h hold) { p.phase, p.hold = held, h }

@@ -9,6 +9,9 @@ import (
 
 // holdLimit is when a container can wait no longer: its reserve begins, or its time could not be given back.
 func (v view) holdLimit(c container, h hold) time.Time {
+	if v.sendsClientsAway(c) { // its SIGTERM's work has begun, so there is no time to give back
+		return v.reserveBegins(c, h)
+	}
 	return grace.Earliest(v.reserveBegins(c, h), v.lastAffordable(c))
 }
 
@@ -40,6 +43,9 @@ func (v view) reserveBegins(c container, h hold) time.Time {
 // reserve is the time before the end of its grace at which a container's hold ends.
 func (v view) reserve(c container, h hold) time.Duration {
 	reserve, asked := v.Plan.Reserve(c.Name), v.Plan.Asked(c.Name)
+	if v.sendsClientsAway(c) { // it may exit at once, and take the mesh from an app that still runs
+		reserve = grace.Minimum
+	}
 	if c.preStop.outcome == owed && c.hookActs() && (h.kind == forExit || h.kind == forSibling) { // nobody has said how long the hook may take
 		reserve, asked = max(reserve, v.Plan.Need(c.Name), order.DefaultReserve), false
 	}

@@ -6,14 +6,15 @@ import (
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/order"
 )
 
-// drain holds a deleted pod's SIGTERMs while requests still arrive. Only a
+// drain holds a deleted pod's SIGTERMs while requests arrive or are under way. Only a
 // delete takes a pod out of its Services before it is stopped, so no other stop is held.
 func drain(v view, c container) hold {
 	deletion := v.Pod.API.Deletion
 	switch {
-	case !v.Drain.Enabled || !v.Plan.TakesPart(c.Name) || !deletion.Forced.IsZero():
+	case !v.drains(c) || !deletion.Forced.IsZero():
 		return hold{}
 	case v.AwaitsWatch(): // calls wait in the socket while crishim restarts, and so come first
 		return hold{kind: forDeletion, until: v.WatchBegan.Add(firstListLimit)}
@@ -22,21 +23,48 @@ func drain(v view, c container) hold {
 	case !v.Pod.Deleted():
 		return hold{kind: forDeletion, until: v.firstSign(c).Add(watchLagLimit)}
 	}
-	if v.Plan.Follower(c.Name) && !v.machine.pod.appSignalledAt.Before(deletion.Seen) && !v.any(v.stillServes) {
+	if appBegan := !v.machine.pod.appSignalledAt.Before(deletion.Seen) || v.any(v.endsUndrained); appBegan && v.Plan.Follower(c.Name) && !v.any(v.stillServes) {
 		return hold{} // the app's drain is over
 	}
 	if !v.requestsArrive() {
 		return hold{kind: forFloor, until: grace.Earliest(v.floorEnd(), v.drainLimit(c))}
 	}
-	return hold{kind: forTraffic, until: v.drainLimit(c)}
+	return hold{kind: forTraffic, until: grace.Earliest(v.drainLimit(c), v.chatterEnd())}
 }
 
-// stillServes reports whether a container is part of the app, and has had no SIGTERM.
-func (v view) stillServes(c container) bool { return v.isLivingApp(c) && c.phase != signalled }
+// drains reports whether the drain applies to a container. One that has an exec hook which does more
+// than wait has its own way to leave, such as a database's handover, so its pod must ask itself.
+func (v view) drains(c container) bool {
+	return v.Drain.Enabled && v.Plan.TakesPart(c.Name) && (v.PodAsksDrain || c.ExecHook <= order.OnlyWaits)
+}
+
+// endsUndrained reports whether a container is part of the app, and is left to its own hook.
+func (v view) endsUndrained(c container) bool {
+	return v.Plan.TakesPart(c.Name) && !v.Plan.Sidecar(c.Name) && !v.drains(c)
+}
+
+// stillServes reports whether a container is part of the app, drains, and has had no SIGTERM.
+func (v view) stillServes(c container) bool {
+	return v.isLivingApp(c) && v.drains(c) && c.phase != signalled
+}
 
 // requestsArrive is true too while crishim has not begun to look.
 func (v view) requestsArrive() bool {
-	return v.Traffic.Unseen == "" && v.Traffic.QuietFor < quietTime
+	return v.Traffic.Unseen == "" && v.Traffic.QuietFor < quietTime && !v.chatterIsOver()
+}
+
+// chatterEnd is when a drain ends that has only chatter to wait for. That may be a replica's
+// heartbeats, which never cease. It is zero while there is more, and where a max is set.
+func (v view) chatterEnd() time.Time {
+	if v.Drain.Max > 0 || v.Traffic.NoWorkFor < quietTime || v.Traffic.QuietFor >= quietTime {
+		return time.Time{}
+	}
+	return v.Pod.API.Deletion.Seen.Add(longestChatter)
+}
+
+func (v view) chatterIsOver() bool {
+	end := v.chatterEnd()
+	return !end.IsZero() && !v.before(end)
 }
 
 // drainAllowance is when a drain ends, whatever arrives. It counts from the
@@ -81,7 +109,7 @@ func (v view) drainLimit(c container) time.Time {
 // that may end it, before the drain that its pod asked for is over.
 func (s *step) noteDrainCutShort(c container, byHook bool) {
 	endsByHook := c.hookActs() && c.preStop.known()
-	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || !s.overruledAt(c).IsZero() {
+	if !s.Rules.On(Drain) || !s.Pod.Deleted() || byHook != endsByHook || !s.overruledAt(c).IsZero() || s.stranded(c) {
 		return
 	}
 	over, what := s.drainAllowance(c), "it got SIGTERM"
@@ -101,7 +129,7 @@ func (s *step) noteDrainCutShort(c container, byHook bool) {
 
 // noteUnseenTraffic says once why a pod that asks for a drain gets only its floor.
 func (s *step) noteUnseenTraffic() {
-	if pod := &s.machine.pod; s.Drain.Enabled && s.Traffic.Unseen != "" && !pod.toldUnseen {
+	if pod := &s.machine.pod; s.Drain.Enabled && s.Pod.Deleted() && s.Traffic.Unseen != "" && !pod.toldUnseen {
 		pod.toldUnseen = true
 		s.record(container{}, journal.Record{
 			Event: journal.Warning, Rule: Drain, Code: journal.TrafficUnseen,

@@ -32,6 +32,7 @@ func SettingsFor(pod pods.Pod, node *config.Config) (Settings, order.Problems) {
 			Max:     a.duration(pods.DrainMax, cfg.Drain.Max), Floor: a.duration(pods.DrainFloor, cfg.Drain.Floor),
 		},
 	}
+	s.PodAsksDrain, _ = pod.Asks(pods.Drain, false)
 	a.flag(pods.KeepLogs, false)
 	inText, withPod := pod.BeforeKill.Problems(a.containers)
 	a.problems.InText, a.problems.WithPod = append(a.problems.InText, inText...), append(a.problems.WithPod, withPod...)
@@ -108,8 +109,7 @@ func (a *annotations) checkUse(s Settings) {
 	for _, key := range a.pod.Misspelt {
 		a.complain(fmt.Sprintf("%.64q", key), "there is no such annotation; %s", suggest.Hint(key, append(slices.Clip(pods.AnnotationKeys), pods.BeforeKillPrefix+"CONTAINER")))
 	}
-	asksDrain, _ := a.pod.Asks(pods.Drain, false)
-	for key, asks := range map[string]bool{pods.StopOnCompletion: a.flag(pods.StopOnCompletion, false), pods.Drain: asksDrain} {
+	for key, asks := range map[string]bool{pods.StopOnCompletion: a.flag(pods.StopOnCompletion, false), pods.Drain: s.PodAsksDrain} {
 		if asks && a.pod.API.Regular == nil {
 			a.problems.WithPod = append(a.problems.WithPod, key+": this needs the API watch, which has not shown this pod")
 		}

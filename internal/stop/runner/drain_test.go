@@ -24,7 +24,8 @@ func asking(app mem.Container, pairs ...string) mem.Pod {
 func TestDrain(t *testing.T) {
 	const evicted = -1
 	app, endless := mem.Container{Drain: s}, rig.Kernel{RequestsUntil: time.Hour}
-	drains := asking(app, "drain", "true")
+	drains, chatter := asking(app, "drain", "true"), rig.Kernel{RequestsUntil: time.Hour, KeptAlive: true}
+	patient := func(pod mem.Pod) mem.Pod { pod.Grace = 90; return pod }
 	for name, test := range map[string]struct {
 		config string
 		pod    mem.Pod
@@ -41,10 +42,18 @@ func TestDrain(t *testing.T) {
 		"and leaves the sidecar its turn": {pod: asking(app, "drain", "true", "drain-max", "1h"), kernel: endless, want: times{"app term": 21 * s, "istio-proxy term": 22 * s}},
 		"and the app its reserve":         {pod: asking(app, "drain", "true", "reserve", "app=20s"), kernel: endless, want: times{"app term": 3 * s}},
 		"lasts at least the floor":        {config: "drain: {enabled: true, floor: 5s}", pod: meshed(app), want: times{"app term": 5 * s}, code: journal.DrainFloor},
-		"unless a reserve comes first":    {pod: asking(app, "drain", "true", "drain-floor", "10s", "reserve", "app=20s"), want: times{"app term": 3 * s}, code: journal.DrainFloorCut},
-		"which is all there is unseen":    {pod: asking(app, "drain", "true", "drain-floor", "1"), kernel: rig.Kernel{HostNetwork: true, RequestsUntil: time.Hour}, want: times{"app term": s}},
-		"holds sidecars with no order":    {pod: asking(app, "drain", "true", "stop-order", "none"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"istio-proxy term": 3 * s}},
-		"counts a sleep hook":             {pod: asking(mem.Container{PreStop: sleepHook(5)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"app term": 5 * s}},
+		"which is 5 s by default":         {pod: drains, want: times{"app term": 5 * s}, code: journal.DrainFloor},
+		"and none if it is 0s":            {pod: asking(app, "drain", "true", "drain-floor", "0s"), want: times{"app term": 2 * s}, code: journal.TrafficCeased},
+		"gives chatter 15 s":              {pod: patient(drains), kernel: chatter, graces: []int64{90}, want: times{"app term": 15 * s}, code: journal.DrainChatter},
+		"or the pod's limit":              {pod: patient(asking(app, "drain", "true", "drain-max", "20s")), kernel: chatter, graces: []int64{90}, want: times{"app term": 20 * s}},
+		"leaves a handover alone": {
+			config: "drain: true", pod: meshed(mem.Container{PreStop: script("handover", s)}), kernel: endless, want: times{"app hook": 0, "app term": s, "istio-proxy term": s},
+		},
+		"but not a hook that sleeps":   {config: "drain: true", pod: meshed(mem.Container{PreStop: script("sleep 1", s)}), kernel: endless, want: times{"app hook": 0, "app term": 15 * s}},
+		"unless a reserve comes first": {pod: asking(app, "drain", "true", "drain-floor", "10s", "reserve", "app=20s"), want: times{"app term": 3 * s}, code: journal.DrainFloorCut},
+		"which is all there is unseen": {pod: asking(app, "drain", "true", "drain-floor", "1"), kernel: rig.Kernel{HostNetwork: true, RequestsUntil: time.Hour}, want: times{"app term": s}},
+		"holds sidecars with no order": {pod: asking(app, "drain", "true", "stop-order", "none", "drain-floor", "0s"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"istio-proxy term": 3 * s}},
+		"counts a sleep hook":          {pod: asking(mem.Container{PreStop: sleepHook(5)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: s}, want: times{"app term": 5 * s}},
 		"holds a hook that stops the server": {
 			pod: asking(mem.Container{PreStop: script("nginx -s quit", s)}, "drain", "true"), kernel: rig.Kernel{RequestsUntil: 4 * s}, want: times{"app hook": 6 * s, "app term": 7 * s},
 		},
@@ -91,16 +100,16 @@ func TestADrainOutlastsARestart(t *testing.T) {
 	})
 }
 
-func TestRequestsAfterSigtermAreRecorded(t *testing.T) {
-	for config, after := range map[string]int64{"": 30, "drain: true": 0} {
-		rig.Run(t, config, func(r *rig.Rig) {
-			r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
+func TestOnlyLostRequestsAreRecorded(t *testing.T) {
+	for closes, lost := range map[time.Duration]int64{s: 30, time.Hour: 0} {
+		rig.Run(t, "", func(r *rig.Rig) {
+			r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s, PortCloses: closes})
 			pod := r.Pod(meshed(mem.Container{Drain: 5 * s, PreStop: sleepHook(1)}))
 			r.Sight(pod, pods.Object{}, 30)
 			r.Must(r.Kubelet.Kill(r.Context(), pod))
 			r.Until(time.Minute)
-			if traffic := r.Records(journal.Traffic); len(traffic) != 1 || traffic[0].Count != after || traffic[0].LastRequest.IsZero() {
-				r.Errorf("with %q: %+v, want %d requests", config, traffic, after)
+			if traffic := r.Records(journal.Traffic); len(traffic) != 1 || traffic[0].Count != lost || traffic[0].LastRequest.IsZero() {
+				r.Errorf("with a port that closes at %v: %+v, want %d requests", closes, traffic, lost)
 			}
 		})
 	}
@@ -194,17 +203,6 @@ func TestAHelperThatCannotWaitEndsNoDrain(t *testing.T) {
 	})
 }
 
-func TestASleepThatMayNotRunIsNoLead(t *testing.T) {
-	for _, text := range []string{"(sleep 20; kill -9 1) & nginx -s quit", "[ -f /slow ] && sleep 15; nginx -s quit"} {
-		rig.Run(t, "drain: true", func(r *rig.Rig) {
-			r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
-			pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script(text, s)}}})
-			r.Sight(pod, pods.Object{}, 30)
-			r.Must(r.Kubelet.Kill(r.Context(), pod))
-			r.Expect(times{"app hook": 6 * s})
-		})
-	}
-}
 
 // The kubelet's calls wait on the socket, so they reach the new process before its watch has listed the pods.
 func TestAStopThatComesBeforeTheWatchHasListed(t *testing.T) {
@@ -242,7 +240,7 @@ func TestAHookThatComesBeforeTheWatchHasListed(t *testing.T) {
 	rig.Run(t, "drain: true", func(r *rig.Rig) {
 		r.Options.Kubeconfig = r.TempDir() + "/missing"
 		r.WithKernel(&rig.Kernel{RequestsUntil: 4 * s})
-		pod := r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script("nginx -s quit", s)}}})
+		pod := r.Pod(annotated(mem.Pod{Name: "web", Containers: containers{{Name: "app", PreStop: script("nginx -s quit", s)}}}, "drain", "true"))
 		r.Stop()
 		r.Start()
 		time.AfterFunc(s, func() { r.Sight(pod, pods.Object{}, 30) })

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"slices"
 	"testing"
 	"time"
 
@@ -112,10 +113,11 @@ func TestASlowPostStartHookIsLeftToFinish(t *testing.T) {
 }
 
 func TestALateKubeletIsCalledThat(t *testing.T) {
+	isExec := func(record journal.Record) bool { return record.Method == "ExecSync" } // the proxy's drain command
 	rig.Run(t, "", func(r *rig.Rig) {
 		r.Sight(r.Pod(meshed(mem.Container{})), pods.Object{}, 30)
 		r.Until(time.Minute)
-		if own := r.Records(journal.Originated); len(own) != 2 || own[0].Rule != "late-kubelet" || own[1].Rule != "late-kubelet" {
+		if own := slices.DeleteFunc(r.Records(journal.Originated), isExec); len(own) != 2 || own[0].Rule != "late-kubelet" || own[1].Rule != "late-kubelet" {
 			r.Errorf("%+v", own)
 		}
 	})

@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/status"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -37,11 +38,13 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 	if !ok {
 		return t.inDoubt(ctx, "StopContainer", "the container is unknown", request, next)
 	}
+	came := time.Now()
 	t.lookBeforeStop(pod.Sandbox, id)
+	t.awaitTrafficWatch(pod.Sandbox, came) // that of a delete; otherwise this stop begins one
 	stop := machine.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
 	stop.CallerLeaves, _ = ctx.Deadline()
 	reply := t.gate(ctx, pod.Sandbox, stop.Call, stop, func(v verdict) proxy.Reply {
-		if v.released && v.timeout != stop.Timeout {
+		if t.awaitTrafficWatch(pod.Sandbox, came); v.released && v.timeout != stop.Timeout {
 			return next(ctx, wire.WithStopTimeout(request, v.timeout))
 		}
 		return next(ctx, request)

@@ -30,6 +30,7 @@ type Kernel interface {
 type Process interface {
 	AwaitExit(context.Context) error
 	Hearing() kernel.Hearing
+	Holds(sockets []uint32) (held []uint32, err error)
 	Deliver() (processes int, err error)
 	Repeat() error
 	Close()
@@ -37,7 +38,7 @@ type Process interface {
 
 // Network is a pod's: see kernel.Network.
 type Network interface {
-	Requests([]kernel.Probe) (int64, error)
+	Look(kernel.Monitoring) (kernel.Traffic, error)
 	Close()
 }
 

@@ -62,7 +62,7 @@ func (o *owner) step(event machine.Event) {
 		o.perform(facts.Pod, action)
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
-		o.attend(facts, outcome, inUse.On(machine.Drain))
+		o.attend(facts, outcome, inUse.On(machine.Drain) || inUse.On(machine.StopOrder))
 		o.warnOfAnnotations(facts, problems, outcome.Sign != pods.NoSign || len(facts.Pod.API.Finished) > 0)
 	}
 
@@ -101,7 +101,7 @@ func (o *owner) facts() (facts machine.Facts, observed machine.RuleSet, problems
 	}
 	settings, problems := machine.SettingsFor(pod, cfg)
 	return machine.Facts{
-		Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Settings: settings, Hearing: o.senses.hearing, Traffic: o.senses.traffic,
+		Now: time.Now(), Pod: pod, Rules: inMode(config.Enforce), Settings: settings, Hearing: o.senses.hearing, Traffic: o.senses.traffic.seen,
 		WatchBegan: o.watchBegan,
 	}, inMode(config.Observe), problems
 }
@@ -135,6 +135,9 @@ func (o *owner) perform(pod pods.Pod, action machine.Action) {
 		c, _ := pod.Container(action.Container)
 		o.hooksRunning.Add(1)
 		o.env.Go(func(ctx context.Context) { o.runHook(ctx, c) })
+	case machine.DrainProxy:
+		c, _ := pod.Container(action.Container)
+		o.env.Go(func(ctx context.Context) { o.drainProxy(ctx, c) })
 	case machine.Deliver:
 		o.env.Go(func(ctx context.Context) { o.deliver(ctx, action.Container) })
 	case machine.Repeat:

@@ -22,7 +22,7 @@ const (
 // senses is what the kernel says of one pod while it ends. Its owner's lock guards it.
 type senses struct {
 	hearing map[string]machine.Hearing
-	traffic machine.Traffic
+	traffic trafficWatch
 	// exitHeard has the containers that are watched, and whether the kernel will tell of their exit.
 	exitHeard map[string]bool
 	// lookedEnough has those whose handlers need not be read for now.
@@ -30,13 +30,6 @@ type senses struct {
 	// looking ends when the pod no longer seems to be ending, and is nil until it does.
 	looking     context.Context
 	stopLooking context.CancelFunc
-
-	watchesTraffic bool
-	// drains says that the machine may be waiting for the traffic to cease.
-	drains         bool
-	appSignalledAt time.Time
-	// lookNow has the traffic read ahead of its time.
-	lookNow chan struct{}
 }
 
 func (s *senses) hearsExit(container string) bool { return s.exitHeard[container] }
@@ -57,9 +50,9 @@ func (o *owner) attend(facts machine.Facts, outcome machine.Outcome, wantsTraffi
 	}
 	if s.looking == nil {
 		s.looking, s.stopLooking = context.WithCancel(context.Background())
-		s.exitHeard, s.lookNow = map[string]bool{}, make(chan struct{}, 1)
+		s.exitHeard = map[string]bool{}
 	}
-	looking, lookNow := s.looking, s.lookNow
+	looking := s.looking
 	start := func(watch func(context.Context)) {
 		o.env.Go(func(exiting context.Context) {
 			ctx, cancel := context.WithCancel(looking)
@@ -74,21 +67,11 @@ func (o *owner) attend(facts machine.Facts, outcome machine.Outcome, wantsTraffi
 			start(func(ctx context.Context) { o.watchProcess(ctx, c.ID) })
 		}
 	}
-	if wantsTraffic && outcome.Sign == pods.Deleted && pod.Running() && !s.watchesTraffic {
-		s.watchesTraffic = true
-		every := recordEvery
-		if facts.Drain.Enabled {
-			every = lookEvery
-		}
-		start(func(ctx context.Context) { o.watchTraffic(ctx, every, lookNow) })
-	}
-	s.drains, s.lookedEnough = facts.Drain.Enabled, outcome.LookedEnough
-	if !s.appSignalledAt.Equal(outcome.AppSignalledAt) {
-		s.appSignalledAt = outcome.AppSignalledAt
-		select {
-		case s.lookNow <- struct{}{}:
-		default:
-		}
+	s.lookedEnough = outcome.LookedEnough
+	if s.traffic.follow(facts, outcome); wantsTraffic && pod.Running() && s.traffic.begun == nil {
+		s.traffic.begun, s.traffic.lookNow = make(chan struct{}), make(chan struct{}, 1)
+		watch := s.traffic
+		start(func(ctx context.Context) { o.watchTraffic(ctx, watch) })
 	}
 }
 

@@ -2,58 +2,142 @@ package runner
 
 import (
 	"context"
+	"errors"
+	"slices"
+	"sync"
 	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/kernel"
 	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/order"
+	"github.com/crishim/crishim/internal/stop/machine"
+	"github.com/crishim/crishim/internal/wire"
 )
 
-// recordEvery is how often traffic is read where no drain waits for it. On a
-// node that is being emptied, the kernel's socket tables are costly to walk.
-const recordEvery = time.Second
+const (
+	// recordEvery is how often traffic is read where no hold depends on it.
+	recordEvery = time.Second
+	// strandedEvery is the same where a held proxy has clients. Their requests fail until the next look.
+	strandedEvery = 5 * time.Millisecond
+	// busyFactor is how much sooner a look follows one that found many packets.
+	busyFactor = 5
+	// openLimit is how long a stop waits for the watch to begin. Only
+	// before the server exits can it see which requests are under way.
+	openLimit = 30 * time.Millisecond
+)
 
-// watchTraffic tells the machine when requests reach a deleted pod, until its
-// sandbox has stopped. It then records how many came after the app's SIGTERM.
-func (o *owner) watchTraffic(ctx context.Context, every time.Duration, lookNow <-chan struct{}) {
+// trafficWatch is what an owner and its watchTraffic tell each other. The owner's lock guards it.
+type trafficWatch struct {
+	seen machine.Traffic
+	// begun is nil until there is a watch, and is closed once that sees packets, or has failed.
+	begun chan struct{}
+	// lookNow has the traffic read ahead of its time.
+	lookNow chan struct{}
+
+	// These are of the machine's last step.
+	settings  machine.Settings
+	mayStrand []string
+	podEnds   bool
+}
+
+// follow takes in a step of the machine.
+func (w *trafficWatch) follow(facts machine.Facts, outcome machine.Outcome) {
+	if !slices.Equal(w.mayStrand, outcome.MayStrand) || (!w.podEnds && outcome.Sign.Certain()) {
+		select {
+		case w.lookNow <- struct{}{}:
+		default:
+		}
+	}
+	w.settings, w.mayStrand, w.podEnds = facts.Settings, outcome.MayStrand, w.podEnds || outcome.Sign.Certain()
+}
+
+// awaitTrafficWatch lets a watch that is about to begin come before a stop.
+func (t *Terminator) awaitTrafficWatch(sandbox string, stopCame time.Time) {
+	var begun chan struct{}
+	t.with(sandbox, func(o *owner) { begun = o.senses.traffic.begun })
+	if begun != nil {
+		select {
+		case <-begun:
+		case <-time.After(time.Until(stopCame.Add(openLimit))):
+		}
+	}
+}
+
+// watchTraffic tells the machine of the requests that reach a pod for as long as it seems to be ending.
+// It then records what was lost. w is the owner's trafficWatch as it was at the start.
+func (o *owner) watchTraffic(ctx context.Context, w trafficWatch) {
+	pod, _ := o.env.Pods.Pod(o.sandbox)
 	network, err := o.openNetwork(ctx)
 	if err != nil {
-		o.sense(ctx, func(s *senses) bool { s.traffic.Unseen = err.Error(); return true })
+		close(w.begun)
+		o.cannotSeeTraffic(ctx, pod, err)
 		return
 	}
 	defer network.Close()
-	pod, _ := o.env.Pods.Pod(o.sandbox)
-	record, lookedAt, signalledAt := pod.Stamp(journal.Record{Event: journal.Traffic}), time.Now(), time.Time{}
-	quietSince := lookedAt
-
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-lookNow:
-		case <-time.After(every):
-		}
+	tally, begin := newTally(), sync.OnceFunc(func() { close(w.begun) })
+	defer begin()
+	for first := true; ; first = false {
 		if current, known := o.env.Pods.Pod(o.sandbox); known {
 			pod = current
 		}
-		since, seenUpTo := lookedAt, time.Now()
-		requests, err := network.Requests(probesOf(pod))
-		if lookedAt = time.Now(); err != nil {
-			o.sense(ctx, func(s *senses) bool { s.traffic.Unseen = err.Error(); return true })
+		seenUpTo := time.Now()
+		found, err := network.Look(monitoringOf(pod))
+		if first {
+			tally.owners = o.ownersOf(pod, found.Ports)
+		}
+		if err != nil {
+			o.sense(ctx, func(s *senses) bool { s.traffic.seen.Unseen = err.Error(); return true })
 			break
 		}
-		if requests > 0 {
-			record.LastRequest, quietSince = lookedAt, lookedAt
-		}
+		seen := tally.add(found, w.settings.Plan, seenUpTo)
 		o.sense(ctx, func(s *senses) bool {
-			signalledAt, s.traffic.QuietFor = s.appSignalledAt, max(seenUpTo.Sub(quietSince), 0)
-			return s.drains
+			news := s.traffic.settings.Drain.Enabled || !slices.Equal(seen.Stranded, s.traffic.seen.Stranded) || !slices.Equal(seen.InUse, s.traffic.seen.InUse)
+			s.traffic.seen = seen
+			w = s.traffic
+			return news
 		})
-		if !signalledAt.IsZero() && !since.Before(signalledAt) { // so that none is counted that came before
-			record.Count += requests
+		if begin(); ctx.Err() != nil { // that was the last look
+			break
+		}
+		select {
+		case <-ctx.Done():
+		case <-w.lookNow:
+		case <-time.After(w.nextLook(found.Busy)):
 		}
 	}
-	if !o.frozen.Load() { // or else the next process sees the rest, and records that
-		o.env.Record(record)
+	// After a freeze the next process sees the rest, and records that.
+	if record := tally.record(pod.Deleted()); !o.frozen.Load() && (pod.Deleted() || (w.podEnds && record.TakeRequests != nil)) {
+		o.env.Record(pod.Stamp(record))
+	}
+}
+
+// nextLook is how long to wait for it.
+func (w *trafficWatch) nextLook(busy bool) time.Duration {
+	every := recordEvery
+	if w.settings.Drain.Enabled || w.mayStrand != nil {
+		every = lookEvery
+	}
+	switch {
+	case slices.ContainsFunc(w.mayStrand, func(id string) bool { return slices.Contains(w.seen.InUse, id) }):
+		return strandedEvery
+	case busy:
+		return every / busyFactor
+	}
+	return every
+}
+
+// cannotSeeTraffic tells the machine so, and records that any container may be the one that takes requests.
+func (o *owner) cannotSeeTraffic(ctx context.Context, pod pods.Pod, why error) {
+	o.sense(ctx, func(s *senses) bool { s.traffic.seen.Unseen = why.Error(); return true })
+	if len(pod.Containers) > 1 && pod.Sign.Certain() && !errors.Is(why, errNoKernel) && ctx.Err() == nil {
+		record := journal.Record{Event: journal.Traffic, Code: journal.TrafficUnseen}
+		for _, c := range pod.Containers {
+			record.TakeRequests = append(record.TakeRequests, c.Name)
+		}
+		o.env.Record(pod.Stamp(record))
 	}
 }
 
@@ -69,9 +153,53 @@ func (o *owner) openNetwork(ctx context.Context) (Network, error) {
 	}
 }
 
-func probesOf(pod pods.Pod) (probes []kernel.Probe) {
+func monitoringOf(pod pods.Pod) kernel.Monitoring {
+	monitoring := kernel.Monitoring{ProbesUnknown: pod.API.Regular == nil}
 	for _, probe := range pod.API.Probes {
-		probes = append(probes, kernel.Probe(probe))
+		monitoring.Probes = append(monitoring.Probes, kernel.Probe(probe))
 	}
-	return probes
+	for _, c := range pod.Containers {
+		monitoring.Ports = append(monitoring.Ports, order.Proxies[c.Name].MonitoringPorts...)
+	}
+	return monitoring
+}
+
+// ownersOf finds whose each port is, in a pod of several containers. One
+// that cannot be looked into may have any port that no other is seen to have.
+func (o *owner) ownersOf(pod pods.Pod, ports []kernel.Port) portOwners {
+	if len(pod.Containers) < 2 || len(ports) == 0 {
+		return nil
+	}
+	var sockets []uint32
+	for _, port := range ports {
+		sockets = append(sockets, port.Socket)
+	}
+	owners, unseen := portOwners{}, []pods.Container(nil)
+	for _, c := range pod.Containers {
+		held, err := []uint32(nil), errUnpinned
+		if process := o.pins.opened(o.sandbox, c.ID); process != nil {
+			held, err = process.Holds(sockets)
+		}
+		if err != nil && c.Running() {
+			unseen = append(unseen, c)
+		}
+		for _, socket := range held {
+			owners[socket] = append(owners[socket], c)
+		}
+	}
+	for _, socket := range sockets {
+		if owners[socket] == nil {
+			owners[socket] = unseen
+		}
+	}
+	return owners
+}
+
+// drainProxy carries out a DrainProxy.
+func (o *owner) drainProxy(ctx context.Context, c pods.Container) {
+	ctx, cancel := context.WithTimeout(ctx, 2*machine.ProxyDrainLimit) // the runtime ends the command first
+	defer cancel()
+	request := &cri.ExecSyncRequest{ContainerId: c.ID, Cmd: order.Proxies[c.Name].DrainCommand, Timeout: int64(machine.ProxyDrainLimit.Seconds())}
+	result := hookReturned(0, c.ID, o.env.Runtime(ctx, cri.RuntimeService_ExecSync_FullMethodName, wire.Encode(request)))
+	o.Terminator.dispatch(o.sandbox, machine.ProxyDrained{Container: c.ID, Code: result.Code, ExitCode: result.ExitCode})
 }

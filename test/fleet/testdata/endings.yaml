@@ -45,7 +45,7 @@ spec:
       command: [sh, -c, 'trap "exit 0" TERM; until [ -e /tmp/grow ]; do sleep 0.5; done; tail /dev/zero; echo survived; sleep 3600 & wait']
       resources: {limits: {memory: 32Mi}}
 ---
-# It serves on for 5 s after SIGTERM.
+# It closes its port on SIGTERM, and exits 5 s later.
 apiVersion: v1
 kind: Pod
 metadata: {name: busy}
@@ -54,7 +54,7 @@ spec:
   containers:
     - name: app
       image: localhost/busybox:test
-      command: [sh, -c, 'httpd -p 8080; trap "sleep 5; exit 0" TERM; sleep 3600 & wait']
+      command: [sh, -c, 'httpd -f -p 8080 & trap "kill $!; sleep 5; exit 0" TERM; sleep 3600 & wait']
 ---
 # Each container fits into the grace, but not one after the other.
 apiVersion: v1

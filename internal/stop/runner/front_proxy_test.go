@@ -1,0 +1,57 @@
+package runner_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/pods"
+	mem "github.com/crishim/crishim/test/memruntime"
+	"github.com/crishim/crishim/test/rig"
+)
+
+// The app takes 26 s to stop, and closes its port after 2 s.
+func TestAProxyInFront(t *testing.T) {
+	for name, test := range map[string]struct {
+		proxy        string
+		commandTakes time.Duration
+		noClients    bool
+		evicted      bool
+		want         times
+		code         journal.Code
+	}{
+		"is told to drain, and then needs no reserve": {proxy: "istio-proxy", commandTakes: s / 2, want: times{"app term": s / 2, "istio-proxy term": 26*s + s/2}, code: journal.AwaitedExit},
+		"keeps the app waiting for 1 s at most":       {proxy: "istio-proxy", commandTakes: 3 * s, want: times{"app term": s, "istio-proxy term": 27 * s}, code: journal.AwaitedExit},
+		"is released if it has no such command":       {proxy: "istio-proxy", want: times{"app term": 0, "istio-proxy term": 2 * s}, code: journal.AppStoppedListening},
+		"or if that hangs":                            {proxy: "istio-proxy", commandTakes: 9 * s, want: times{"istio-proxy term": 5 * s}, code: journal.AppStoppedListening},
+		"whatever its name":                           {proxy: "nginx", want: times{"nginx term": 2 * s}, code: journal.AppStoppedListening},
+		"also in a pod that is not deleted":           {proxy: "nginx", evicted: true, want: times{"nginx term": 2 * s}, code: journal.AppStoppedListening},
+		"stays for the app if it has no clients":      {proxy: "nginx", noClients: true, want: times{"nginx term": 26 * s}, code: journal.AwaitedExit},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				kernel := &rig.Kernel{RequestsUntil: time.Hour, PortCloses: 2 * s}
+				if r.WithKernel(kernel); test.noClients {
+					kernel.RequestsUntil = 0
+				}
+				spec := mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 26 * s}, {Name: test.proxy}}}
+				if test.proxy == "nginx" {
+					spec = annotated(spec, "stop-order", "nginx")
+				}
+				pod := r.Pod(spec)
+				if kernel.Proxy, r.Runtime.ProxyDrainTakes = pod.IDs[test.proxy], test.commandTakes; !test.evicted {
+					r.Sight(pod, pods.Object{}, 30)
+				}
+				r.Must(r.Kubelet.Kill(r.Context(), pod))
+				r.Until(time.Minute)
+				if r.Expect(test.want); len(withCode(r, journal.Held, test.code)) != 1 {
+					r.Errorf("want one %s in %+v", test.code, r.Records(journal.Held))
+				}
+				if traffic := r.Records(journal.Traffic); len(traffic) != 1 || !slices.Equal(traffic[0].TakeRequests, []string{test.proxy}) {
+					r.Errorf("the records of traffic are %+v", traffic)
+				}
+			})
+		})
+	}
+}

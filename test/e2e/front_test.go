@@ -1,0 +1,96 @@
+//go:build e2e && linux
+
+package e2e
+
+import (
+	"context"
+	"net"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/programs"
+)
+
+// closesItsPort is an app that does so on SIGTERM, and exits 4 s later.
+var closesItsPort = programs.Node("app", 4*second)
+
+// drainableProxy is HAProxy standing in for Envoy, with a script for Istio's pilot-agent. Once that
+// has run, HAProxy closes each connection after its next answer, as Envoy does in a drain.
+var drainableProxy = programs.Edited(programs.StoppedBy("SIGUSR1", programs.Listening(programs.ProxyPort, programs.Script("istio-proxy",
+	programs.HAProxyConfig+`echo '  http-after-response set-header connection close if { var(proc.drains) -m found }' >>/tmp/haproxy.cfg
+`+programs.File("/tmp/pilot-agent", `#!/bin/sh
+echo "$@" >>/life/pilot-agent
+echo 'experimental-mode on; set var proc.drains int(1)' | socat - /tmp/haproxy.sock`)+"chmod +x /tmp/pilot-agent; exec haproxy -W -db -f /tmp/haproxy.cfg"))),
+	func(c *corev1.Container) {
+		c.Env = append(c.Env, corev1.EnvVar{Name: "PATH", Value: "/tmp:/usr/bin:/usr/sbin"})
+	})
+
+// deleteUnderKeptAliveClients deletes the pod while 50 requests a second reach its proxy. As with
+// a Service, the connections that are open stay with the pod, and new ones go elsewhere.
+func (r *kernelRun) deleteUnderKeptAliveClients() {
+	r.Helper()
+	var deleted atomic.Bool
+	load := keptAlive(r.fromNeighbour(ipv4, programs.ProxyPort))
+	load.PerSecond, load.Dial = 50, func(ctx context.Context, network, address string) (net.Conn, error) {
+		if deleted.Load() {
+			return r.node.DialFromNode(ctx, network, node.NeighbourIP+":80")
+		}
+		return r.neighbour.Dial(ctx, network, address)
+	}
+	flow := r.send(load, func() error { deleted.Store(true); return r.pod.Delete() })
+	r.drains("app")
+	tally := flow.Stop()
+	r.Logf("%d of %d requests failed", tally.Failed, tally.Sent)
+	// A proxy that is held for the app's 4 s fails 200.
+	r.expect(tally.Failed <= int(late.Seconds()*float64(load.PerSecond)), "requests fail for a moment at most, and %d did: %v", tally.Failed, tally.FirstError)
+}
+
+// frontScenarios have a proxy that takes the pod's requests. HAProxy stands in for Envoy.
+var frontScenarios = []kernelScenario{{
+	name: "FrontProxyWithNoDrainCommand", pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, programs.HAProxy("istio-proxy")}},
+	check: func(r *kernelRun) {
+		if r.deleteUnderKeptAliveClients(); !r.stock {
+			r.recorded(string(journal.ProxyDrainFailed))
+			r.Logf("%+v", r.recorded(string(journal.AppStoppedListening)))
+		}
+	},
+}, {
+	name: "FrontProxyIsDrainedAndHeld", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, drainableProxy}},
+	check: func(r *kernelRun) {
+		r.deleteUnderKeptAliveClients()
+		r.expect(r.at("istio-proxy", node.Died) >= r.at("app", node.Died), "the proxy outlives the app")
+		r.recorded(string(journal.ProxyDrainBegun))
+		commands, err := os.ReadFile(r.pod.File("pilot-agent"))
+		r.expect(string(commands) == "request --debug-port=15020 POST drain\n", "Istio's command runs once, and not %q, %v", commands, err)
+	},
+}, {
+	name: "FrontProxyOfAnyName", guard: true,
+	pod: node.PodSpec{Grace: 30, Annotations: asks("stop-order=nginx"), Containers: containers{closesItsPort, programs.Nginx("nginx")}},
+	check: func(r *kernelRun) {
+		r.deleteUnderKeptAliveClients()
+		r.Logf("%+v", r.recorded(string(journal.AppStoppedListening)))
+	},
+}, {
+	name: "FrontProxyGetsNoAdviceOfAnOrder", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, programs.Nginx("nginx")}},
+	check: func(r *kernelRun) {
+		r.deleteUnderKeptAliveClients()
+		r.recorded(string(journal.Traffic))
+		text, err := r.explain(r.pod.Object.Name)
+		r.expect(err == nil && !strings.Contains(text, "stop-order"), "explain advises no order: %v\n%s", err, text)
+	},
+}, {
+	name: "FrontProxyWithNoClientsStaysForTheApp", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, programs.HAProxy("istio-proxy")}},
+	check: func(r *kernelRun) {
+		r.keepIdle(r.fromNeighbour(ipv4, programs.ProxyPort))
+		time.Sleep(2 * second)
+		must(r, r.pod.Delete())
+		r.expect(r.at("istio-proxy", node.Died) >= r.at("app", node.Died), "the proxy outlives the app")
+		r.recorded(string(journal.AwaitedExit))
+	},
+}}
