@@ -137,6 +137,7 @@ func TestDocsAlertsAndDashboardHaveTheRealMetrics(t *testing.T) {
 	m.Call("Version", 0, 0)
 	m.Record(journal.Record{Event: journal.Held})
 	m.Record(journal.Record{Event: journal.Warning})
+	m.Record(journal.Record{Event: journal.Overran})
 	m.Panic("")
 	page := httptest.NewRecorder()
 	m.Handler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))

@@ -33,7 +33,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 unhealthy, 4 no such pod.`,
 		}
 		return err
 	}
-	root.AddCommand(serveCommand(), statusCommand(), restartCommand(), logsCommand(), explainCommand(), reportCommand(), endingsCommand(),
+	root.AddCommand(serveCommand(), statusCommand(), restartCommand(), logsCommand(), explainCommand(), reportCommand(), endingsCommand(), planCommand(),
 		doctorCommand(), installCommand(), uninstallCommand(), checkCommand(), agentCommand(), cli.VersionCommand(), nodeInstallerCommand())
 	return root
 }

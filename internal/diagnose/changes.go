@@ -158,7 +158,7 @@ func (d *diagnosis) holdWords(c change) string {
 var holdEnds = map[journal.Code]string{
 	journal.AwaitedExit:         ", until NAME had exited",
 	journal.ReserveReached:      ", until its reserve began with NAME still running",
-	"hard-limit":                ", until a hard limit left it no more time to wait",
+	journal.HardLimit:           ", until a hard limit left it no more time to wait",
 	journal.AwaitedInVain:       ", until NAME turned out not to be stopping, or not to hear its signal",
 	journal.ExitedMeanwhile:     ", until it exited by itself",
 	journal.SiblingCheck:        ", to see whether NAME was stopping too",

@@ -16,7 +16,10 @@ import (
 	"github.com/crishim/crishim/test/rig"
 )
 
-const s = time.Second
+const (
+	s         = time.Second
+	hardGrace = "rules: {overtime: off}"
+)
 
 type containers = []mem.Container
 
@@ -30,6 +33,8 @@ func deleted(r *rig.Rig, pod *mem.Pod) { r.Sight(pod, pods.Object{}, pod.Grace) 
 // TestWhatIsTold ends a pod, and reads its explanation and the report.
 func TestWhatIsTold(t *testing.T) {
 	meshed := containers{{Name: "app", Drain: 5 * s}, {Name: "istio-proxy"}}
+	shipLast := map[string]string{"crishim.io/stop-order": "ship"}
+	slowShip := mem.Pod{Annotations: shipLast, Containers: containers{{Name: "app", Drain: 27 * s}, {Name: "ship", Drain: 5 * s}}}
 	stubborn := containers{{Name: "app", Drain: mem.Ignores}}
 	for name, test := range map[string]struct {
 		config       string
@@ -44,6 +49,26 @@ func TestWhatIsTold(t *testing.T) {
 		"the same, observed": {
 			config: "mode: observe", pod: mem.Pod{Containers: meshed},
 			says: []string{"Would have held istio-proxy's SIGTERM", "The sidecar istio-proxy exited 5 s before app", "set mode: enforce", "would gain"},
+		},
+		"a shipper that needs more than the grace has left": {
+			pod: slowShip, before: deleted, spares: []string{"killed", "reserve"},
+			says: []string{"Nothing went wrong", "ran 2 s past its grace, because crishim gave ship back the 27 s that it had waited for app", "1, by up to 2 s"},
+		},
+		"that shipper, observed": {
+			config: "mode: observe", pod: slowShip, before: deleted, spares: []string{"reserve"},
+			says: []string{"would gain", "ship would have served app 22 s longer; the pod would have run 2 s past its grace", "set mode: enforce"},
+		},
+		"that shipper, with a hard grace": {
+			config: hardGrace, pod: slowShip, before: deleted, spares: []string{"exit on SIGTERM", "past its grace"},
+			says: []string{"ship was killed 3 s after its SIGTERM, which crishim had held for 27 s", "crishim.io/reserve: ship=9s"},
+		},
+		"that shipper, observed with a hard grace": {
+			config: "mode: observe\n" + hardGrace, pod: slowShip, before: deleted, spares: []string{"set mode: enforce"},
+			says: []string{"would be worse", "ship needs 5 s to stop, and a hold would have left it 3 s", `crishim.io/reserve: "ship=7s"`},
+		},
+		"a reserve that would take the whole of a hard grace": {
+			config: hardGrace, pod: mem.Pod{Grace: 6, Annotations: shipLast, Containers: containers{{Name: "app", Drain: 5 * s}, {Name: "ship", Drain: 5 * s}}},
+			says: []string{"which crishim had held", "with which it is not held at all"},
 		},
 		"SIGTERM ignored": {
 			pod:  mem.Pod{Containers: stubborn},

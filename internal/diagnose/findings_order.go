@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/internal/order"
 )
 
 // orderFindings say that a container left the app to end alone.
@@ -80,11 +78,7 @@ func (d *diagnosis) advisedOrder() string {
 			stages[-1] = append(stages[-1], r.Container)
 		}
 	}
-	var all order.Stages
-	for _, rank := range slices.Sorted(maps.Keys(stages)) {
-		all = append(all, stages[rank])
-	}
-	return all.String()
+	return inOrder(stages).String()
 }
 
 func (d *diagnosis) orderAdvice(r *run) api.Advice {

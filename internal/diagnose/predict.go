@@ -55,7 +55,7 @@ func (d *diagnosis) shareTakeover() {
 
 // terms hashes what decides whether a hold does harm.
 func (d *diagnosis) terms() string {
-	terms := []string{d.e.Mode, fmt.Sprint(d.wouldDeliver())}
+	terms := []string{d.e.Mode, fmt.Sprint(d.wouldDeliver(), d.hardGrace)}
 	for _, r := range d.final {
 		if r.awaits != nil {
 			terms = append(terms, fmt.Sprint(r.Container, r.specGrace, r.awaits, r.reserve, r.holdsHook))
@@ -87,9 +87,11 @@ func (d *diagnosis) predict() *api.Prediction {
 	case e.TimesUnsure || (e.Ended && slices.ContainsFunc(d.final, func(r *run) bool { return !r.exited() })):
 		return &api.Prediction{Verdict: api.NoVerdict, Reason: "The log lacks the time of an exit", Terms: d.terms()}
 	}
-	p := &api.Prediction{Verdict: api.NoChange, Reason: "No container would have ended otherwise", Terms: d.terms()}
+	p := &api.Prediction{Verdict: api.NoChange, Reason: "No container would have ended better or worse", Terms: d.terms()}
 	var gains, harms []string
+	enforced := d.dryRun()
 	for _, r := range d.final {
+		course, ran := enforced[r.Container]
 		switch app := d.lastAwaited(r); {
 		case r.Role == api.Ephemeral:
 		case r.wouldBeKilled():
@@ -101,9 +103,12 @@ func (d *diagnosis) predict() *api.Prediction {
 			gains = append(gains, r.Container+" would have had a SIGTERM before it was killed")
 		case r.Killed && r.Unheard && d.wouldDeliver():
 			gains = append(gains, "deliver-sigterm would have got the stop signal past "+r.Container+"'s PID 1")
-		case r.Killed:
-		case r.wouldHold && app != nil && app.Exit.Sub(r.Exit) > blur:
-			gains = append(gains, fmt.Sprintf("%s would have served %s %s longer", r.Container, app.Container, display.Span(app.Exit.Sub(r.Exit))))
+		case r.Killed || !ran:
+		case r.leftTooLittle(course):
+			d.addReserves(r, p)
+			harms = append(harms, fmt.Sprintf("%s needs %s to stop, and a hold would have left it %s", r.Container, display.Span(r.need()), display.Span(r.timeLeft(course))))
+		case r.wouldHold && app != nil && r.servesLonger(app, enforced) > blur:
+			gains = append(gains, fmt.Sprintf("%s would have served %s %s longer", r.Container, app.Container, display.Span(r.servesLonger(app, enforced))))
 		}
 	}
 	for _, c := range d.allChanges() {
@@ -122,6 +127,9 @@ func (d *diagnosis) predict() *api.Prediction {
 	} else if gains != nil {
 		p.Verdict, p.Reason = api.WouldGain, strings.Join(gains, "; ")
 	}
+	if past := d.pastGrace(enforced); harms == nil && past > time.Second {
+		p.Reason += "; the pod would have run " + display.Span(past) + " past its grace"
+	}
 	return new(p.Given(d.optedOut))
 }
 
@@ -138,11 +146,3 @@ var ruleGains = map[string]string{
 }
 
 func (d *diagnosis) wouldDeliver() bool { return slices.Contains(d.asks, machine.DeliverSigterm) }
-
-// need is the time that a container took to stop, with its hook where a hold keeps that back too.
-func (r *run) need() time.Duration {
-	if r.holdsHook {
-		return r.Exit.Sub(grace.Earliest(r.HookBegan, r.Term))
-	}
-	return r.Exit.Sub(r.Term)
-}

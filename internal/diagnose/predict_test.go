@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/node/pods"
 	mem "github.com/crishim/crishim/test/memruntime"
@@ -60,24 +62,54 @@ func sidecarLead(e api.Ending) time.Duration {
 	return max(exits["app"].Sub(exits["ship"]), 0)
 }
 
-// TestPredictionsComeTrue ends each pod under observation, and then under enforcement.
-func TestPredictionsComeTrue(t *testing.T) {
-	var trials []trial
-	for _, lag := range []time.Duration{0, 10 * s, 60 * s} {
-		for _, app := range [][2]time.Duration{{0, 4 * s}, {0, 28 * s}, {20 * s, 4 * s}} {
-			trials = append(trials, trial{lag, app[0], app[1], s, true})
+// comesTrue ends a pod under observation and then under enforcement, with overtime and
+// without. It returns whether enforcing did harm where the grace was hard.
+func comesTrue(t *testing.T, name string, end func(config string, more map[string]string) api.Ending) (worse bool) {
+	t.Helper()
+	for _, rules := range []string{"", hardGrace} {
+		observed, enforced := end("observe\n"+rules, nil), end("enforce\n"+rules, nil)
+		said := observed.Prediction
+		switch worse = harmed(observed, enforced); {
+		case worse != (said.Verdict == api.WouldBeWorse), worse && rules == "":
+			t.Errorf("%s, under %q: worse is %v, and it said %+v", name, rules, worse, *said)
+		case worse && harmed(observed, end("enforce\n"+rules, said.SafeWith())):
+			t.Errorf("%s is not safe with %v", name, said.SafeWith())
+		case !worse && sidecarLead(enforced) < sidecarLead(observed)-s && said.Verdict != api.WouldGain:
+			t.Errorf("%s gains under %q, and it said %+v", name, rules, *said)
 		}
 	}
-	for _, p := range trials {
-		observed, enforced := p.end(t, "observe", nil), p.end(t, "enforce", nil)
-		said, worse := observed.Prediction, harmed(observed, enforced)
-		switch {
-		case worse != (said.Verdict == api.WouldBeWorse):
-			t.Errorf("%+v: worse is %v, and it said %+v", p, worse, *said)
-		case worse && harmed(observed, p.end(t, "enforce", said.SafeWith())):
-			t.Errorf("%+v is not safe with %v", p, said.SafeWith())
-		case !worse && sidecarLead(enforced) < sidecarLead(observed)-s && said.Verdict != api.WouldGain:
-			t.Errorf("%+v gains, and it said %+v", p, *said)
+	return worse
+}
+
+func TestPredictionsComeTrue(t *testing.T) {
+	for _, lag := range []time.Duration{0, 10 * s, 60 * s} {
+		for _, app := range [][2]time.Duration{{0, 4 * s}, {0, 28 * s}, {20 * s, 4 * s}} {
+			for _, p := range []trial{{lag, app[0], app[1], s, true}, {lag, app[0], app[1], 20 * s, false}} {
+				comesTrue(t, fmt.Sprintf("%+v", p), func(config string, more map[string]string) api.Ending { return p.end(t, config, more) })
+			}
+		}
+	}
+}
+
+func TestAKillAfterAHoldIsPredicted(t *testing.T) {
+	quits := func(after time.Duration) *corev1.LifecycleHandler {
+		script := fmt.Sprintf("sleep %v; nginx -s quit", after.Seconds())
+		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"/bin/sh", "-ec", script, after.String()}}}
+	}
+	drains := map[string]string{"crishim.io/drain": "true", "crishim.io/drain-floor": "10s"}
+	for name, test := range map[string]struct {
+		all  containers
+		asks map[string]string
+	}{
+		"a proxy that exits long before its app": {all: containers{{Name: "app", Drain: 26 * s}, {Name: "linkerd-proxy", Drain: 17 * s}}},
+		"or long after":                          {all: containers{{Name: "app", Drain: 14 * s}, {Name: "linkerd-proxy", Drain: 20 * s}}},
+		"a stop that waits after its hook has":   {all: containers{{Name: "app", Drain: 22 * s}, {Name: "fluent-bit", Drain: 12 * s, PreStop: quits(2 * s)}}},
+		"a hook that waits for a drain":          {containers{{Name: "app", Drain: 17 * s, PreStop: quits(5 * s)}}, drains},
+	} {
+		if !comesTrue(t, name, func(config string, more map[string]string) api.Ending {
+			return endPod(t, config, 0, test.all, test.asks, more)
+		}) {
+			t.Errorf("%s comes to no harm in a hard grace, and so tests nothing", name)
 		}
 	}
 }

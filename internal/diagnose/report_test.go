@@ -13,11 +13,11 @@ import (
 	"github.com/crishim/crishim/internal/report"
 )
 
-// observed is a pod whose ship and proxy get SIGTERM with its app, and exit after the given seconds.
+// observed is a pod with a hard grace, whose ship and proxy get SIGTERM with its app, and exit after the given seconds.
 func observed(settings string, app, ship, proxy, reserve float64) string {
 	return fmt.Sprintf(`
 		0 cause - code: pod-delete, asked: 30
-		0 profile app mode: observe, settings: %s
+		0 profile app mode: observe, hardGrace: true, settings: %s
 		0 forwarded app sent: 30, deadline: 30
 		0 forwarded ship sent: 30, deadline: 30, sidecar: true, after: [app], reserveSeconds: %[5]g
 		0 forwarded proxy sent: 30, deadline: 30, sidecar: true, after: [app, ship], reserveSeconds: 2
@@ -60,17 +60,48 @@ func TestVerdicts(t *testing.T) {
 		pods []string
 		want string
 	}{
-		"a ceiling that no reserve helps against":    {words{helpful + ceiling}, "would-be-worse map[crishim.io/mode:observe]"},
-		"the annotation that was advised for that":   {words{helpful + ceiling, optedOut + ceiling, optedOut}, "opted-out map[]"},
-		"that annotation, and a quick pod":           {words{helpful + ceiling, optedOut}, "opted-out map[]"},
-		"that annotation taken off again":            {words{optedOut + ceiling, helpful}, "would-be-worse map[crishim.io/mode:observe]"},
-		"an annotation that only previews enforcing": {words{optedOut}, "would-gain map[]"},
-		"sidecars that would outlive the app":        {words{helpful}, "would-gain map[]"},
-		"an app that is the first to exit":           {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
+		"a ceiling that no reserve helps against":              {words{helpful + ceiling}, "would-be-worse map[crishim.io/mode:observe]"},
+		"the annotation that was advised for that":             {words{helpful + ceiling, optedOut + ceiling, optedOut}, "opted-out map[]"},
+		"that annotation, and a quick pod":                     {words{helpful + ceiling, optedOut}, "opted-out map[]"},
+		"that annotation taken off again":                      {words{optedOut + ceiling, helpful}, "would-be-worse map[crishim.io/mode:observe]"},
+		"an annotation that only previews enforcing":           {words{optedOut}, "would-gain map[]"},
+		"sidecars that would outlive the app":                  {words{helpful}, "would-gain map[]"},
+		"an app that is the first to exit":                     {words{observed("a", 0.1, 5, 5, 2)}, "no-change map[]"},
+		"a drain that the reserve cannot hold":                 {words{harmful}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a close call":                                         {words{observed("a", 24.8, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a wait for a sidecar that waits":                      {words{observed("a", 20, 6, 5, 2)}, "would-be-worse map[crishim.io/reserve:proxy=7s]"},
+		"one harm among many gains":                            {append(words{harmful}, slices.Repeat(words{helpful}, 20)...), "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"the longest drain decides":                            {words{observed("a", 27, 10, 0.1, 2), harmful}, "would-be-worse map[crishim.io/reserve:ship=13s]"},
+		"the reserve that was advised":                         {words{harmful, observed("b", 27, 5, 0.1, 7)}, "would-gain map[]"},
+		"a harm, and then other settings that do not touch it": {words{harmful, observed("b", 10, 5, 0.1, 2)}, "would-be-worse map[crishim.io/reserve:ship=7s]"},
+		"a harm, other settings, and then a force delete": {
+			words{harmful, observed("b", 10, 5, 0.1, 2), observed("b", 1, 0.5, 0.1, 2) + forced}, "would-be-worse map[crishim.io/reserve:ship=7s]",
+		},
+		"a harm, and then a drain that is asked for": {
+			words{harmful, observed("b", 10, 5, 0.1, 2) + "\n1 held app observed: true, rule: drain"}, "would-be-worse map[crishim.io/reserve:ship=7s]",
+		},
+		"the same hold, with overtime": {words{strings.Replace(harmful, "hardGrace: true", "hardGrace: false", 1)}, "would-gain map[]"},
+		"a harm, and then overtime":    {words{harmful, strings.Replace(observed("b", 27, 5, 0.1, 2), "hardGrace: true", "hardGrace: false", 1)}, "would-gain map[]"},
 		"a sidecar whose hold is on record as the drain's": {
 			words{strings.ReplaceAll(helpful, "rule: stop-order, code: caller-left", "rule: drain, code: traffic-ceased, after: [app], reserveSeconds: 2")}, "would-gain map[]",
 		},
-		"enforced since":                   {words{helpful, cleanDelete}, "enforced map[]"},
+		"enforced since": {words{helpful, cleanDelete}, "enforced map[]"},
+		"a native sidecar that a hold would starve": {words{`
+			0 cause - code: pod-delete, asked: 30
+			0 profile proxy mode: observe, hardGrace: true, role: native, sidecar: true
+			0 forwarded app sent: 30, deadline: 30
+			1 held ship observed: true, rule: stop-order, code: caller-left
+			0 forwarded ship sent: 30, deadline: 30, sidecar: true, after: [app], reserveSeconds: 2
+			20 forwarded proxy sent: 10, deadline: 30, after: [app, ship], reserveSeconds: 2
+			20 exited app exitCode: 0
+			6 exited ship exitCode: 0
+			25 exited proxy exitCode: 0` + tornDown}, "would-be-worse map[crishim.io/reserve:ship=15s]"},
+		"a drain that would cost the app its time": {
+			words{observed("a", 20, 0.1, 0.1, 2) + "\n1 held app observed: true, rule: drain\n1 traffic - count: 3"}, "would-be-worse map[crishim.io/reserve:app=25s]",
+		},
+		"the reserve that was advised for that": {
+			words{observed("a", 20, 0.1, 0.1, 2) + "\n0 profile app mode: observe, hardGrace: true, reserveSeconds: 25\n1 held app observed: true, rule: drain\n1 traffic - count: 3"}, "would-gain map[]",
+		},
 		"a late kubelet, whose SIGTERM crishim would have sent sooner": {words{`
 			0 cause - code: pod-delete, asked: 5
 			3 originated app observed: true, method: StopContainer, rule: late-kubelet, limitedBy: late-kubelet, sent: 2, deadline: 5
@@ -154,6 +185,13 @@ func TestThePageOpensWithItsSummaryAndFindings(t *testing.T) {
 		if _, rest, found = strings.Cut(rest, next); !found {
 			t.Fatalf("%q is missing or out of order in\n%s", next, &page)
 		}
+	}
+}
+
+func TestAMissingExitClearsNoHarm(t *testing.T) {
+	harmful, later := observed("a", 27, 5, 0.1, 2), observed("b", 10, 5, 0.1, 2)
+	if w := workloadOf(t, harmful, later, strings.Replace(later, "5 exited ship exitCode: 0", "5 profile app mode: observe, hardGrace: true, settings: b", 1)); w.Verdict != api.WouldBeWorse {
+		t.Errorf("it %s, and the advice is %q", w.Verdict, w.Advice)
 	}
 }
 

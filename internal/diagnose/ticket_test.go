@@ -45,6 +45,9 @@ func expectFitForATicket(t *testing.T, e api.Ending) {
 			t.Errorf("%q is said %d times:\n%s", sentence, n, text)
 		}
 	}
+	if !yamlBlock.MatchString(text) {
+		return
+	}
 	for workload, object := range map[string]any{"pod/a": &corev1.Pod{}, "deployment/a": &appsv1.Deployment{}, "cronjob/a": &batchv1.CronJob{}} {
 		e.Workload = workload
 		for _, block := range yamlBlock.FindAllString(explained(e), -1) {

@@ -109,6 +109,8 @@ func explainsAndReports(t *testing.T, release string) {
 	}
 	dir, explained := stateDirOf(t, release), ""
 	hasOldLog(t, release, dir)
+	// A reserve is advised only where the grace is hard, as it was in those releases.
+	write(t, dir+"/calls.jsonl", strings.ReplaceAll(read(t, dir+"/calls.jsonl"), `"event":"profile"`, `"event":"profile","hardGrace":true`))
 	for _, old := range decode[ending](t, read(t, release+"explain.json")) {
 		name := old.Namespace + "/" + old.Pod
 		output(t, "explain", name, "--state-dir", dir)
@@ -116,7 +118,7 @@ func explainsAndReports(t *testing.T, release string) {
 		keeps(t, "the ending of "+name, exitCodes(old), exitCodes(decode[ending](t, now)[0]))
 		explained += now
 	}
-	keeps(t, "crishim explain", withOvertime(fields(t, read(t, release+"explain.json"))), fields(t, explained))
+	keeps(t, "crishim explain", fields(t, read(t, release+"explain.json")), fields(t, explained))
 
 	type workload struct {
 		Namespace, Workload string
@@ -129,13 +131,8 @@ func explainsAndReports(t *testing.T, release string) {
 		return rows
 	}
 	old, now := read(t, release+"report.json"), output(t, "report", "--state-dir", dir, "-o", "json")
-	keeps(t, "crishim report", withOvertime(fields(t, old)), fields(t, now))
+	keeps(t, "crishim report", fields(t, old), fields(t, now))
 	keeps(t, "the report's workloads", shutdowns(old), shutdowns(now))
-}
-
-// withOvertime leaves out the fields that advise a reserve, which only a hard grace calls for.
-func withOvertime(fields []string) []string {
-	return slices.DeleteFunc(fields, regexp.MustCompile(`\.(reserves|safeWith)\b`).MatchString)
 }
 
 // The saved pod was 3 s into a grace of 60, with its app draining and ship held.

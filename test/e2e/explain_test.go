@@ -155,7 +155,7 @@ func TestCauses(t *testing.T) {
 	n := startNode(t, node.Options{Name: "causes", Versions: newest(), Crishim: true, Watch: true})
 	bus := prepareCauses(t, n)
 	t.Run("pods", func(t *testing.T) {
-		shareCauses(t, n, slices.Concat(evidenceCauses, hiddenCauses, stuckCauses, containerCauses, podCauses))
+		shareCauses(t, n, slices.Concat(evidenceCauses, hiddenCauses, stuckCauses, forecasts, containerCauses, podCauses))
 	})
 	t.Run("report", func(t *testing.T) {
 		if *only == "" {

@@ -60,7 +60,8 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 a node is unhealthy or did no
 	flags.StringSliceVar(&c.nodes, "node", nil, "ask only these nodes")
 	flags.StringVar(&c.agentNamespace, "agent-namespace", "", "where crishim's pods are (default: look in every namespace)")
 	flags.DurationVar(&c.nodeTimeout, "node-timeout", 30*time.Second, "give up on a node that sends nothing for this long")
-	root.AddCommand(c.explainCommand(), c.reportCommand(), c.statusCommand(), c.logsCommand(), cli.VersionCommand())
+	root.AddCommand(c.explainCommand(), c.reportCommand(), c.statusCommand(), c.logsCommand(),
+		cli.PlanCommand("kubectl crishim", &c.overrides.Context.Namespace), cli.VersionCommand())
 	return root
 }
 

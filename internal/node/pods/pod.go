@@ -130,6 +130,12 @@ func (p Pod) index(id string) int {
 	return slices.IndexFunc(p.Containers, func(c Container) bool { return c.ID == id })
 }
 
+// With adds the API server's word, which has the latest annotations. A sandbox keeps those that it was created with.
+func (p Pod) With(object Object) Pod {
+	p.API, p.Annotations, p.Misspelt, p.BeforeKill = object, object.Annotations, object.Misspelt, object.BeforeKill
+	return p
+}
+
 // Running reports whether any container is running.
 func (p Pod) Running() bool { return slices.ContainsFunc(p.Containers, Container.Running) }
 

@@ -141,9 +141,7 @@ func (r *Registry) snapshot(s *sandboxEntry) (Pod, bool) {
 
 func (r *Registry) withObject(pod Pod) Pod {
 	if object := r.objects[pod.UID]; object != nil {
-		// A sandbox keeps the annotations that it was created with.
-		pod.API, pod.Annotations, pod.Misspelt = object.Object, object.Annotations, object.Misspelt
-		pod.BeforeKill = object.BeforeKill
+		return pod.With(object.Object)
 	}
 	return pod
 }

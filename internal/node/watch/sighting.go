@@ -64,6 +64,9 @@ func PortNumber(c *corev1.Container, port intstr.IntOrString) int {
 	return port.IntValue()
 }
 
+// ObjectOf is what the rules would know of a pod from the watch.
+func ObjectOf(pod *corev1.Pod) pods.Object { return sighting(pod, false).Object }
+
 // readinessProbe returns the container's, if it has one that comes over the network.
 func readinessProbe(c *corev1.Container) []pods.Probe {
 	var port intstr.IntOrString

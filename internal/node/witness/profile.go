@@ -50,6 +50,9 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	settings, annotations := fnv.New32a(), maps.Clone(s.pod.Annotations)
 	delete(annotations, pods.Mode)
 	_, _ = fmt.Fprint(settings, r.Mode, r.Asks, r.Grace, limits, annotations, w.env.Config().Ceiling(s.pod.Namespace))
+	if r.HardGrace { // only then, so that an upgrade changes no hash
+		_, _ = fmt.Fprint(settings, "hard grace")
+	}
 	r.Settings = fmt.Sprintf("%08x", settings.Sum32())
 	w.record(s.pod, r)
 }
