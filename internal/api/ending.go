@@ -5,6 +5,7 @@
 package api
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -156,6 +157,8 @@ type Termination struct {
 	// Unheard says that PID 1, whose name is Program, could not hear its stop signal.
 	Unheard bool   `json:"unheard,omitempty"`
 	Program string `json:"program,omitempty"`
+	// Signal is its stop signal, where that is known not to be SIGTERM. Term is when it was sent.
+	Signal string `json:"stopSignal,omitempty"`
 	// Activity is kept only of the containers of the ending, and of the latest earlier death.
 	Activity *Activity `json:"activity,omitempty"`
 }
@@ -196,6 +199,9 @@ func (e Ending) Kills() (kills int) {
 	}
 	return kills
 }
+
+// StopSignal names the signal that asks the container to stop.
+func (c Termination) StopSignal() string { return cmp.Or(c.Signal, "SIGTERM") }
 
 // WorkloadKilled is Killed, but false for a debug container, which is no part of the workload.
 func (c Termination) WorkloadKilled() bool { return c.Killed && c.Role != Ephemeral }

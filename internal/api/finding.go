@@ -36,6 +36,9 @@ const (
 	KindKilledAfterHold  = "killed-after-hold"
 	KindHookCutAfterHold = "hook-cut-after-hold"
 	KindUnheard          = "unheard"
+	KindWrongSignal      = "wrong-stop-signal"
+	KindWorkerUnreached  = "worker-unreached"
+	KindTrapWaited       = "trap-waited"
 	KindKilledUnwarned   = "killed-unwarned"
 	KindKilled           = "killed"
 	KindLateRequests     = "late-requests"
@@ -47,8 +50,8 @@ const (
 
 // gravest has the kinds that come before all others, in order.
 var gravest = []string{
-	KindKilledAfterHold, KindHookCutAfterHold, string(OutOfMemory), string(ChildOutOfMem), KindUnheard, KindKilledUnwarned, KindKilled,
-	KindLateRequests, KindCutRequests,
+	KindKilledAfterHold, KindHookCutAfterHold, string(OutOfMemory), string(ChildOutOfMem), KindUnheard, KindWrongSignal, KindWorkerUnreached, KindTrapWaited,
+	KindKilledUnwarned, KindKilled, KindLateRequests, KindCutRequests,
 }
 
 // Sentence is the text, and how often it was so.

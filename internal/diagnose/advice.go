@@ -27,8 +27,6 @@ var (
 	shareGrace       = newRemedy("raise-shared-grace", "Set terminationGracePeriodSeconds: %d: hooks, and the containers that stop before it, spend the same grace")
 	exitOnSigterm    = newRemedy("exit-on-sigterm", "Make it exit on SIGTERM, or if it needs longer set terminationGracePeriodSeconds: %d")
 	raiseCeiling     = newRemedy("raise-grace-max", "Make it exit sooner, or raise grace.max for this namespace")
-	deliverSigterm   = newRemedy("deliver-sigterm", `Start the program with exec or under an init such as tini, or annotate the pod with crishim.io/deliver-sigterm: "true"`)
-	handleSigterm    = newRemedy("handle-sigterm", "Give PID 1 a handler for the signal, or start it under an init such as tini")
 	exitWithZero     = newRemedy("exit-with-zero", "Make it exit with 0 on SIGTERM, or make it a native sidecar, whose exit code does not count")
 	askForDrain      = newRemedy("drain", `Annotate the pod with crishim.io/drain: "true", which holds SIGTERM while requests arrive or are under way`)
 	checkDrain       = newRemedy("check-drain", "The pod asks for drain: check that crishim enforces it, and that drain.max and the grace are long enough")
@@ -38,6 +36,16 @@ var (
 	stopOnCompletion = newRemedy("stop-on-completion", `Annotate the pod with crishim.io/stop-on-completion: "true", or make it a native sidecar`)
 	checkCompletion  = newRemedy("check-stop-on-completion", "The pod asks for stop-on-completion, which acts only where crishim enforces it and has the watch")
 	nameAndComplete  = newRemedy("stop-order-and-completion", `If that is a sidecar, annotate the pod with crishim.io/stop-order: %q and crishim.io/stop-on-completion: "true"`)
+)
+
+// For a stop signal that does not get to its worker.
+var (
+	deliverSigterm   = newRemedy("deliver-sigterm", `Start %s with exec, or annotate the pod with crishim.io/deliver-sigterm: "true"`)
+	execWorker       = newRemedy("exec-worker", "Start %s with exec, so that no shell stands above it")
+	waitInHook       = newRemedy("wait-in-hook", "If the preStop hook signals %s, have the hook wait for its exit. If not, start it with exec")
+	waitInBackground = newRemedy("wait-in-background", "Start %s with exec, or with & and then wait for it, and have the trap stop it")
+	handleSigterm    = newRemedy("handle-sigterm", "Give the program a handler for SIGTERM, or start it under an init such as tini")
+	setStopSignal    = newRemedy("set-stop-signal", "Set STOPSIGNAL SIGTERM in its image, which may have inherited another, or give %s a handler for %s")
 )
 
 // For hooks.
@@ -56,7 +64,6 @@ var (
 	askForOrder     = newRemedy("stop-order", "If %s needs it, annotate the pod with crishim.io/stop-order: %q")
 	enforce         = newRemedy("enforce", "crishim would have held it: set mode: enforce, and remove any crishim.io/mode annotation")
 	enforceWithCare = newRemedy("safe-with", "Enforcing would hold it, but do harm as the pod is now. %s")
-	observeLonger   = newRemedy("observe-longer", "crishim would have held it, but the log does not show whether that is safe")
 	nativeGoesEarly = newRemedy("native-stopped-early", "The kubelet stops a native sidecar early only when the grace runs out, or when its own preStop hook ends it")
 	lowerReserve    = newRemedy("lower-reserve", `It was not held, because its reserve of %s takes the whole grace: lower it with crishim.io/reserve, to no less than %d s, or set terminationGracePeriodSeconds: %d`)
 	graceForReserve = newRemedy("raise-grace-for-reserve", "It was not held, because its reserve of %s takes the whole grace: set terminationGracePeriodSeconds: %d")
@@ -113,7 +120,7 @@ func (m remedy) always(*diagnosis, *run) api.Advice { return m.with() }
 
 // orMoreGrace is the advice of a row where all that it has to fill in is a longer grace.
 func (m remedy) orMoreGrace(d *diagnosis, _ *run) api.Advice {
-	return m.patching(d.gracePatch(), d.moreGrace())
+	return m.patching(gracePatch(d.moreGrace()), d.moreGrace())
 }
 
 // object is a part of a manifest.
@@ -127,8 +134,8 @@ func reservePatch(container string, seconds int64) object {
 	return annotate(object{api.ReserveAnnotation: fmt.Sprintf("%s=%ds", container, seconds)})
 }
 
-func (d *diagnosis) gracePatch() object {
-	return object{"spec": object{"terminationGracePeriodSeconds": d.moreGrace()}}
+func gracePatch(seconds int64) object {
+	return object{"spec": object{"terminationGracePeriodSeconds": seconds}}
 }
 
 // defaultGrace is that of a pod which sets none, in seconds.

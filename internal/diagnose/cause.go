@@ -245,7 +245,7 @@ func (r *run) exitCause() api.Cause {
 }
 
 // signals are those that commonly end a process, by the exit code that they give it on Linux.
-var signals = map[int32]string{130: "SIGINT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", killedCode: "SIGKILL", 139: "SIGSEGV", 141: "SIGPIPE", terminatedCode: "SIGTERM"}
+var signals = map[int32]string{130: "SIGINT", 131: "SIGQUIT", 132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", killedCode: "SIGKILL", 139: "SIGSEGV", 141: "SIGPIPE", terminatedCode: "SIGTERM"}
 
 func exitWords(code int32) string {
 	if signal := signals[code]; signal != "" {

@@ -51,7 +51,7 @@ func (d *diagnosis) describeChanges() {
 	e.Changes = []string{}
 	for _, c := range d.allChanges() {
 		rules := strings.Join(slices.Compact([]string{c.rule, cmp.Or(c.limitedBy, c.rule)}), ", ")
-		e.Changes, e.WouldChange = append(e.Changes, did(c.observed, d.words(c), rules)), e.WouldChange || c.observed
+		e.Changes, e.WouldChange = append(e.Changes, did(c.observed, d.named(c.container).withItsSignal(d.words(c)), rules)), e.WouldChange || c.observed
 		if e.Changed = e.Changed || !c.observed; c.rule == machine.StopOrder {
 			mode = map[bool]string{true: "observe", false: "enforce"}[c.observed]
 		}
@@ -92,6 +92,8 @@ func (d *diagnosis) words(c change) string {
 	}
 	stop, own := c.method == "StopContainer", c.event == journal.Originated
 	switch {
+	case c.code == journal.AwaitedWorkers:
+		return fmt.Sprintf("kept SIGTERM from %s's PID 1 for %s, while its workers stopped", c.container, display.Span(c.held))
 	case c.event == journal.Held && stop:
 		return "held " + c.container + "'s SIGTERM" + d.holdWords(c)
 	case c.event == journal.Held && c.method == "ExecSync":
@@ -113,7 +115,7 @@ func (d *diagnosis) words(c change) string {
 	case own && c.method == "PreStop":
 		return "ran " + c.container + "'s preStop hook"
 	case c.code == journal.DeliveredSignal:
-		return fmt.Sprintf("delivered the stop signal to %s below %s's PID 1", display.Count(c.count, "process"), c.container)
+		return fmt.Sprintf("delivered SIGTERM to %s below %s's PID 1", display.Count(c.count, "process"), c.container)
 	case c.code == journal.SentBeforeKillSignal:
 		return "sent " + c.container + " " + c.reason + " for a dump, which explain --logs shows"
 	case c.code == journal.RanBeforeKillCommand:

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,8 +16,10 @@ type finding struct {
 	kind string
 	// hint marks what is worth a look, though nothing is known to have gone wrong.
 	hint bool
-	test func(*diagnosis, *run) bool
-	says func(*diagnosis, *run) string
+	// namesSignals keeps its words as they are. In those of other rows, SIGTERM stands for the container's stop signal.
+	namesSignals bool
+	test         func(*diagnosis, *run) bool
+	says         func(*diagnosis, *run) string
 	// advice may be nil.
 	advice func(*diagnosis, *run) api.Advice
 	// about names the container that a finding on the pod is about. It may be nil.
@@ -42,6 +45,9 @@ func find(table []firstOf, d *diagnosis, r *run, at time.Time) (found []api.Find
 			f.Container = r.Container
 		} else if row.about != nil {
 			f.Container = row.about(d)
+		}
+		if about := cmp.Or(r, d.lastApp()); !row.namesSignals {
+			f.Text, f.Advice.Text = about.withItsSignal(f.Text), about.withItsSignal(f.Advice.Text)
 		}
 		found = append(found, f)
 	}
@@ -83,7 +89,7 @@ func (d *diagnosis) findAll() {
 	for _, r := range d.final {
 		e.Findings = append(e.Findings, find(stopFindings, d, r, e.End)...)
 		for _, warning := range r.warnings {
-			warn(r.Container, r.Container+": "+warning)
+			warn(r.Container, r.Container+": "+r.withItsSignal(warning))
 		}
 	}
 	e.Problems = []string{}

@@ -1,7 +1,9 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +17,7 @@ import (
 // orderFindings say that a container left the app to end alone.
 var orderFindings = firstOf{{
 	test: func(d *diagnosis, r *run) bool {
-		return d.lastApp() == nil || !r.exited() || !r.stopped() || d.e.TimesUnsure
+		return d.lastApp() == nil || !r.exited() || !(r.stopped() || d.endedByItsHTTPHook(r)) || d.e.TimesUnsure
 	},
 }, {
 	kind: api.KindSidecarFirst,
@@ -34,6 +36,11 @@ var orderFindings = firstOf{{
 		return askForOrder.patching(annotate(object{"crishim.io/stop-order": d.advisedOrder()}), d.lastApp().Container, r.Container)
 	},
 }}
+
+// endedByItsHTTPHook reports whether a container exited in a delete before any call for it, as after a hook that makes none.
+func (d *diagnosis) endedByItsHTTPHook(r *run) bool {
+	return r.hookKind == "httpGet" && r.Cause == d.e.Cause && d.deleted()
+}
 
 // lastApp returns the app container that exited last, or nil.
 func (d *diagnosis) lastApp() (last *run) {
@@ -89,21 +96,22 @@ func (d *diagnosis) orderAdvice(r *run) api.Advice {
 		return nativeGoesEarly.with()
 	case r.wouldHold && p != nil && p.Verdict == api.WouldBeWorse:
 		return SafeWith(*p)
-	case r.wouldHold && (p == nil || p.Verdict == api.NoVerdict):
-		return observeLonger.with()
-	case r.wouldHold && p.Verdict != api.WouldGain:
+	case r.wouldHold && (p == nil || p.Verdict != api.WouldGain):
 		return api.Advice{}
 	case r.wouldHold:
 		return enforce.with()
-	case !r.Held.IsZero() && r.Term.Sub(r.Held) > time.Second: // as long as it could be
+	case p != nil && p.CutShort: // the prediction has the remedy
+		return api.Advice{}
+	case !r.Held.IsZero() && cmp.Or(r.Term, r.HookBegan).Sub(r.Held) > time.Second: // as long as it could be
 		return api.Advice{}
 	case r.Term.IsZero() && r.hookKind != "":
 		return removePreStop.with()
 	case d.e.GraceSeconds > 0 && r.reserve >= d.e.Grace():
+		roomy := int64(math.Ceil(r.reserve.Seconds())) + d.e.GraceSeconds // for the app, and then the reserve
 		if need := max(reserveFor(r.need()), int64(grace.Minimum.Seconds())); !r.Killed && need < d.e.GraceSeconds {
-			return lowerReserve.patching(reservePatch(r.Container, need), display.Span(r.reserve), need, d.moreGrace())
+			return lowerReserve.patching(reservePatch(r.Container, need), display.Span(r.reserve), need, roomy)
 		}
-		return graceForReserve.patching(d.gracePatch(), display.Span(r.reserve), d.moreGrace())
+		return graceForReserve.patching(gracePatch(roomy), display.Span(r.reserve), roomy)
 	}
 	return checkOrder.with()
 }

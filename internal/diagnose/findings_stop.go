@@ -20,7 +20,7 @@ var exitFindings = slices.Concat(firstOf{{
 	},
 }, {
 	test: func(_ *diagnosis, r *run) bool { return r.Role == api.Ephemeral },
-}}, killFindings, firstOf{{
+}}, signalFindings, killFindings, firstOf{{
 	kind: "completion-failed",
 	test: func(_ *diagnosis, r *run) bool {
 		return r.failed() && r.stopped() && r.stoppedBy == machine.StopOnCompletion
@@ -42,7 +42,7 @@ var exitFindings = slices.Concat(firstOf{{
 		if !r.stopped() { // its hook may have ended it
 			return r.failed() && r.Cause == d.e.Cause && d.deleted()
 		}
-		return r.failed() && (r.Term.IsZero() || !r.exitedWith(terminatedCode))
+		return r.failed() && (r.Term.IsZero() || !r.exitedWith(terminatedCode) && !r.diedOfItsSignal())
 	},
 	says: func(_ *diagnosis, r *run) string {
 		return fmt.Sprintf("%s exited with code %d", r.Container, *r.ExitCode)
@@ -67,18 +67,6 @@ var killFindings = firstOf{{
 	},
 	says: func(_ *diagnosis, r *run) string {
 		return fmt.Sprintf("%s was killed with its sandbox %s after its SIGTERM, %s before its deadline", r.Container, display.Span(r.had()), display.Span(r.Deadline.Sub(r.Exit)))
-	},
-}, {
-	kind: api.KindUnheard,
-	test: func(_ *diagnosis, r *run) bool { return r.Killed && r.Unheard && !r.delivered },
-	says: func(_ *diagnosis, r *run) string {
-		return fmt.Sprintf("%s's PID 1, %s, could not hear its stop signal, and was killed after %s", r.Container, r.Program, display.Span(r.had()))
-	},
-	advice: func(d *diagnosis, _ *run) api.Advice {
-		if d.asksFor(machine.DeliverSigterm) {
-			return handleSigterm.with()
-		}
-		return deliverSigterm.patching(annotate(object{"crishim.io/deliver-sigterm": "true"}))
 	},
 }, {
 	kind: api.KindKilledAfterHold,
@@ -176,7 +164,7 @@ func (d *diagnosis) holdAdvice(r *run, had time.Duration) api.Advice {
 	case r.Role == api.Native:
 		return raiseGrace.orMoreGrace(d, r)
 	case reserve >= d.e.GraceSeconds:
-		return reserveAllOfIt.patching(d.gracePatch(), d.moreGrace(), r.Container, reserve)
+		return reserveAllOfIt.patching(gracePatch(d.moreGrace()), d.moreGrace(), r.Container, reserve)
 	default:
 		return raiseReserve.patching(reservePatch(r.Container, reserve), r.Container, reserve, d.moreGrace())
 	}

@@ -101,7 +101,7 @@ func (d *diagnosis) predict() *api.Prediction {
 			gains = append(gains, fmt.Sprintf("%s would have ended %s %s sooner", r.wouldKillBy, r.Container, display.Span(r.Exit.Sub(r.wouldKill))))
 		case r.Killed && r.Term.IsZero() && !r.wouldTerm.IsZero():
 			gains = append(gains, r.Container+" would have had a SIGTERM before it was killed")
-		case r.Killed && r.Unheard && d.wouldDeliver():
+		case d.wouldDeliver() && r.wouldBeReached():
 			gains = append(gains, "deliver-sigterm would have got the stop signal past "+r.Container+"'s PID 1")
 		case r.Killed || !ran:
 		case r.leftTooLittle(course):

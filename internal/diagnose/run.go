@@ -17,6 +17,7 @@ type run struct {
 	ordering
 	observed
 	sightings
+	unreached
 	firstSeen time.Time
 
 	cause       evidence
@@ -117,7 +118,7 @@ func (r *run) after(exited *run) bool {
 }
 
 func (r *run) add(record *journal.Record, hasEvidence bool) {
-	r.Sidecar = r.Sidecar || record.Sidecar
+	r.Sidecar, r.Signal = r.Sidecar || record.Sidecar, cmp.Or(record.Signal, r.Signal)
 	if record.After != nil || record.HoldsHook {
 		r.stopReserve = api.Seconds(cmp.Or(record.StopReserveSeconds, record.ReserveSeconds))
 		r.awaits, r.reserve, r.holdsHook, r.orderAsked = record.After, api.Seconds(record.ReserveSeconds), record.HoldsHook, record.OrderAsked
@@ -143,6 +144,8 @@ func (r *run) add(record *journal.Record, hasEvidence bool) {
 		r.addSighting(record)
 	case journal.Unheard:
 		r.Unheard, r.Program = true, record.Program
+	case journal.Unreached:
+		r.unreached, r.Program = unreached{record.Code, record.Worker, record.HookMaySignal}, record.Program
 	case journal.HookBegan:
 		r.beginHook(record.Time)
 	case journal.HookEnded:
@@ -232,6 +235,7 @@ func (r *run) addCall(record *journal.Record) {
 		r.addDump(record)
 	case own && record.Method == "Signal":
 		r.delivered = true
+	case record.Code == journal.AwaitedWorkers: // they had their signal, so nothing was held back
 	case record.Event == journal.Held && record.Method == "ExecSync":
 		r.addHold(record)
 	case record.Method == "StopContainer" && !r.exited():

@@ -74,7 +74,7 @@ func (d *diagnosis) stuckContainer(r *run) *api.Stuck {
 			Text: r.Container + "'s postStart hook has not returned, and the kubelet stops nothing until it does",
 		}
 	case r.HookEnded.IsZero() && r.Term.IsZero() && !r.HookBegan.IsZero() && d.overdue(d.hookRunsOut(r)):
-		return &api.Stuck{On: api.OnHook, Container: r.Container, Since: r.HookBegan, Text: r.Container + "'s preStop hook is past the grace and has not returned, and its SIGTERM waits for that"}
+		return &api.Stuck{On: api.OnHook, Container: r.Container, Since: r.HookBegan, Text: r.Container + "'s preStop hook is past the grace and has not returned, and its stop signal waits for that"}
 	}
 	return nil
 }

@@ -25,6 +25,7 @@ const (
 	SiblingCheck        Code = "sibling-check"         // a short wait to see whether WaitedFor was stopping too
 	DeletionCheck       Code = "deletion-check"        // drain: a short wait to see whether the pod was deleted
 	AwaitedHook         Code = "awaited-hook"          // the container's own preStop hook came first
+	AwaitedWorkers      Code = "awaited-workers"       // deliver-sigterm: the workers had the signal, and their launcher's stop waited for them
 	AwaitedContainers   Code = "awaited-containers"    // StopPodSandbox waited for the containers
 	Overruled           Code = "overruled"             // someone's StopPodSandbox, or a rule turned off, ended the hold
 	CallerLeft          Code = "caller-left"           // the call ended while it was held
@@ -45,12 +46,23 @@ const (
 	SharedHook       Code = "shared-hook" // the kubelet got the result of the hook that crishim had begun
 	SentSigterm      Code = "sent-sigterm"
 	SentSigkill      Code = "sent-sigkill"
-	DeliveredSignal  Code = "delivered-signal"   // to Count processes below a PID 1 that drops it
+	DeliveredSignal  Code = "delivered-signal"   // to Count processes below a PID 1 that would not pass it on
 	RepeatedSignal   Code = "repeated-signal"    // to a PID 1 that set up its handler late
 	ProxyDrainBegun  Code = "proxy-drain-begun"  // a held proxy was told to send its clients away
 	ProxyDrainFailed Code = "proxy-drain-failed" // the command for that failed; ExitCode is set if its program ran
 	RemovalPutOff    Code = "removal-put-off"
 	PodDeleted       Code = "pod-deleted" // a pull or a create was refused
+)
+
+// What kept a stop signal from a worker, in an Unreached record.
+const (
+	BehindLauncher   Code = "behind-launcher"   // a shell, or a program with no handler, was above it
+	BehindSupervisor Code = "behind-supervisor" // the same, below a supervisor
+	BehindExitTrap   Code = "behind-exit-trap"  // the same, and that shell has an EXIT trap
+	NotAwaited       Code = "not-awaited"       // the same, below an init that signals it too but exits with the shell
+	BehindTrap       Code = "behind-trap"       // a shell waited for it in the foreground, so the shell's trap could not run
+	OnlySigterm      Code = "only-sigterm"      // it handles SIGTERM, and the container has another stop signal
+	NoHandler        Code = "no-handler"        // no process of the container handles the signal
 )
 
 // Why a container had overtime, in an Overran record.

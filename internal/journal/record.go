@@ -35,10 +35,11 @@ const (
 	HookEnded Event = "hook-ended"
 	Deleted   Event = "deleted"
 	Exited    Event = "exited"
-	Ending    Event = "ending"  // the pod as a whole is known to be ending
-	Unheard   Event = "unheard" // PID 1 could not hear its stop signal
-	Overran   Event = "overran" // a container ran past the deadline that the kubelet gave it, in overtime
-	Traffic   Event = "traffic" // the requests that reached a pod while it ended
+	Ending    Event = "ending"    // the pod as a whole is known to be ending
+	Unheard   Event = "unheard"   // PID 1 could not hear its stop signal
+	Unreached Event = "unreached" // something kept the stop signal from a worker
+	Overran   Event = "overran"   // a container ran past the deadline that the kubelet gave it, in overtime
+	Traffic   Event = "traffic"   // the requests that reached a pod while it ended
 )
 
 // Evidence of why containers died. evidence.go has its codes.
@@ -106,6 +107,12 @@ type Record struct {
 	StopReserveSeconds float64 `json:"stopReserveSeconds,omitempty"`
 	// Program is PID 1's name, without its arguments.
 	Program string `json:"program,omitempty"`
+	// Worker is the name of the process that the stop signal did not reach. HookMaySignal
+	// says that the container's preStop hook may have signalled it.
+	Worker        string `json:"worker,omitempty"`
+	HookMaySignal bool   `json:"hookMaySignal,omitempty"`
+	// Signal is a container's stop signal, where that is known not to be SIGTERM.
+	Signal string `json:"signal,omitempty"`
 	// Count is of requests refused, processes signalled or killed, failures, or running containers.
 	Count int64 `json:"count,omitempty"`
 	// Cut counts the connections that a pod closed with a request unanswered.

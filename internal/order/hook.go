@@ -49,16 +49,24 @@ var (
 
 // KindOfHook judges an exec hook's command.
 func KindOfHook(words []string) Hook {
-	kind, script := OnlyWaits, strings.Join(words, " ")
+	kind := OnlyWaits
+	for _, text := range commandsOf(words) {
+		kind = max(kind, kindOfCommand(text))
+	}
+	return kind
+}
+
+func commandsOf(words []string) (commands []string) {
+	script := strings.Join(words, " ")
 	if i := slices.IndexFunc(words, scriptFlag.MatchString); i > 0 && i+1 < len(words) && shell.MatchString(words[0]) {
 		script = words[i+1]
 	}
 	for _, text := range separator.Split(script, -1) {
 		if text = strings.TrimSpace(text); text != "" {
-			kind = max(kind, kindOfCommand(text))
+			commands = append(commands, text)
 		}
 	}
-	return kind
+	return commands
 }
 
 func kindOfCommand(text string) Hook {

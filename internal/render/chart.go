@@ -78,7 +78,7 @@ func ChartOver(e api.Ending, span time.Duration) Chart {
 			row.Note += " at " + display.Span(b.Exit.Sub(e.Start))
 		}
 		if !b.Term.IsZero() {
-			row.Note = "SIGTERM at " + display.Span(b.Term.Sub(e.Start)) + ", " + row.Note
+			row.Note = b.StopSignal() + " at " + display.Span(b.Term.Sub(e.Start)) + ", " + row.Note
 		}
 		chart.Rows = append(chart.Rows, row)
 	}
@@ -95,7 +95,7 @@ var glyphs = map[string]glyph{
 }
 
 // Legend explains Draw.
-const Legend = "- running   h preStop hook   . held   = after SIGTERM   o exit   X SIGKILL   | deadline"
+const Legend = "- running   h preStop hook   . held   = stopping   o exit   X SIGKILL   | deadline"
 
 // Draw returns one row's bar, width columns wide.
 func (c Chart) Draw(p *display.Printer, row Row, width int) display.Painted {

@@ -88,7 +88,7 @@ var podCauses = []causeScenario{{
 	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"killed"}, says: []string{secretWord, "of a grace of 3 s"}, spares: []string{"ignored"}},
 }, {
 	name: "Unheard", pod: node.PodSpec{Grace: 4, Containers: containers{{Name: "app", Drain: node.Deaf}}}, do: deletes,
-	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"unheard"}, says: []string{"PID 1, sh, could not hear", "deliver-sigterm"}},
+	want: told{cause: api.Deleted, outcome: api.Killed, findings: []string{"unheard"}, says: []string{"PID 1, sh, could not hear", "a handler for SIGTERM"}},
 }, {
 	name: "Drained", since: 26, do: func(r *run) { must(r, r.pod.Evict()) },
 	want: told{cause: api.EvictedByAPI, outcome: api.Clean},

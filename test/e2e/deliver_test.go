@@ -52,6 +52,11 @@ func reachesTheWorker(r *kernelRun) {
 func leftAlone(r *kernelRun) {
 	must(r, r.pod.Delete())
 	r.drainsOnce("app")
+	r.signalsNothing()
+}
+
+func (r *kernelRun) signalsNothing() {
+	r.Helper()
 	time.Sleep(second / 2) // for the call log
 	for _, what := range []string{string(journal.DeliveredSignal), string(journal.RepeatedSignal), string(journal.Unheard)} {
 		r.expect(len(r.recordsOf(what)) == 0, "there is no record of %s", what)

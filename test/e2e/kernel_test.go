@@ -50,10 +50,10 @@ func TestKernelRules(t *testing.T) {
 			must(t, err)
 			defer listener.Close()
 			go http.Serve(listener, http.HandlerFunc(answerSlowly)) //nolint:errcheck // it ends with the listener
-			waves := [][]kernelScenario{slices.Concat(workScenarios, lossScenarios, frontScenarios, drainScenarios, deliverScenarios, evidenceScenarios)}
+			waves := [][]kernelScenario{slices.Concat(workScenarios, lossScenarios, frontScenarios, drainScenarios, deliverScenarios, workerScenarios, unreachedScenarios, evidenceScenarios)}
 			if n.Systemd {
 				must(t, n.StartUnit())
-				waves = append(waves, restartScenarios, upgradeScenarios, unprivilegedScenarios, watchlessScenarios)
+				waves = append(waves, append(restartScenarios, reachThroughARestart), upgradeScenarios, unprivilegedScenarios, watchlessScenarios)
 			}
 			runWaves(t, n, neighbour, waves)
 		})

@@ -15,12 +15,40 @@ const (
 )
 
 // Nginx is a proxy. SIGTERM ends it at once, and SIGQUIT once it has answered. It answers /nginx by itself.
-func Nginx(name string) node.Container {
-	return Listening(ProxyPort, Script(name, NginxScript(fmt.Sprint("127.0.0.1:", AppPort))))
+func Nginx(name string) node.Container { return NginxUnder(name, "exec %s") }
+
+// NginxUnder is Nginx, started by a script in which %s stands for its command.
+func NginxUnder(name, script string) node.Container {
+	return Listening(ProxyPort, Script(name, nginx(script, passTo(fmt.Sprint("127.0.0.1:", AppPort)))))
 }
 
 // NginxScript is Nginx's Script, for an app at any address.
-func NginxScript(app string) string {
+func NginxScript(app string) string { return nginx("exec %s", passTo(app)) }
+
+func passTo(app string) string { return "proxy_pass http://" + app + "; proxy_buffering off;" }
+
+// NginxForPHP is Nginx in front of PHP, with the STOPSIGNAL of its official image.
+func NginxForPHP(name string) node.Container {
+	const pass = "fastcgi_pass 127.0.0.1:9000; include /etc/nginx/fastcgi_params; fastcgi_param SCRIPT_FILENAME /app/index.php;"
+	return StoppedBy("SIGQUIT", Listening(ProxyPort, Script(name, nginx("exec %s", pass))))
+}
+
+// PHP is php-fpm on port 9000, started by a script in which %s stands for its command.
+// It has the STOPSIGNAL of its official image, on which it finishes its requests.
+func PHP(name, script string) node.Container {
+	const config = `[global]
+error_log = /tmp/php.log
+process_control_timeout = 20
+[www]
+listen = 9000
+user = nobody
+pm = static
+pm.max_children = 8`
+	command := fmt.Sprintf(script, "php-fpm --nodaemonize -n --fpm-config /tmp/php.conf")
+	return StoppedBy("SIGQUIT", Listening(9000, Script(name, File("/tmp/php.conf", config)+command)))
+}
+
+func nginx(script, pass string) string {
 	const config = `daemon off; user root; pid /tmp/nginx.pid; events {}
 http {
   access_log off;
@@ -28,10 +56,11 @@ http {
   server {
     listen %d;
     location /nginx { return 200 ok; }
-    location / { proxy_pass http://%s; proxy_buffering off; }
+    location / { %s }
   }
 }`
-	return File("/tmp/nginx.conf", fmt.Sprintf(config, ProxyPort, app)) + "exec nginx -e stderr -c /tmp/nginx.conf"
+	command := fmt.Sprintf(script, "nginx -e stderr -c /tmp/nginx.conf")
+	return File("/tmp/nginx.conf", fmt.Sprintf(config, ProxyPort, pass)) + command
 }
 
 // HAProxyConfig is a line of a Script that writes HAProxy's /tmp/haproxy.cfg.
@@ -55,6 +84,12 @@ func HAProxy(name string) node.Container {
 	return StoppedBy("SIGUSR1", Listening(ProxyPort, Script(name, HAProxyConfig+"exec haproxy -W -db -f /tmp/haproxy.cfg")))
 }
 
+// HAProxyWithGrace is HAProxy that serves on for a time after its signal, while /health fails.
+func HAProxyWithGrace(name string, grace time.Duration) node.Container {
+	more := File("/tmp/more.cfg", fmt.Sprintf("  monitor-uri /health\n  monitor fail if { stopping }\nglobal\n  grace %d", grace.Milliseconds()))
+	return StoppedBy("SIGUSR1", Listening(ProxyPort, Script(name, HAProxyConfig+more+"cat /tmp/more.cfg >>/tmp/haproxy.cfg; exec haproxy -db -f /tmp/haproxy.cfg")))
+}
+
 // GunicornCommand starts a master and one worker. On SIGTERM they finish their requests.
 const GunicornCommand = "gunicorn --bind :8080 --threads 16 --keep-alive 30 --pid /tmp/pid web:wsgi"
 
@@ -63,9 +98,12 @@ func Gunicorn(name string) node.Container {
 	return Listening(AppPort, Script(name, "exec "+GunicornCommand))
 }
 
-// Uvicorn is an app. On SIGTERM it finishes its requests.
+// UvicornCommand finishes its requests on SIGTERM.
+const UvicornCommand = "uvicorn --host 0.0.0.0 --port 8080 --no-access-log --lifespan off web:asgi"
+
+// Uvicorn is an app.
 func Uvicorn(name string) node.Container {
-	return Listening(AppPort, Script(name, "exec uvicorn --host 0.0.0.0 --port 8080 --no-access-log --lifespan off web:asgi"))
+	return Listening(AppPort, Script(name, "exec "+UvicornCommand))
 }
 
 // Node is an app that reports its life. On SIGTERM it closes its port, finishes its requests, works for drain and exits.
@@ -104,6 +142,17 @@ func PostgreSQL(name string) node.Container {
 $as initdb --no-sync --auth trust --username postgres /tmp/data
 echo 'host all all all trust' >>/tmp/data/pg_hba.conf
 exec $as postgres -D /tmp/data -h '*' -k /tmp -c fsync=off -c shared_buffers=8MB`)))
+}
+
+// PgBouncer listens on 6432, in front of the pod's PostgreSQL. SIGTERM ends it at once, with exit code 1.
+func PgBouncer(name string) node.Container {
+	const config = `[databases]
+postgres = host=127.0.0.1 user=postgres
+[pgbouncer]
+listen_addr = *
+auth_type = any
+unix_socket_dir =`
+	return Listening(6432, Script(name, File("/tmp/pgbouncer.ini", config)+"exec pgbouncer --user nobody /tmp/pgbouncer.ini"))
 }
 
 // Rsyslog ships the lines of /life/app.log to /life/shipped.log, which are node.Pod.File of those names.

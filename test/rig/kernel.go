@@ -19,6 +19,8 @@ type Kernel struct {
 	Hearing func(id string) kernel.Hearing
 	// Delivered and Repeated hear of the signals that crishim sends itself.
 	Delivered, Repeated func(id string)
+	// WorkerTakes, if set, makes PID 1 a launcher, whose worker exits so long after Delivered has heard of its signal.
+	WorkerTakes time.Duration
 	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
 	RequestsUntil time.Duration
 	// KeptAlive says that they come on connections from before the delete.
@@ -33,12 +35,14 @@ type Kernel struct {
 	HostNetwork bool
 
 	rig *Rig
+	// workerExits is the time since the zero, once the worker has had its signal.
+	workerExits *atomic.Int64
 }
 
 // WithKernel restarts crishim on a kernel that it can read.
 func (r *Rig) WithKernel(k *Kernel) {
 	r.Stop()
-	k.rig, r.Options.Boot.Kernel = r, k
+	k.rig, k.workerExits, r.Options.Boot.Kernel = r, new(atomic.Int64), k
 	r.Start()
 }
 
@@ -83,6 +87,22 @@ func (p process) Deliver() (int, error) {
 	}
 	p.kernel.Delivered(p.id)
 	return 1, nil
+}
+
+func (p process) Reach() (int, error) {
+	if p.kernel.WorkerTakes == 0 {
+		return 0, nil
+	}
+	p.kernel.workerExits.Store(int64(p.kernel.rig.Now() + p.kernel.WorkerTakes))
+	return p.Deliver()
+}
+
+func (p process) AwaitWorkers(ctx context.Context) error {
+	select {
+	case <-time.After(time.Duration(p.kernel.workerExits.Load()) - p.kernel.rig.Now()):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 func (p process) Repeat() error {

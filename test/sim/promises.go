@@ -211,8 +211,9 @@ func (w *world) sigtermDue(c *container) time.Duration {
 }
 
 // hearingDue is when deliver-sigterm must have got a dropped signal through.
+// A worker is left to a hook that may have signalled it.
 func (w *world) hearingDue(c *container) time.Duration {
-	if !w.Deliver || !w.Kernel || c.termAt == never || w.outages.touch(c.termAt, w.now) || len(w.stops) == 0 {
+	if !w.Deliver || !w.Kernel || c.termAt == never || (c.hookActs() && c.DeafUntil == forever) || w.outages.touch(c.termAt, w.now) || len(w.stops) == 0 {
 		return never
 	}
 	for _, stop := range c.calls {

@@ -271,10 +271,14 @@ func (w *world) perform(action machine.Action) {
 	case machine.DrainProxy:
 		w.drainProxy(w.withID(a.Container))
 	case machine.Deliver:
-		if c := w.withID(a.Container); c.DeafUntil == forever && c.running() {
+		if c := w.withID(a.Container); c.hookActs() && c.hookAt != never {
+			w.fail("never twice", "%s gets a signal that its hook may have sent", c.id)
+		} else if c.DeafUntil == forever && c.running() {
 			w.hear(c)
 			w.after(0, w.inThisProcess(func() { w.step(machine.Delivered{Container: c.id, Processes: 1}) }))
 		}
+	case machine.Reach: // no container here has a launcher
+		w.after(0, w.inThisProcess(func() { w.step(machine.WorkersExited{Container: a.Container}) }))
 	case machine.Repeat:
 		if c := w.withID(a.Container); c.running() {
 			w.hear(c)

@@ -99,6 +99,10 @@ func describe(value any) string {
 		return "deliver the signal in " + v.Container
 	case machine.Delivered:
 		return "the signal was delivered in " + v.Container
+	case machine.Reach:
+		return "stop the workers of " + v.Container + " first"
+	case machine.WorkersExited:
+		return v.Container + " has no worker left"
 	case machine.Repeat:
 		return "repeat the signal to " + v.Container
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -24,9 +25,10 @@ type Container struct {
 
 	mu        sync.Mutex
 	signal    unix.Signal
-	signalErr error // why signal is not known
-	looked    bool  // Deliver has been called
-	delivered bool  // and has signalled a process
+	signalErr error     // why signal is not known
+	signalled []*member // the processes below the first that have had the signal from crishim
+
+	looked atomic.Bool // Deliver has been called
 }
 
 var errAskImage = errors.New("the container's stop signal is its image's, and the image's status was not read")

@@ -95,7 +95,7 @@ func TestHearing(t *testing.T) {
 			container := newBox(t).start(c.pids, c.script, 1).open()
 			hears := func() bool {
 				got := container.Hearing()
-				got.Program = ""
+				got.Program, got.Obstacle, got.Worker, got.WorkerPID = "", "", "", 0
 				return got == c.want
 			}
 			if c.want == deaf { // doubt is allowed for a time
@@ -113,7 +113,7 @@ func TestHearing(t *testing.T) {
 
 func TestHearingIsOfTheContainersOwnSignal(t *testing.T) {
 	b := newBox(t).start(ownPIDs, "trap : USR1; worker a; true", 1)
-	if got := b.openWith(cri.Signal_SIGNAL_SIGUSR1).Hearing(); got != (Hearing{Handles: true, Program: "sh"}) {
+	if got := b.openWith(cri.Signal_SIGNAL_SIGUSR1).Hearing(); !got.Handles || got.Program != "sh" || got.Signal != "SIGUSR1" {
 		t.Errorf("the pod's signal: %+v", got)
 	}
 	if b.openWith(cri.Signal_SIGNAL_SIGKILL).Hearing().Deaf {
@@ -182,7 +182,7 @@ func TestDeliverReachesTheWorkersAlone(t *testing.T) {
 
 func TestDeliverLeavesAnInitItsChildren(t *testing.T) {
 	b := newBox(t).start(ownPIDs, "(worker child & ROLE=sigtimedwait exec $0) & sleep 1000; true", 2)
-	b.awaitProgram("host.test")
+	b.awaitProgram("kernel.test")
 	deliver(t, b.open(), 1)
 	if time.Sleep(100 * time.Millisecond); b.printed("child got it") > 0 {
 		t.Error("it went past the init")

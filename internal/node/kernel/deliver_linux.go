@@ -1,112 +1,115 @@
 package kernel
 
 import (
+	"context"
 	"errors"
-	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
+	"slices"
 )
 
-// Deliver sends the stop signal, once each, to the processes that a deaf PID 1
-// keeps it from, and returns how many they were. They are among PID 1's
-// descendants in the container's cgroup, which exec'd hooks and probes are not.
-//
-// It goes to the topmost descendants that listen for it, and they see to their
-// own children. The shells above them and the helpers beside them (tee, tail -f)
-// are spared: they would die of it, and take the container or a pipe with them.
-// Only where none listens for it or ignores it does it go to them all, but for
-// a short sleep in PID 1's own script, which may be about to set its trap.
-//
-// After it has returned 0 it may be called again, and then goes only to
-// listeners: a script may have got as far as starting its worker. After it has
-// signalled a process it does nothing, so what the script runs next is spared.
-func (c *Container) Deliver() (processes int, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.signalErr != nil || c.delivered {
-		return 0, c.signalErr
+// mostDelivered bounds the work that one container can cause.
+const mostDelivered = 1 << 16
+
+// family reads up to so many of the container's processes. It returns nil once the first has exited.
+func (c *Container) family(most int) (*member, error) {
+	signal, err := c.stopSignal()
+	if err != nil {
+		return nil, err
 	}
-	f := family{id: c.id, signal: c.signal}
-	defer f.close()
-	if err := f.addChildrenOf(c.first, 1); err != nil {
+	f := family{id: c.id, signal: signal, room: most}
+	if first := f.read(c.first.pid); !c.first.exited() {
+		return first, f.err
+	}
+	return nil, nil
+}
+
+// workers returns those that a launcher, as the first process, would fail to stop well.
+func (c *Container) workers() ([]*member, error) {
+	first, err := c.family(mostDelivered)
+	if first == nil || err != nil || first.launcher == notALauncher {
+		return nil, err
+	}
+	return slices.DeleteFunc(first.workers(), func(m *member) bool { return m == first }), nil
+}
+
+// Reach is for a first process that is a launcher, and would lose the stop signal
+// or exit on it before its workers have. It sends the signal to those workers, and
+// returns how many they are. Call AwaitWorkers before the launcher gets its own.
+func (c *Container) Reach() (processes int, err error) {
+	workers, err := c.workers()
+	if err != nil {
 		return 0, err
 	}
-	targets := f.listeners
-	if len(targets) == 0 && !f.oneIgnores && !c.looked {
-		targets = f.mortals
+	return c.send(workers)
+}
+
+// AwaitWorkers returns nil once the processes that crishim signalled have exited.
+// If that was an earlier crishim, it waits for those that Reach would signal now.
+func (c *Container) AwaitWorkers(ctx context.Context) error {
+	c.mu.Lock()
+	workers := c.signalled
+	c.mu.Unlock()
+	if workers == nil {
+		workers, _ = c.workers() // with none to be seen, there is nothing to wait for
 	}
-	c.looked = true
+	for _, worker := range workers {
+		_ = worker.use(c.id, func(p *process) error { // it fails for one that has exited, and when ctx ends
+			defer context.AfterFunc(ctx, p.close)()
+			return p.awaitExit()
+		})
+	}
+	return ctx.Err()
+}
+
+// Deliver sends the stop signal, once each, to the processes that a deaf PID 1
+// has kept it from, and returns how many they were.
+//
+// It goes to the workers. The launchers above them and the helpers beside them
+// (tee, tail -f) are spared: they would die of it, and take the container or a pipe
+// with them. Where there is no worker, it goes to all that it would end.
+//
+// After it has returned 0 it may be called again, and then goes only to
+// workers: a script may have got as far as starting one. After it has
+// signalled a process it does nothing, so what the script runs next is spared.
+func (c *Container) Deliver() (processes int, err error) {
+	first, err := c.family(mostDelivered)
+	if first == nil || err != nil {
+		return 0, err
+	}
+	targets := workersOf(first.children)
+	if again := c.looked.Swap(true); len(targets) == 0 && !again {
+		targets = first.mortals()
+	}
+	return c.send(targets)
+}
+
+// mortals returns the descendants that the signal would end, but for a short sleep
+// in the first process's own script, which may be about to set its trap. It returns
+// none if one of them means to live through it, or to end in another way.
+func (m *member) mortals() (mortals []*member) {
+	for other := range m.descendants {
+		if other.ignored || other.handlesOnlySigterm() {
+			return nil
+		}
+		if !other.pause || !slices.Contains(m.children, other) {
+			mortals = append(mortals, other)
+		}
+	}
+	return mortals
+}
+
+// send signals the targets, unless it has signalled any before.
+func (c *Container) send(targets []*member) (processes int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.signalled != nil {
+		return 0, nil
+	}
 	for _, target := range targets {
-		if failure := target.signal(c.signal); failure == nil {
-			processes++
+		if failure := target.use(c.id, func(p *process) error { return p.signal(c.signal) }); failure == nil {
+			c.signalled = append(c.signalled, target)
 		} else if !errors.Is(failure, errExited) {
 			err = failure
 		}
 	}
-	c.delivered = processes > 0
-	return processes, err
-}
-
-// mostPinned bounds the files that one container can make crishim open.
-const mostPinned = 1024
-
-// family is PID 1's descendants, down to those that listen for the signal.
-type family struct {
-	id     string
-	signal unix.Signal
-
-	pinned     []*process
-	listeners  []*process
-	mortals    []*process // the signal ends these; parents come first
-	oneIgnores bool
-}
-
-func (f *family) addChildrenOf(parent *process, depth int) error {
-	children, err := parent.children(f.id, mostPinned-len(f.pinned))
-	f.pinned = append(f.pinned, children...)
-	if err != nil {
-		return err
-	}
-	for _, child := range children {
-		s, err := child.status(f.signal)
-		if err != nil {
-			continue // it has exited
-		}
-		waits, _ := child.waitsForSignals()
-		switch {
-		case s.caught, s.blocked && s.asleep, waits:
-			f.listeners = append(f.listeners, child)
-			continue
-		case s.ignored:
-			f.oneIgnores = true
-		case depth > 1 || !child.isPause():
-			f.mortals = append(f.mortals, child)
-		}
-		if err := f.addChildrenOf(child, depth+1); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (f *family) close() {
-	for _, p := range f.pinned {
-		p.close()
-	}
-}
-
-// longestPause tells a script that waits a moment from one that only idles, as
-// with sleep 3600. It is the default grace.
-const longestPause = 30 * time.Second
-
-// isPause reports whether the process is a sleep of up to longestPause.
-func (p *process) isPause() bool {
-	line, _ := p.read("cmdline")
-	words := strings.Split(strings.TrimSuffix(line, "\x00"), "\x00")
-	if len(words) != 2 || !strings.HasSuffix("/"+words[0], "/sleep") {
-		return false
-	}
-	length, err := time.ParseDuration(strings.TrimSuffix(words[1], "s") + "s")
-	return err == nil && length <= longestPause
+	return len(c.signalled), err
 }

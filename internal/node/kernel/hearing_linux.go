@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"slices"
@@ -17,6 +18,9 @@ const (
 	betweenLooks = 10 * time.Millisecond
 )
 
+// mostLookedAt is how many processes Hearing reads, since a stop may be waiting for it.
+const mostLookedAt = 64
+
 // Hearing says what the first process would do with its stop signal now. It
 // takes up to 80 ms for one that has no handler and is busy.
 func (c *Container) Hearing() Hearing {
@@ -24,11 +28,19 @@ func (c *Container) Hearing() Hearing {
 	if signalErr != nil {
 		return Hearing{Unseen: signalErr.Error()}
 	}
+	hearing := Hearing{Signal: signalName(signal)}
 	s, err := c.first.status(signal)
 	if err != nil {
-		return Hearing{}
+		return hearing
 	}
-	hearing := Hearing{Program: s.name, Handles: s.caught}
+	hearing.Program, hearing.Handles = s.name, s.caught
+	if first, err := c.family(mostLookedAt); first != nil {
+		if obstacle, worker := first.obstacle(); worker != nil {
+			hearing.Obstacle, hearing.Worker, hearing.WorkerPID = obstacle, worker.name, worker.pid
+		} else if err == nil && len(first.workers()) == 0 {
+			hearing.Obstacle = NoHandler
+		}
+	}
 	if !s.caught {
 		if hearing.Deaf, err = c.first.drops(signal); err != nil && !errors.Is(err, errExited) {
 			hearing.Unseen = err.Error()
@@ -43,7 +55,9 @@ func (c *Container) Hearing() Hearing {
 type status struct {
 	name                     string
 	asleep, running          bool
+	signal                   unix.Signal
 	caught, ignored, blocked bool
+	allCaught, allIgnored    uint64 // a bit for each signal
 	traced                   bool
 	namespaceInit            bool
 	sleeps                   string // how often it has gone to sleep
@@ -60,23 +74,37 @@ func (p *process) status(signal unix.Signal) (status, error) {
 		value, _, _ := strings.Cut(rest, "\n")
 		return value
 	}
-	has := func(mask string) bool {
-		bits, parseErr := strconv.ParseUint(field(mask), 16, 64)
+	mask := func(key string) uint64 {
+		bits, parseErr := strconv.ParseUint(field(key), 16, 64)
 		err = errors.Join(err, parseErr)
-		return bits>>(signal-1)&1 == 1
+		return bits
 	}
 	s := status{
 		name:   strings.Clone(strings.ToValidUTF8(field("Name"), "?")),
 		asleep: strings.HasPrefix(field("State"), "S"), running: strings.HasPrefix(field("State"), "R"),
-		caught: has("SigCgt"), ignored: has("SigIgn"), blocked: has("SigBlk"),
+		signal: signal, allCaught: mask("SigCgt"), allIgnored: mask("SigIgn"), blocked: has(mask("SigBlk"), signal),
 		traced:        field("TracerPid") != "0",
 		namespaceInit: strings.HasSuffix(field("NSpid"), "\t1"),
 		sleeps:        field("voluntary_ctxt_switches"),
 	}
+	s.caught, s.ignored = s.catches(signal), s.ignores(signal)
 	if slices.Contains([]unix.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH}, signal) && !s.caught {
 		s.ignored = true // which is their default
 	}
 	return s, err
+}
+
+func has(mask uint64, signal unix.Signal) bool { return mask>>(signal-1)&1 == 1 }
+
+func (s status) catches(signal unix.Signal) bool { return has(s.allCaught, signal) }
+func (s status) ignores(signal unix.Signal) bool { return has(s.allIgnored, signal) }
+
+// signalName is empty for SIGTERM.
+func signalName(signal unix.Signal) string {
+	if signal == unix.SIGTERM {
+		return ""
+	}
+	return cmp.Or(unix.SignalName(signal), "signal "+strconv.Itoa(int(signal)))
 }
 
 // drops reports whether the kernel certainly discards the signal. It does so if
@@ -136,9 +164,8 @@ func (p *process) waitsForSignals() (bool, error) {
 
 // cpuTicks returns the main thread's CPU time, in hundredths of a second.
 func (p *process) cpuTicks() (ticks int) {
-	stat, _ := p.read("task/" + strconv.Itoa(p.pid) + "/stat")
-	// The name, in brackets, may have any text. Of what follows it, utime and stime are the 12th and 13th.
-	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > 12 {
+	// utime and stime are the 12th and 13th.
+	if fields := p.statFields("task/" + strconv.Itoa(p.pid) + "/stat"); len(fields) > 12 {
 		user, _ := strconv.Atoi(fields[11])
 		system, _ := strconv.Atoi(fields[12])
 		ticks = user + system

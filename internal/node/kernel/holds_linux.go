@@ -51,8 +51,12 @@ func (c *Container) Holds(sockets []uint32) (held []uint32, err error) {
 				}
 			}
 		}
-		children, _ := p.children(c.id, mostHolders-len(processes))
-		processes = append(processes, children...)
+		children, _ := p.children()
+		for _, pid := range children[:min(len(children), mostHolders-len(processes))] {
+			if child, err := pin(pid, c.id); err == nil {
+				processes = append(processes, child)
+			}
+		}
 	}
 	if c.first.exited() && len(held) == 0 {
 		return nil, errExited

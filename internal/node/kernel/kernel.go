@@ -17,4 +17,33 @@ type Hearing struct {
 	Program string
 	// Unseen says what keeps crishim from knowing, if anything does.
 	Unseen string
+	// Signal names the stop signal, and is empty for SIGTERM.
+	Signal string
+	// Obstacle says what keeps the signal from the process named Worker. The pod chooses that name.
+	Obstacle Obstacle
+	Worker   string
+	// WorkerPID tells it from a later process of that name.
+	WorkerPID int
 }
+
+// Obstacle is why a stop signal does not do what it is meant to. Its values are codes of the call log.
+type Obstacle string
+
+// The obstacles.
+const (
+	NoObstacle Obstacle = ""
+	// BehindLauncher is a worker below a shell, or below a PID 1 with no handler.
+	BehindLauncher Obstacle = "behind-launcher"
+	// BehindSupervisor is the same, where that shell is a supervisor's child.
+	BehindSupervisor Obstacle = "behind-supervisor"
+	// BehindExitTrap is the same, where the shell has an EXIT trap, which might signal the worker.
+	BehindExitTrap Obstacle = "behind-exit-trap"
+	// NotAwaited is the same, below an init that signals the worker too, but exits with the shell.
+	NotAwaited Obstacle = "not-awaited"
+	// BehindTrap is the foreground child of a shell, whose trap runs only once that has exited.
+	BehindTrap Obstacle = "behind-trap"
+	// OnlySigterm is a program with a handler for SIGTERM, and none for its container's stop signal.
+	OnlySigterm Obstacle = "only-sigterm"
+	// NoHandler is a container in which no process has a handler for the signal.
+	NoHandler Obstacle = "no-handler"
+)

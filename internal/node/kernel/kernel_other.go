@@ -30,6 +30,12 @@ func (*Container) Hearing() Hearing { return Hearing{Unseen: errNotLinux.Error()
 // Deliver fails.
 func (*Container) Deliver() (int, error) { return 0, errNotLinux }
 
+// Reach fails.
+func (*Container) Reach() (int, error) { return 0, errNotLinux }
+
+// AwaitWorkers fails.
+func (*Container) AwaitWorkers(context.Context) error { return errNotLinux }
+
 // Repeat fails.
 func (*Container) Repeat() error { return errNotLinux }
 

@@ -121,24 +121,24 @@ func (p *process) signal(signal unix.Signal) error {
 	return err
 }
 
-// children pins those children of the process that are in the container.
-// If they are more than most, it fails, and returns those that it has pinned.
-func (p *process) children(id string, most int) (children []*process, err error) {
+// children returns the PIDs of the process's children.
+func (p *process) children() (pids []int, err error) {
 	lists, _ := filepath.Glob(p.path("task/*/children"))
 	if len(lists) == 0 && !p.exited() {
 		return nil, errors.New("the kernel does not list a process's children, which takes CONFIG_PROC_CHILDREN")
 	}
 	for _, list := range lists {
-		pids, _ := p.read(strings.TrimPrefix(list, p.path(""))) // a thread that has ended has none
-		for field := range strings.FieldsSeq(pids) {
-			if len(children) == most {
-				return children, errors.New("the container has too many processes to look through")
-			}
+		text, _ := p.read(strings.TrimPrefix(list, p.path(""))) // a thread that has ended has none
+		for field := range strings.FieldsSeq(text) {
 			pid, _ := strconv.Atoi(field)
-			if child, err := pin(pid, id); err == nil {
-				children = append(children, child)
-			}
+			pids = append(pids, pid)
 		}
 	}
-	return children, nil
+	return pids, nil
+}
+
+// statFields returns what follows the name in a stat file. The name, in brackets, may have any text.
+func (p *process) statFields(name string) []string {
+	stat, _ := p.read(name)
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 }

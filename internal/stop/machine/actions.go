@@ -3,10 +3,11 @@ package machine
 // Action is something that the shell must do.
 type Action interface{ action() }
 
-// Release lets a call go on to the runtime. Timeout is for a StopContainer.
+// Release lets a call go on to the runtime. Timeout and Container are for a StopContainer.
 type Release struct {
-	Call    CallID
-	Timeout int64
+	Call      CallID
+	Timeout   int64
+	Container string
 }
 
 // Signal is a StopContainer of crishim's own. A timeout of 0 is SIGKILL. It
@@ -29,6 +30,14 @@ type ShareHook struct {
 // it from. It ends with a Delivered, if there turn out to be any.
 type Deliver struct{ Container string }
 
+// Reach signals the workers below a container's launcher, unless they have had the signal, and
+// keeps every stop that has time left from the runtime until they have exited. It ends with
+// a WorkersExited, which follows a Delivered if it signalled any.
+type Reach struct {
+	Container string
+	HaveHadIt bool
+}
+
 // Repeat sends the stop signal to a container's PID 1 again.
 type Repeat struct{ Container string }
 
@@ -37,4 +46,5 @@ func (Signal) action()    {}
 func (RunHook) action()   {}
 func (ShareHook) action() {}
 func (Deliver) action()   {}
+func (Reach) action()     {}
 func (Repeat) action()    {}

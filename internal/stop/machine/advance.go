@@ -48,6 +48,8 @@ func (s *step) advance(id string) {
 		}
 	}
 	s.noteUnheard(s.container(id))
+	s.noteObstacle(s.container(id))
+	s.reachWorkers(s.container(id), first)
 	c = s.container(id)
 	for _, call := range s.calls(stopContainer, id) {
 		if !call.released {
@@ -115,7 +117,7 @@ func (s *step) release(call *call, d deadline) {
 		record.Deadline, record.LimitedBy = d.kill, cmp.Or(d.rule, record.LimitedBy)
 	}
 	call.released, call.expires = true, s.Now.Add(grace.Duration(timeout))
-	s.act(Release{call.id, timeout})
+	s.act(Release{call.id, timeout, call.container})
 
 	if record.Sent = &timeout; record.Event == journal.Forwarded && timeout != call.timeout {
 		record.Event, record.Rule = journal.Changed, cmp.Or(record.LimitedBy, EarliestDeadline)

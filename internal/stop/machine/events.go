@@ -29,7 +29,7 @@ type Stop struct {
 func (e Stop) apply(s *step) {
 	c := s.container(e.Container)
 	if len(s.machine.calls) >= maxCalls || (grace.Clamp(e.Timeout) != e.Timeout && !s.Rules.On(ClampGrace)) {
-		s.act(Release{e.Call, e.Timeout})
+		s.act(Release{Call: e.Call, Timeout: e.Timeout})
 		s.record(c, journal.Record{Event: journal.Forwarded, Method: stopContainer, Asked: &e.Timeout, Sent: &e.Timeout})
 		return
 	}

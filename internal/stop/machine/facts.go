@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/order"
 )
@@ -45,6 +46,12 @@ type Hearing struct {
 	Program       string
 	// Unseen says what keeps the kernel from telling, if anything does.
 	Unseen string
+	// Signal names the stop signal, and is empty for SIGTERM.
+	Signal string
+	// Obstacle says what keeps the signal from the process named Worker, if anything does.
+	Obstacle  journal.Code
+	Worker    string
+	WorkerPID int
 }
 
 // Traffic is what is seen of the requests that reach a pod that is ending.

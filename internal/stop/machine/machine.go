@@ -109,6 +109,7 @@ func (s *step) record(c container, r journal.Record) {
 	}
 	r.ContainerID, r.Sidecar = c.ID, c.ID != "" && s.Plan.Follower(c.Name)
 	if r.Method == stopContainer && r.Sent != nil {
+		r.Signal = s.Hearing[c.ID].Signal
 		s.describeOrder(c, &r)
 	}
 	s.Records = append(s.Records, r)

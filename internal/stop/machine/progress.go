@@ -62,6 +62,9 @@ type progress struct {
 	overtime   overtime
 	delivery   delivery
 	proxyDrain proxyDrain
+	reach      reach
+	// obstacleNoted says that what kept its signal from a worker is on record.
+	obstacleNoted bool
 }
 
 func (p *progress) becomeHeld(h hold) { p.phase, p.hold = held, h }
@@ -103,7 +106,7 @@ func (p *progress) handBack(callInFlight bool) {
 func (p *progress) startAfresh() {
 	fresh := progress{preStop: p.preStop, postStart: p.postStart}
 	if p.delivery.done() {
-		fresh.delivery = p.delivery
+		fresh.delivery, fresh.reach = p.delivery, p.reach
 	}
 	*p = fresh
 }

@@ -2,8 +2,11 @@ package machine
 
 import (
 	"fmt"
+	"time"
 
+	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/order"
 )
 
 // delivery is how far a stop signal has got inside a container. Its values are saved.
@@ -16,36 +19,48 @@ const (
 	dropped       delivery = "dropped"    // PID 1 could not hear it
 	delivering    delivery = "delivering" // crishim looks for the processes that it was meant for
 	delivered     delivery = "delivered"
+	reached       delivery = "reached"  // the workers below a launcher have had it, ahead of PID 1
 	repeated      delivery = "repeated" // PID 1 has had it again, and now has a handler
 )
 
 // done reports whether a process may have had the signal from crishim. None gets it twice.
-func (d delivery) done() bool { return d == delivering || d == delivered || d == repeated }
+func (d delivery) done() bool {
+	return d == delivering || d == delivered || d == reached || d == repeated
+}
 
 func (v view) delivers() bool { return v.DeliverSigterm && v.Rules.On(DeliverSigterm) }
 
 // willNotHear reports whether a container's stop signal was dropped, and nothing will make up for that.
 func (v view) willNotHear(c container) bool { return c.delivery == dropped && !v.delivers() }
 
-// lookedEnough returns the containers that have had their signal, unless one that PID 1 dropped is to be made up for.
-func (v view) lookedEnough() (ids []string) {
-	for c := range v.containers {
-		if c.phase == signalled && !v.DeliverSigterm {
-			ids = append(ids, c.ID)
-		}
+// hookMaySignal reports whether the container's own preStop hook may send the first signal.
+// Some workers quit at once on a second, so crishim then sends none.
+func (c container) hookMaySignal() bool {
+	if c.PreStop == nil { // the saved deadlines have no commands
+		return c.preStop.known()
 	}
-	return ids
+	return c.PreStop.Exec != nil && order.MaySignal(c.PreStop.Exec.Command)
 }
 
-func (c container) killedAtOnce() bool { return !c.callerDeadline.IsZero() && c.shortestTimeout == 0 }
+// reach is a stop's wait for the workers below a launcher. When PID 1 exits the
+// kernel kills all that is left, so a launcher that hears the signal must get it last.
+type reach struct {
+	waiting bool
+	// asked says that this process has made the Reach.
+	asked bool
+}
 
-// noteUnheard records a stop signal that PID 1 could not hear. Only a look from
-// before the signal counts: a program that has heard it may well ignore the next.
-func (s *step) noteUnheard(c container) {
-	if hearing := s.Hearing[c.ID]; c.delivery == presumedHeard && hearing.Deaf && !hearing.At.After(c.signalledAt) && !c.killedAtOnce() {
-		s.change(c.ID).delivery = dropped
-		s.record(c, journal.Record{Event: journal.Unheard, Program: hearing.Program})
+// reachWorkers comes before a stop goes to the runtime. Below a deaf PID 1, followSignal does the work.
+func (s *step) reachWorkers(c container, first bool) {
+	switch {
+	case c.reach.waiting && !c.reach.asked:
+		s.act(Reach{Container: c.ID, HaveHadIt: true})
+	case first && s.delivers() && c.delivery == presumedHeard && !c.reach.waiting && !c.killedAtOnce() && !c.hookMaySignal() && s.Hearing[c.ID].Unseen == "":
+		s.act(Reach{Container: c.ID})
+	default:
+		return
 	}
+	s.change(c.ID).reach = reach{waiting: true, asked: true}
 }
 
 // followSignal is deliver-sigterm: it gets a signal that was dropped to where it was meant to go.
@@ -56,7 +71,7 @@ func (s *step) followSignal(c container, first bool) {
 	p, hearing := s.change(c.ID), s.Hearing[c.ID]
 	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
 	switch {
-	case !s.delivers() || p.delivery == repeated || p.delivery == unseen || p.delivery == heard:
+	case !s.delivers() || p.delivery == repeated || p.delivery == reached || p.delivery == unseen || p.delivery == heard:
 	case p.delivery == presumedHeard && hearing.Unseen != "":
 		p.delivery, record.Event, record.Code = unseen, journal.Warning, journal.ProcessUnseen
 		record.Reason = "whether PID 1 hears its stop signal cannot be seen: " + hearing.Unseen
@@ -67,7 +82,7 @@ func (s *step) followSignal(c container, first bool) {
 		p.delivery, record.Code, record.Reason = repeated, journal.RepeatedSignal, "sent the stop signal again, now that PID 1 has a handler"
 		s.act(Repeat{c.ID})
 		s.record(c, record)
-	case p.delivery == dropped:
+	case p.delivery == dropped && !c.hookMaySignal():
 		p.delivery = delivering
 		s.act(Deliver{c.ID})
 	}
@@ -81,7 +96,7 @@ func (s *step) keepVerdictOnHearing(c container) {
 	}
 }
 
-// Delivered ends a Deliver that has signalled some processes.
+// Delivered says that a Deliver or a Reach has signalled some processes.
 type Delivered struct {
 	Container string
 	Processes int
@@ -90,10 +105,40 @@ type Delivered struct {
 func (e Delivered) apply(s *step) {
 	if p := s.change(e.Container); p.delivery == delivering {
 		p.delivery = delivered
+	} else if p.reach.waiting {
+		p.delivery = reached
 	}
 	s.record(s.container(e.Container), journal.Record{
 		Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Code: journal.DeliveredSignal,
 		Program: s.Hearing[e.Container].Program, Count: int64(e.Processes),
-		Reason: fmt.Sprintf("PID 1 could not hear the stop signal, so %d of its descendants got it", e.Processes),
+		Reason: fmt.Sprintf("PID 1 would not have passed the stop signal on, so %d of its descendants got it", e.Processes),
 	})
+}
+
+// WorkersExited ends a Reach.
+type WorkersExited struct{ Container string }
+
+func (e WorkersExited) apply(s *step) {
+	c := s.container(e.Container)
+	if !c.reach.waiting {
+		return
+	}
+	p := s.change(c.ID)
+	p.reach = reach{}
+	// The stops that waited go on with what is left of their timeouts, rounded up. keepDeadline makes up the difference.
+	roundUp := func(expires *time.Time) {
+		if !expires.IsZero() {
+			*expires = s.Now.Add(grace.Duration(grace.Timeout(s.Now, *expires)))
+		}
+	}
+	roundUp(&p.ownStopExpires)
+	for _, call := range s.calls(stopContainer, c.ID) {
+		roundUp(&call.expires)
+	}
+	if c.delivery == reached {
+		s.record(c, journal.Record{
+			Event: journal.Held, Method: stopContainer, Rule: DeliverSigterm, Code: journal.AwaitedWorkers,
+			HeldSeconds: journal.Seconds(s.Now.Sub(c.signalledAt)), Reason: "PID 1's signal waited for the workers to exit",
+		})
+	}
 }

@@ -57,6 +57,8 @@ type savedContainer struct {
 	// Failed says that the runtime failed the last stop.
 	Failed   bool     `json:"failed,omitempty"`
 	Delivery delivery `json:"delivery,omitempty"`
+	// AwaitsWorkers says that the container's stop waits for the workers below its launcher.
+	AwaitsWorkers bool `json:"awaitsWorkers,omitempty"`
 	savedOvertime
 }
 
@@ -103,7 +105,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 			Granted: sinceBoot(c.ownDeadline, boot), Signalled: sinceBoot(c.signalledAt, boot),
 			ShortestSeconds: int64(c.shortestTimeout / time.Second), SpecSeconds: c.Grace,
 			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID], Failed: c.stopFailed,
-			Delivery: c.delivery, savedOvertime: c.overtime.save(boot),
+			Delivery: c.delivery, AwaitsWorkers: c.reach.waiting, savedOvertime: c.overtime.save(boot),
 		}
 		switch {
 		case c.preStop.known():
@@ -142,7 +144,7 @@ func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 	p := &progress{
 		firstSign: c.Began.time(boot), leftAt: now, stopFailed: c.Failed, inOrder: inOrder{c.Awaited},
 		offer:    offer{callerDeadline: c.Asked.time(boot), shortestTimeout: grace.Duration(c.ShortestSeconds), ownDeadline: c.Granted.time(boot)},
-		overtime: c.savedOvertime.restore(boot), delivery: c.Delivery,
+		overtime: c.savedOvertime.restore(boot), delivery: c.Delivery, reach: reach{waiting: c.AwaitsWorkers},
 	}
 	if at := c.Signalled.time(boot); !at.IsZero() {
 		p.becomeSignalled(at)

@@ -203,7 +203,6 @@ func TestAHelperThatCannotWaitEndsNoDrain(t *testing.T) {
 	})
 }
 
-
 // The kubelet's calls wait on the socket, so they reach the new process before its watch has listed the pods.
 func TestAStopThatComesBeforeTheWatchHasListed(t *testing.T) {
 	for name, test := range map[string]struct {

@@ -39,12 +39,16 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 		return t.inDoubt(ctx, "StopContainer", "the container is unknown", request, next)
 	}
 	came := time.Now()
-	t.lookBeforeStop(pod.Sandbox, id)
+	t.lookBeforeStop(pod.Sandbox, id, came)
 	t.awaitTrafficWatch(pod.Sandbox, came) // that of a delete; otherwise this stop begins one
 	stop := machine.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
 	stop.CallerLeaves, _ = ctx.Deadline()
 	reply := t.gate(ctx, pod.Sandbox, stop.Call, stop, func(v verdict) proxy.Reply {
-		if t.awaitTrafficWatch(pod.Sandbox, came); v.released && v.timeout != stop.Timeout {
+		t.awaitTrafficWatch(pod.Sandbox, came)
+		if v.timeout = v.workers.pass(ctx, v.timeout); v.workers != nil && ctx.Err() != nil {
+			return proxy.Abandoned(ctx)
+		}
+		if v.released && v.timeout != stop.Timeout {
 			return next(ctx, wire.WithStopTimeout(request, v.timeout))
 		}
 		return next(ctx, request)
@@ -106,6 +110,7 @@ func (t *Terminator) inDoubt(ctx context.Context, method, why string, request []
 type verdict struct {
 	released bool
 	timeout  int64
+	workers  workersGate
 	// shared, if set, is the reply to give in the runtime's place.
 	shared *proxy.Reply
 }

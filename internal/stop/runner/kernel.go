@@ -32,6 +32,8 @@ type Process interface {
 	Hearing() kernel.Hearing
 	Holds(sockets []uint32) (held []uint32, err error)
 	Deliver() (processes int, err error)
+	Reach() (processes int, err error)
+	AwaitWorkers(context.Context) error
 	Repeat() error
 	Close()
 }

@@ -33,6 +33,7 @@ type owner struct {
 	live, shadow machine.Machine
 	waiting      map[machine.CallID]chan verdict // closed to forward untouched
 	hookReplies  map[string]proxy.Reply          // of crishim's own runs, by container
+	workers      map[string]workersGate          // by container
 	timer        *time.Timer
 	stopPoll     func() // nil unless the runtime is polled
 	senses       senses
@@ -59,7 +60,7 @@ func (o *owner) step(event machine.Event) {
 	o.env.Pods.SetSign(o.sandbox, outcome.Sign)
 	o.env.Pods.SetKills(o.sandbox, o.live.Kills(facts))
 	for _, action := range outcome.Actions {
-		o.perform(facts.Pod, action)
+		o.perform(facts, action)
 	}
 	if inUse := facts.Rules | observed; inUse != 0 {
 		o.attend(facts, outcome, inUse.On(machine.Drain) || inUse.On(machine.StopOrder))
@@ -123,14 +124,24 @@ func (o *owner) observe(facts machine.Facts, observed machine.RuleSet, event mac
 	return outcome.Wake
 }
 
-func (o *owner) perform(pod pods.Pod, action machine.Action) {
+func (o *owner) perform(facts machine.Facts, action machine.Action) {
+	pod := facts.Pod
 	switch action := action.(type) {
 	case machine.Release:
-		o.answer(action.Call, verdict{released: true, timeout: action.Timeout})
+		o.answer(action.Call, verdict{released: true, timeout: action.Timeout, workers: o.workers[action.Container]})
 	case machine.ShareHook:
 		o.answer(action.Call, verdict{shared: new(o.hookReplies[action.Container])})
+	case machine.Reach:
+		o.beginReach(action)
 	case machine.Signal:
-		o.env.Go(func(ctx context.Context) { o.signal(ctx, action) })
+		workers := o.workers[action.Container]
+		o.env.Go(func(ctx context.Context) {
+			if action.Timeout > 0 { // at a force delete, no other look has come yet
+				o.lookBeforeStop(o.sandbox, action.Container, facts.Now)
+				o.Terminator.dispatch(o.sandbox, machine.Tick{})
+			}
+			o.signal(ctx, action, workers)
+		})
 	case machine.RunHook:
 		c, _ := pod.Container(action.Container)
 		o.hooksRunning.Add(1)
@@ -152,10 +163,10 @@ func (o *owner) answer(call machine.CallID, v verdict) {
 	}
 }
 
-func (o *owner) signal(ctx context.Context, signal machine.Signal) {
+func (o *owner) signal(ctx context.Context, signal machine.Signal, workers workersGate) {
 	ctx, cancel := context.WithTimeout(ctx, grace.Duration(signal.Timeout)+machine.GiveUpAfter)
 	defer cancel()
-	request := wire.Encode(&cri.StopContainerRequest{ContainerId: signal.Container, Timeout: signal.Timeout})
+	request := wire.Encode(&cri.StopContainerRequest{ContainerId: signal.Container, Timeout: workers.pass(ctx, signal.Timeout)})
 	reply := o.env.Runtime(ctx, cri.RuntimeService_StopContainer_FullMethodName, request)
 	o.Terminator.dispatch(o.sandbox, machine.SignalReturned{Signal: signal, Code: status.Code(reply.Err)})
 }

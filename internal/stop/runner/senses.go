@@ -14,9 +14,9 @@ import (
 const (
 	// lookEvery is how often the kernel is read about a pod that is ending.
 	lookEvery = 250 * time.Millisecond
-	// firstLookLimit is how long a stop waits for PID 1's handlers to be read,
-	// which takes well under a millisecond.
-	firstLookLimit = 5 * time.Millisecond
+	// firstLookLimit is how long a stop waits for the container's processes to be read. That takes
+	// under a millisecond as a rule, and cannot be made up for once a launcher has died of the signal.
+	firstLookLimit = 100 * time.Millisecond
 )
 
 // senses is what the kernel says of one pod while it ends. Its owner's lock guards it.
@@ -135,7 +135,10 @@ func (o *owner) wantsLook(id string) bool {
 
 func look(process Process) machine.Hearing {
 	at, h := time.Now(), process.Hearing()
-	return machine.Hearing{At: at, Deaf: h.Deaf, Handles: h.Handles, Program: h.Program, Unseen: h.Unseen}
+	return machine.Hearing{
+		At: at, Deaf: h.Deaf, Handles: h.Handles, Program: h.Program, Unseen: h.Unseen,
+		Signal: h.Signal, Obstacle: journal.Code(h.Obstacle), Worker: h.Worker, WorkerPID: h.WorkerPID,
+	}
 }
 
 // heard keeps the first look of a run that found the same, and reports whether this one begins a run.
@@ -149,9 +152,9 @@ func (s *senses) heard(container string, hearing machine.Hearing) bool {
 	return true
 }
 
-// lookBeforeStop reads PID 1's handlers before a stop can reach it. A busy PID 1
-// with no handler takes longer to judge; the signal does not change it, so the stop goes ahead.
-func (t *Terminator) lookBeforeStop(sandbox, id string) {
+// lookBeforeStop reads PID 1's handlers before a stop can reach it, and so dates the look as the stop is dated. A look that takes
+// too long still counts, since the signal does not change a PID 1 that has no handler.
+func (t *Terminator) lookBeforeStop(sandbox, id string, stopped time.Time) {
 	process := t.pins.opened(sandbox, id)
 	if process == nil {
 		return
@@ -159,6 +162,7 @@ func (t *Terminator) lookBeforeStop(sandbox, id string) {
 	looked, gaveUp := make(chan machine.Hearing), make(chan struct{})
 	t.env.Go(func(context.Context) {
 		hearing := look(process)
+		hearing.At = stopped
 		select {
 		case looked <- hearing:
 		case <-gaveUp:
@@ -173,43 +177,5 @@ func (t *Terminator) lookBeforeStop(sandbox, id string) {
 		t.with(sandbox, func(o *owner) { o.senses.heard(id, hearing) })
 	case <-time.After(firstLookLimit):
 		close(gaveUp)
-	}
-}
-
-// deliver looks for the processes that PID 1 keeps its signal from, until there are some or it can hear.
-func (o *owner) deliver(ctx context.Context, id string) {
-	ctx, cancel := o.whileRunning(ctx, id)
-	defer cancel()
-	for goOn := true; goOn; goOn = pause(ctx) {
-		process, err := o.pins.open(ctx, o.sandbox, id)
-		if isPassing(err) {
-			continue
-		}
-		if err != nil || process.Hearing().Handles {
-			return
-		}
-		signalled, err := process.Deliver()
-		if signalled > 0 {
-			o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: id, Processes: signalled})
-		}
-		if o.warnUndelivered(ctx, id, err); signalled > 0 || err != nil {
-			return
-		}
-	}
-}
-
-func (o *owner) repeat(ctx context.Context, id string) {
-	if process := o.pins.opened(o.sandbox, id); process != nil {
-		o.warnUndelivered(ctx, id, process.Repeat())
-	}
-}
-
-func (o *owner) warnUndelivered(ctx context.Context, id string, err error) {
-	pod, _ := o.env.Pods.Pod(o.sandbox)
-	if c, _ := pod.Container(id); err != nil && c.Running() && ctx.Err() == nil {
-		o.env.Record(pod.Stamp(journal.Record{
-			Event: journal.Warning, Method: "Signal", Rule: machine.DeliverSigterm, ContainerID: id, Code: journal.ProcessUnseen,
-			Reason: "the stop signal could not be delivered: " + err.Error(),
-		}))
 	}
 }

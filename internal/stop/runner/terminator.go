@@ -116,7 +116,7 @@ func (t *Terminator) with(sandbox string, f func(*owner)) {
 		t.mu.Lock()
 		o := t.owners[sandbox]
 		if o == nil {
-			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[machine.CallID]chan verdict{}, hookReplies: map[string]proxy.Reply{}}
+			o = &owner{Terminator: t, sandbox: sandbox, waiting: map[machine.CallID]chan verdict{}, workers: map[string]workersGate{}, hookReplies: map[string]proxy.Reply{}}
 			o.senses.hearing = map[string]machine.Hearing{}
 			t.owners[sandbox] = o
 		}

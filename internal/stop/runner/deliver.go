@@ -1,0 +1,101 @@
+package runner
+
+import (
+	"context"
+	"time"
+
+	"github.com/crishim/crishim/internal/grace"
+	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/stop/machine"
+)
+
+// This file carries out the actions of deliver-sigterm.
+
+// pinLimit is how long a stop waits for the runtime to name a container's first process, if that is not known yet.
+const pinLimit = time.Second
+
+// workersGate is closed once the workers below a container's launcher have exited. It is nil where none are waited for.
+type workersGate chan struct{}
+
+// pass waits for the workers, for no longer than a stop's timeout, and returns what is left of that.
+func (g workersGate) pass(ctx context.Context, timeout int64) (left int64) {
+	if g == nil || timeout <= 0 {
+		return timeout
+	}
+	deadline := time.Now().Add(grace.Duration(timeout))
+	select {
+	case <-g:
+	case <-ctx.Done():
+	case <-time.After(time.Until(deadline)):
+	}
+	return grace.Timeout(time.Now(), deadline)
+}
+
+// beginReach needs mu.
+func (o *owner) beginReach(action machine.Reach) {
+	gate := make(workersGate)
+	o.workers[action.Container] = gate
+	o.env.Go(func(ctx context.Context) {
+		running, cancel := o.whileRunning(ctx, action.Container)
+		defer cancel()
+		if o.reach(running, action); ctx.Err() == nil { // or else the next crishim waits on
+			o.Terminator.dispatch(o.sandbox, machine.WorkersExited{Container: action.Container})
+			close(gate)
+		}
+	})
+}
+
+func (o *owner) reach(ctx context.Context, action machine.Reach) {
+	opening, cancel := context.WithTimeout(ctx, pinLimit)
+	defer cancel()
+	process, err := o.pins.open(opening, o.sandbox, action.Container)
+	if err != nil { // watchProcess tells why
+		return
+	}
+	if !action.HaveHadIt {
+		signalled, err := process.Reach()
+		if o.warnUndelivered(ctx, action.Container, err); signalled == 0 {
+			return
+		}
+		o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: action.Container, Processes: signalled})
+	}
+	_ = process.AwaitWorkers(ctx) // it fails only when ctx ends
+}
+
+// deliver looks for the processes that PID 1 keeps its signal from, until there are some or it can hear.
+func (o *owner) deliver(ctx context.Context, id string) {
+	ctx, cancel := o.whileRunning(ctx, id)
+	defer cancel()
+	for goOn := true; goOn; goOn = pause(ctx) {
+		process, err := o.pins.open(ctx, o.sandbox, id)
+		if isPassing(err) {
+			continue
+		}
+		if err != nil || process.Hearing().Handles {
+			return
+		}
+		signalled, err := process.Deliver()
+		if signalled > 0 {
+			o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: id, Processes: signalled})
+		}
+		if o.warnUndelivered(ctx, id, err); signalled > 0 || err != nil {
+			return
+		}
+	}
+}
+
+func (o *owner) repeat(ctx context.Context, id string) {
+	if process := o.pins.opened(o.sandbox, id); process != nil {
+		o.warnUndelivered(ctx, id, process.Repeat())
+	}
+}
+
+func (o *owner) warnUndelivered(ctx context.Context, id string, err error) {
+	pod, _ := o.env.Pods.Pod(o.sandbox)
+	if c, _ := pod.Container(id); err != nil && c.Running() && ctx.Err() == nil {
+		o.env.Record(pod.Stamp(journal.Record{
+			Event: journal.Warning, Method: "Signal", Rule: machine.DeliverSigterm, ContainerID: id, Code: journal.ProcessUnseen,
+			Reason: "the stop signal could not be delivered: " + err.Error(),
+		}))
+	}
+}
