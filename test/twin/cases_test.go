@@ -26,6 +26,8 @@ type podCase struct {
 	// delay is from the start of the wave to this pod's end, in a wave that has trouble.
 	delay time.Duration
 
+	// programs says that its containers are real programs.
+	programs bool
 	// neverEnds says that without crishim a container runs for ever.
 	neverEnds bool
 
@@ -61,9 +63,14 @@ const (
 )
 
 func waves() []wave {
+	singles, apart := slices.Concat(atRiskFromOrder, oneForEachRule), realPrograms()
+	if *quick { // it has too few to load the machine
+		singles, apart = append(singles, apart...), nil
+	}
 	return []wave{
 		{name: "sidecars", cases: everyAppWithEverySidecar(), rolling: *atOnce},
-		{name: "singles", cases: slices.Concat(atRiskFromOrder, oneForEachRule), rolling: *atOnce},
+		{name: "singles", cases: singles, rolling: *atOnce},
+		{name: "programs", cases: apart, rolling: min(*atOnce, 6)},
 		// Beside many starts, a kubelet takes seconds to notice a change and stops containers a second
 		// apart. That drowns a delay by crishim, and hides two restarts that it takes for a pod's end.
 		{name: "container restarts", cases: restarts, rolling: min(*atOnce, 4)},
@@ -141,8 +148,12 @@ var atRiskFromOrder = []podCase{
 		},
 	},
 	{
-		name: "an order that the pod asks for, with no reserve", quick: true, traded: true, end: deleted,
-		pod: asking("stop-order", "ship", pod(12, stubbornApp, needing(6*second, "ship"))),
+		name: "an order that the pod asks for, with no reserve", quick: true, end: deleted,
+		pod: asking("stop-order", "ship", pod(12, stubbornApp, needing(9*second, "ship"))),
+	},
+	{
+		name: "an app that needs longer than its namespace's grace.max", quick: true, traded: true, end: deleted,
+		pod: node.PodSpec{Namespace: "capped", Grace: 12, Containers: containers{needing(7*second, "app")}},
 	},
 }
 
@@ -207,10 +218,6 @@ var oneForEachRule = []podCase{
 	{name: "a delete during a pull", rule: "cancel-pull", pod: beforeItsPull, end: steps(pullsSlowly, deleted)},
 	{name: "an eviction for storage", rule: "exit-status", copies: 2, pod: withScratch(pod(6, node.Container{Name: "app", Code: 42})), end: outOfStorage},
 	{name: "the same with sidecars", pod: withScratch(pod(30, needing(0, "app"), cloudSQL, linkerd)), end: outOfStorage},
-	{
-		name: "a server that asks for drain, behind a balancer that is 4 s late", quick: true, rule: "drain",
-		pod: asking("drain", "true", pod(30, server, linkerd)), prepare: hasClient, end: deletedBehindALateBalancer(4 * second),
-	},
 	{
 		name: "a slow server that asks for drain, and has no requests", end: deleted,
 		pod: asking("drain", "true", pod(30, needing(12*second, "app"), istio)),

@@ -13,6 +13,7 @@ import (
 const (
 	Disarmed = "disarmed" // a sidecar runs on and is of no more use, as after revoking its token
 	Sick     = "sick"     // its liveness probe has failed
+	Failed   = "failed"   // a request that it made has failed
 )
 
 // The slacks are for the noise between two nodes on one machine. A kill or a
@@ -21,6 +22,8 @@ const (
 	// reportLag is how much later one report may arrive than another of the same instant.
 	reportLag  = 400 * time.Millisecond
 	orderSlack = 2 * time.Second
+	// requestSlack is how much sooner one kubelet may send a stop than the other, so that a server stops sooner.
+	requestSlack = time.Second
 	// syncSlack is for what waits on the kubelet, which looks at its containers once a second.
 	syncSlack = 3 * time.Second
 	// teardownSlack is for a pod's removal, which queues behind that of every other pod.
@@ -38,15 +41,22 @@ type Ending struct {
 	Restarts []string
 	// No container may be killed before NotBefore, nor run after Due. Zero is not known.
 	NotBefore, Due time.Time
+	// Held is for how long crishim held a container back. The pod may end so long after Due.
+	Held time.Duration
+	// Programs says that the containers are real programs, of which most report only their start and their death.
+	Programs bool
 
 	// Moments are the reports from Began to Until.
 	Moments      []node.Moment
 	Began, Until time.Time
 	// Gone is when a deleted pod left the API server, or Until if it did not.
 	Gone time.Time
-	// ExitCodes are those in the status of a pod that stays in the API server.
+	// ExitCodes are those in the pod's last status, if that was read.
 	ExitCodes map[string]int32
 }
+
+// killedCode is the exit code after SIGKILL.
+const killedCode = 137
 
 // first returns when a container first reported any of the events, or the zero time.
 func (e Ending) first(container string, events ...string) time.Time {
@@ -73,6 +83,11 @@ func (e Ending) Fate() Fate {
 	for _, c := range e.Containers {
 		e.judgeContainer(fate, c)
 	}
+	for _, m := range e.Moments {
+		if m.Event == Failed {
+			fate.Lose(m.Container+"'s requests fail", m.Time.Sub(e.Began))
+		}
+	}
 	if len(e.Restarts) > 0 {
 		e.judgeRestarts(fate)
 	} else {
@@ -88,18 +103,27 @@ func (f Fate) Note(what string, happened bool) {
 	}
 }
 
+// Lose adds a failed request.
+func (f Fate) Lose(what string, sent time.Duration) { f[what] = Harm{At: append(f[what].At, sent)} }
+
 func (e Ending) judgeContainer(fate Fate, c node.Container) {
 	died := e.first(c.Name, node.Died)
 	if died.IsZero() {
 		return
 	}
 	killed := e.count(c.Name, node.Drained) == 0
-	fate.Note(c.Name+" is killed", killed)
-	fate.Note(c.Name+" is killed with no SIGTERM", killed && e.count(c.Name, node.Term) == 0)
-	fate.Note(c.Name+" is killed before its deadline", killed && died.Add(reportLag).Before(e.NotBefore))
-	if code, reported := e.ExitCodes[c.Name]; reported && !killed {
+	switch code, reported := e.ExitCodes[c.Name]; {
+	case e.Programs:
+		fate.Note(c.Name+" does not finish its work", killed)
+		fate.Note(c.Name+" fails", code > 0 && code < 128)
+		killed = code == killedCode
+	case killed:
+		fate.Note(c.Name+" is killed with no SIGTERM", e.count(c.Name, node.Term) == 0)
+	case reported:
 		fate.Note(c.Name+"'s exit code is lost", int(code) != c.Code)
 	}
+	fate.Note(c.Name+" is killed", killed)
+	fate.Note(c.Name+" is killed before its deadline", killed && died.Add(reportLag).Before(e.NotBefore))
 	if c.PreStop != nil {
 		hookEnd, term := e.first(c.Name, node.HookEnd), e.first(c.Name, node.Term)
 		fate.Note(c.Name+"'s hook does not run", e.count(c.Name, node.Hook) == 0)
@@ -135,7 +159,7 @@ func (e Ending) judgePodEnd(fate Fate) {
 		}
 	}
 	if !e.Due.IsZero() {
-		fate["the pod runs past its time"] = Harm{Lasted: max(0, last.Sub(e.Due)), Slack: syncSlack}
+		fate["the pod runs past its time"] = Harm{Lasted: max(0, last.Sub(e.Due)-e.Held), Slack: syncSlack}
 	}
 	const kept = "the pod is kept after its containers are done"
 	if !e.Gone.IsZero() {

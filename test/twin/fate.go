@@ -23,9 +23,24 @@ type Harm struct {
 	// Ended, if set, is when it was over, counted from the start of the pod's end.
 	// A wait that is longer only because it began sooner is no loss.
 	Ended time.Duration
+	// At is when each of some requests that failed was sent, counted from the start of the pod's end.
+	At []time.Duration
+}
+
+// only counts the requests that failed here, and at a time when none did on the other node.
+func (h Harm) only(other Harm) (count int) {
+	for _, at := range h.At {
+		if !slices.ContainsFunc(other.At, func(otherAt time.Duration) bool { return (at - otherAt).Abs() <= requestSlack }) {
+			count++
+		}
+	}
+	return count
 }
 
 func (h Harm) exceeds(other Harm) bool {
+	if h.At != nil {
+		return h.only(other) > 0
+	}
 	if h.Slack == 0 {
 		return h.Count > other.Count
 	}
@@ -91,6 +106,8 @@ func excess(a, b Fate) (descriptions []string) {
 	for _, what := range slices.Sorted(maps.Keys(a)) {
 		switch harm := a[what]; {
 		case !harm.exceeds(b[what]):
+		case harm.At != nil:
+			descriptions = append(descriptions, fmt.Sprintf("%s (%d that do not on the other node)", what, harm.only(b[what])))
 		case harm.Slack > 0:
 			descriptions = append(descriptions, fmt.Sprintf("%s (%.1f s against %.1f)", what, harm.Lasted.Seconds(), b[what].Lasted.Seconds()))
 		default:

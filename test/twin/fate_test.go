@@ -11,6 +11,7 @@ import (
 
 // fateOf reads reports such as "1.5 app term", of a pod with a grace of 10 s.
 // "pod gone" is its removal, and "app lost-code" a wrong exit code in its status.
+// "4 proxy held" is a hold of 4 s, and "1 app program" a real program's exit with code 1.
 func fateOf(t *testing.T, reports string, restarts []string) Fate {
 	began := time.Unix(1000, 0)
 	e := Ending{
@@ -28,6 +29,10 @@ func fateOf(t *testing.T, reports string, restarts []string) Fate {
 			e.Gone = m.Time
 		case "lost-code":
 			e.ExitCodes = map[string]int32{m.Container: 137}
+		case "held":
+			e.Held = m.Time.Sub(began)
+		case "program":
+			e.Programs, e.ExitCodes = true, map[string]int32{m.Container: int32(seconds)}
 		default:
 			e.Moments = append(e.Moments, m)
 		}
@@ -41,6 +46,7 @@ const (
 	proxy    = "4 proxy term, 5 proxy drained, 5 proxy died"
 	well     = hook + app + proxy
 	stubborn = hook + "1 app term, 10 app died, 10 proxy drained, 10 proxy died"
+	overtime = hook + app + "8 proxy term, 18 proxy drained, 18 proxy died, "
 	restart  = "2 proxy sick, 2 proxy term, 2 proxy drained, 2 proxy died, "
 )
 
@@ -61,6 +67,12 @@ func TestEachHarmMakesAPodWorseAndItsAbsenceBetter(t *testing.T) {
 		"app runs without proxy (4.0 s":            {good: well, bad: hook + app + "0 proxy drained, 0 proxy died"},
 		"proxy starts in a pod that is ending":     {good: well, bad: "1 proxy start, " + well},
 		"the pod runs past its time":               {good: well, bad: hook + app + "4 proxy term"},
+		"the pod runs past its time (4.0 s":        {good: overtime + "8 proxy held", bad: overtime + "4 proxy held"},
+		"app's requests fail (1 that":              {good: well, bad: well + ", 2 app failed"},
+		"app's requests fail (2 that":              {good: well + ", 0.5 app failed", bad: well + ", 1 app failed, 2 app failed, 3 app failed"},
+		"app does not finish its work":             {good: well + ", 0 app program", bad: hook + "1 app died, " + proxy + ", 143 app program"},
+		"app is killed":                            {good: stubborn + ", 0 app program", bad: stubborn + ", 137 app program"},
+		"app fails":                                {good: well + ", 143 app program", bad: well + ", 1 app program"},
 		"the pod is kept":                          {good: well + ", 6 pod gone", bad: well + ", 12 pod gone"},
 		"proxy's restart is held up":               {restart + "3 proxy start", restart + "7 proxy start", []string{"proxy"}},
 		"app is stopped though it is healthy":      {restart + "3 proxy start", restart + "3 proxy start, 3 app term", []string{"proxy"}},
@@ -81,6 +93,13 @@ func TestEachHarmMakesAPodWorseAndItsAbsenceBetter(t *testing.T) {
 func TestNoGainMakesUpForALoss(t *testing.T) {
 	without, with := fateOf(t, hook+app+"0 proxy drained, 0 proxy died", nil), fateOf(t, hook+app+"8 proxy term, 10 proxy died", nil)
 	if verdict, why := Compare(without, with); verdict != Worse {
+		t.Errorf("%s, %q", verdict, why)
+	}
+}
+
+func TestALostRequestIsNotMadeUpForByOthersThatAreSaved(t *testing.T) {
+	without := fateOf(t, well+", 0 app failed, 1 app failed, 2 app failed", nil)
+	if verdict, why := Compare(without, fateOf(t, well+", 8 app failed", nil)); verdict != Worse {
 		t.Errorf("%s, %q", verdict, why)
 	}
 }

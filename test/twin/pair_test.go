@@ -7,11 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/internal/journal"
-	"github.com/crishim/crishim/test/node"
 )
 
 // pair is one pod on both nodes.
@@ -31,7 +33,7 @@ type pair struct {
 	predicted string
 }
 
-func newPair(c podCase, number int, without, with *node.Node) *pair {
+func newPair(c podCase, number int, without, with side) *pair {
 	c.pod.Name = fmt.Sprintf("%s-%d", cmp.Or(c.pod.Name, "web"), number)
 	return &pair{podCase: c, without: newTrial(without, c), with: newTrial(with, c)}
 }
@@ -52,7 +54,15 @@ func (p *pair) on(s step, sides ...*trial) {
 func (p *pair) onBoth(s step) { p.on(s, p.without, p.with) }
 
 func (p *pair) create(t *trial) (err error) {
-	t.Pod, err = t.node.Create(p.pod)
+	spec := p.pod
+	if p.programs { // the pod must stay until its exit codes have been read
+		spec.Edit = func(pod *corev1.Pod) {
+			if pod.Finalizers = []string{"example.com/twin"}; p.pod.Edit != nil {
+				p.pod.Edit(pod)
+			}
+		}
+	}
+	t.Pod, err = t.node.Create(spec)
 	return err
 }
 
@@ -80,6 +90,11 @@ func (p *pair) collect() {
 	p.onRecord = p.rule != "" && slices.ContainsFunc(records, func(r journal.Record) bool { return !r.Observed && journal.Filter{Rule: p.rule}.Match(r) })
 	const indent = "          "
 	p.evidence = fmt.Sprintf("%swithout: %v\n%[1]swith:    %[3]v\n", indent, &p.without.Life, &p.with.Life)
+	for _, what := range slices.Sorted(maps.Keys(p.with.fate)) {
+		if at := p.with.fate[what].At; at != nil {
+			p.evidence += fmt.Sprintf("%s%s: without at %v, with at %v\n", indent, what, p.without.fate[what].At, at)
+		}
+	}
 	for _, r := range records {
 		fields := strings.Fields(fmt.Sprintln(r.Container, r.Event, r.Method, r.Rule, r.LimitedBy, r.Code, r.Reason))
 		p.evidence += fmt.Sprintf("%s%.2fs %s\n", indent, r.Time.Sub(p.with.Zero()).Seconds(), strings.Join(fields, " "))

@@ -3,6 +3,7 @@
 package twin
 
 import (
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -83,9 +84,6 @@ chmod +x /tmp/www/cgi-bin/stop; httpd -p 8080 -h /tmp/www`
 	return c
 }
 
-// server answers requests until it exits, which it does as soon as it gets SIGTERM.
-var server = node.Container{Name: "app", Script: "echo ok >/tmp/index.html; httpd -p 8080 -h /tmp"}
-
 // probed gives a container a liveness probe that fails once when told to.
 func probed(c node.Container) node.Container {
 	c.Edit = func(c *corev1.Container) {
@@ -125,7 +123,9 @@ func pod(grace int64, all ...node.Container) node.PodSpec {
 
 // asking adds one of crishim's annotations.
 func asking(key, value string, spec node.PodSpec) node.PodSpec {
-	spec.Annotations = map[string]string{"crishim.io/" + key: value}
+	annotations := map[string]string{"crishim.io/" + key: value}
+	maps.Copy(annotations, spec.Annotations)
+	spec.Annotations = annotations
 	return spec
 }
 

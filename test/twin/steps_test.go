@@ -43,6 +43,7 @@ func evicted(t *trial) error {
 
 func forced(t *trial) error {
 	t.Mark()
+	t.hardLimit = true
 	t.deleted, t.ending.NotBefore, t.ending.Due = false, time.Now(), time.Now().Add(grace.Minimum)
 	return t.DeleteWith(0)
 }
@@ -50,6 +51,7 @@ func forced(t *trial) error {
 // shortened deletes the pod again, and means it.
 func shortened(seconds int64) step {
 	return func(t *trial) error {
+		t.hardLimit = true
 		t.grants(seconds)
 		return t.DeleteWith(seconds)
 	}
@@ -154,42 +156,4 @@ func succeeded(t *trial) error {
 		t.fate.Note("its successor runs beside it", len(died) == 0 || next.Starts("app")[0].Before(died[0]))
 	}
 	return err
-}
-
-// hasClient starts a pod that sends this one requests while its file "target" has the address.
-func hasClient(t *trial) error {
-	const script = `while :; do
-  if [ -s /life/target ]; then timeout 5 wget -q -O /dev/null "http://$(cat /life/target):8080/" && echo served >&3 || echo failed >&3; fi
-  sleep 0.2 & wait
-done`
-	_, err := t.another(node.PodSpec{Name: t.Spec.Name + "-client", Grace: 1, Containers: containers{{Name: "client", Script: script}}})
-	return err
-}
-
-// deletedBehindALateBalancer has the client's requests go on for a time after the delete.
-func deletedBehindALateBalancer(lag time.Duration) step {
-	return func(t *trial) error {
-		client := t.others[0]
-		status, err := t.AwaitStatus(patience, "the pod's address", func(s corev1.PodStatus) bool { return s.PodIP != "" })
-		if err != nil {
-			return err
-		}
-		if err := os.WriteFile(client.File("target"), []byte(status.PodIP), 0o600); err != nil {
-			return err
-		}
-		if _, err := client.Await("client", "served", patience); err != nil {
-			return err
-		}
-		client.Mark()
-		if err := deleted(t); err != nil {
-			return err
-		}
-		time.Sleep(lag)
-		t.afterwards = append(t.afterwards, func(t *trial) error {
-			time.Sleep(time.Until(t.Zero().Add(lag + 6*second))) // for the last request to time out
-			t.fate.Note("requests fail", len(client.Times("client", "failed")) > 0)
-			return nil
-		})
-		return os.Remove(client.File("target"))
-	}
 }

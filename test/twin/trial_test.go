@@ -12,15 +12,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/test/node"
 )
 
 const (
 	second = time.Second
-	// patience is how long a pod is watched after it was due to end. Overtime takes
+	// patience is how long a pod is watched after it was due to end. Despair takes
 	// its place for a pod that never ends without crishim.
 	patience = 60 * second
-	overtime = 12 * second
+	despair  = 12 * second
 )
 
 // step is something that is done to a pod.
@@ -29,10 +30,14 @@ type step func(*trial) error
 // trial is one pod on one node.
 type trial struct {
 	*node.Pod
-	node   *node.Node
-	ending Ending
+	node *node.Node
+	// neighbour is where the clients of real programs are.
+	neighbour *node.Neighbour
+	ending    Ending
 	// deleted says that the pod will leave the API server, and fails that it will stay as Failed.
 	deleted, fails bool
+	// hardLimit says that a second delete has set its deadline, so that no hold may put that off.
+	hardLimit bool
 	// neverEnds is the case's.
 	neverEnds bool
 	// fate starts with the harms that a step saw for itself.
@@ -43,8 +48,8 @@ type trial struct {
 	others []*node.Pod
 }
 
-func newTrial(n *node.Node, c podCase) *trial {
-	t := &trial{node: n, neverEnds: c.neverEnds, fate: Fate{}, ending: Ending{Containers: c.pod.Containers, Needs: c.needs}}
+func newTrial(n side, c podCase) *trial {
+	t := &trial{node: n.Node, neighbour: n.neighbour, neverEnds: c.neverEnds, fate: Fate{}, ending: Ending{Containers: c.pod.Containers, Needs: c.needs, Programs: c.programs}}
 	if c.needs == nil && slices.ContainsFunc(c.pod.Containers, func(c node.Container) bool { return c.Name == "app" }) {
 		for _, other := range c.pod.Containers {
 			if other.Name != "app" {
@@ -75,10 +80,15 @@ func (t *trial) run(end step) error {
 	}
 	limit := max(0, time.Until(t.ending.Due)) + patience
 	if t.neverEnds {
-		limit = time.Until(t.ending.Due) + overtime
+		limit = time.Until(t.ending.Due) + despair
 	}
 	switch over := node.Await(limit, "the pod's end", t.isOver) == nil; {
 	case over && t.deleted:
+		if t.ending.Programs {
+			if err := errors.Join(t.readExitCodes(), t.Patch(`{"metadata": {"finalizers": null}}`)); err != nil {
+				return err
+			}
+		}
 		_ = t.AwaitGone(patience)
 		t.ending.Gone = time.Now()
 	case !over && !t.neverEnds:
@@ -89,8 +99,28 @@ func (t *trial) run(end step) error {
 		}
 	}
 	t.ending.Began, t.ending.Until, t.ending.Moments = t.Zero(), time.Now(), t.Moments()
+	if err := t.readHolds(); err != nil {
+		return err
+	}
 	maps.Copy(t.fate, t.ending.Fate())
 	return steps(t.afterwards...)(t)
+}
+
+// readHolds finds the container that crishim held back for longest. Waiting
+// for a container's own hook or workers takes none of its time.
+func (t *trial) readHolds() error {
+	if !t.node.Crishim || t.hardLimit {
+		return nil
+	}
+	records, err := t.Records()
+	held := map[string]time.Duration{}
+	for _, r := range records {
+		if r.Container != "" && !r.Observed && r.Intervened() && r.Code != journal.AwaitedHook && r.Code != journal.AwaitedWorkers {
+			held[r.Container] += time.Duration(r.HeldSeconds * float64(second))
+			t.ending.Held = max(t.ending.Held, held[r.Container])
+		}
+	}
+	return err
 }
 
 func (t *trial) isOver() error {
@@ -108,10 +138,10 @@ func (t *trial) isOver() error {
 func (t *trial) readExitCodes() error {
 	status, err := t.AwaitStatus(patience, "the pod's last status", func(s corev1.PodStatus) bool {
 		runs := func(c corev1.ContainerStatus) bool { return c.State.Running != nil }
-		return s.Phase == corev1.PodFailed && !slices.ContainsFunc(s.ContainerStatuses, runs)
+		return (s.Phase == corev1.PodFailed || s.Phase == corev1.PodSucceeded) && !slices.ContainsFunc(s.ContainerStatuses, runs)
 	})
 	t.ending.ExitCodes = map[string]int32{}
-	for _, c := range status.ContainerStatuses {
+	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
 		t.ending.ExitCodes[c.Name] = cmp.Or(c.State.Terminated, &corev1.ContainerStateTerminated{ExitCode: -1}).ExitCode
 	}
 	return err

@@ -3,6 +3,7 @@
 package twin
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/crishim/crishim/test/node"
+	"github.com/crishim/crishim/test/programs"
 )
 
 var (
@@ -27,7 +29,7 @@ var (
 // get the pods whose rule has nothing to mend on the first.
 func TestTwin(t *testing.T) {
 	must(t, node.Possible())
-	tools, err := node.Fetch(os.Stderr, "node")
+	tools, err := node.Fetch(os.Stderr, "node", "programs")
 	must(t, err)
 	filter, err := regexp.Compile(*only)
 	must(t, err)
@@ -50,7 +52,7 @@ func TestTwin(t *testing.T) {
 					pairs = append(pairs, w.run(t, without, with, len(pairs))...)
 				}
 				if whole && i == 0 {
-					checkRemovals(t, without, with)
+					checkRemovals(t, without.Node, with.Node)
 				}
 			})
 		}
@@ -82,23 +84,34 @@ func choose(wanted func(wave, podCase) bool) (chosen []wave) {
 	return chosen
 }
 
-func startNodes(t *testing.T, tools node.Tools, versions node.Versions) (without, with *node.Node) {
-	start := func(n **node.Node, name string, options node.Options) func() error {
+// side is one of the two nodes.
+type side struct {
+	*node.Node
+	neighbour *node.Neighbour
+}
+
+// capped is the namespace of a pod that must end worse.
+const capped = "\ngrace: {namespaces: {capped: 3s}}"
+
+func startNodes(t *testing.T, tools node.Tools, versions node.Versions) (without, with side) {
+	start := func(s *side, name string, options node.Options) func() error {
 		return func() (err error) {
 			options.Name, options.Versions, options.Binary, options.Watch = "twin-"+name+"-"+versions.Kubelet, versions, *binary, true
-			if *n, err = node.Start(tools, options); err == nil {
-				t.Cleanup(func() {
-					if (*n).Close(); strings.Contains((*n).Read("crishim.log"), "panic") {
-						t.Errorf("crishim panicked: see %s", (*n).Dir)
-					}
-				})
+			if s.Node, err = node.Start(tools, options); err != nil {
+				return err
 			}
-			return err
+			t.Cleanup(func() {
+				if s.Close(); strings.Contains(s.Read("crishim.log"), "panic") {
+					t.Errorf("crishim panicked: see %s", s.Dir)
+				}
+			})
+			s.neighbour, err = s.AddNeighbour()
+			return errors.Join(err, programs.Install(s.Node))
 		}
 	}
 	must(t, together(
-		start(&without, "without", node.Options{Crishim: *observe, Config: "mode: observe"}),
-		start(&with, "with", node.Options{Crishim: true, Config: "mode: enforce"})))
+		start(&without, "without", node.Options{Crishim: *observe, Config: "mode: observe" + capped}),
+		start(&with, "with", node.Options{Crishim: true, Config: "mode: enforce" + capped})))
 	fmt.Printf("kubelet %s, containerd %s; the logs are in %s and %s\n", versions.Kubelet, versions.Containerd, without.Dir, with.Dir)
 	return without, with
 }

@@ -37,7 +37,7 @@ func each[T any](items []T, job func(T) error) error {
 }
 
 // run takes the wave's pods through their lives on both nodes, and judges them.
-func (w wave) run(t *testing.T, without, with *node.Node, podsBefore int) (pairs []*pair) {
+func (w wave) run(t *testing.T, without, with side, podsBefore int) (pairs []*pair) {
 	for _, c := range w.cases {
 		copies := max(1, c.copies)
 		if *quick {
@@ -51,7 +51,7 @@ func (w wave) run(t *testing.T, without, with *node.Node, podsBefore int) (pairs
 	if w.rolling > 0 {
 		roll(pairs, w.rolling)
 	} else {
-		must(t, w.endTogether(pairs, without, with))
+		must(t, w.endTogether(pairs, without.Node, with.Node))
 	}
 	fmt.Printf("\n%s: %d pods in %.0f s, with the machine %.0f%% busy\n", w.name, len(pairs), time.Since(began).Seconds(), 100*busy())
 	judge(t, pairs)
