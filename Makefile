@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e twin fleet page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout bench-watching fuzz package clean
+.PHONY: build demo test e2e twin advice fleet page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout bench-watching fuzz package clean
 
 build: ## bin/crishim, one static binary, and bin/kubectl-crishim
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/crishim ./cmd/kubectl-crishim
@@ -22,6 +22,9 @@ e2e: ## scenarios on real nodes; needs root
 
 twin: ## the same pods on two real nodes, with and without crishim; needs root
 	go test -tags e2e -count 1 -timeout 30m -v -run TestTwin ./test/twin $(ARGS)
+
+advice: ## follow each piece of crishim's advice on a real node; needs root
+	go test -tags e2e -count 1 -timeout 40m -parallel 12 -v -run TestAdvice ./test/advice $(ARGS)
 
 fleet: ## helm, kubectl and Prometheus on a real cluster of three nodes; needs root
 	go test -tags e2e -count 1 -timeout 15m -v -run TestFleet ./test/fleet $(ARGS)
