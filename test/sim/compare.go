@@ -24,7 +24,7 @@ const (
 	SecondGrace   Excuse = "exception: a late or restarted kubelet grants no second grace"
 	CutWhileHeld  Excuse = "exception: the grace was cut while it was held"
 	SiblingCheck  Excuse = "exception: a lone stop waits up to 0.5 s"
-	TwoStops      Excuse = "exception: a restart beside a person's stop, or just before a delete, looks like the pod's end"
+	TwoStops      Excuse = "exception: a restart beside a person's stop, or held as the pod is deleted, looks like the pod's end"
 	OutageInHold  Excuse = "exception: the runtime or the kubelet went away while it was held"
 	CrishimKilled Excuse = "exception: crishim was killed while it ended"
 )
@@ -319,7 +319,7 @@ func (w *world) excuseKeeping() Excuse {
 		return CrishimKilled
 	case w.outages.touch(w.killAt, w.endedAt()) || w.kubeletRestarts.touch(w.killAt, w.endedAt()):
 		return OutageInHold
-	case slices.ContainsFunc(w.runs, func(c *container) bool { return w.isAloneAt(c) && w.heardDeleteAt-c.askedAt <= 300*time.Millisecond }):
+	case slices.ContainsFunc(w.runs, func(c *container) bool { return c.stoppedAlone && c.askedAt <= w.killAt && w.heardDeleteAt <= min(c.termAt, c.diedAt) }):
 		return TwoStops
 	}
 	return ""
