@@ -215,11 +215,11 @@ func deafWithAHook() node.Container {
 
 // overtimeThroughFaults kills the kubelet while a proxy is held, and crishim while it is in overtime.
 func overtimeThroughFaults(t *testing.T, n *node.Node) {
-	r := started(t, n, node.PodSpec{Name: podName(t), Grace: 12, Containers: containers{{Name: "app", Drain: 5 * second}, {Name: "istio-proxy", Drain: 10 * second}}}, false)
+	r := started(t, n, node.PodSpec{Name: podName(t), Grace: 13, Containers: containers{{Name: "app", Drain: 4 * second}, {Name: "istio-proxy", Drain: 12 * second}}}, false)
 	must(t, r.pod.Delete())
 	r.at("app", node.Term)
 	must(t, n.Kubelet.Restart(syscall.SIGKILL, 0))
-	time.Sleep(time.Until(r.pod.Zero().Add(13 * second)))
+	time.Sleep(time.Until(r.pod.Zero().Add(14 * second)))
 	must(t, n.Proxy.Restart(syscall.SIGKILL, 0))
 	r.drains("istio-proxy")
 	r.expect(r.at("istio-proxy", node.Term) >= r.at("app", node.Died), "the proxy follows the app")

@@ -319,7 +319,9 @@ func (w *world) excuseKeeping() Excuse {
 		return CrishimKilled
 	case w.outages.touch(w.killAt, w.endedAt()) || w.kubeletRestarts.touch(w.killAt, w.endedAt()):
 		return OutageInHold
-	case slices.ContainsFunc(w.runs, func(c *container) bool { return c.stoppedAlone && c.askedAt <= w.killAt && w.heardDeleteAt <= min(c.termAt, c.diedAt) }):
+	case slices.ContainsFunc(w.runs, func(c *container) bool {
+		return c.stoppedAlone && c.askedAt <= w.killAt && w.heardDeleteAt <= min(c.termAt, c.diedAt)
+	}):
 		return TwoStops
 	}
 	return ""

@@ -64,11 +64,11 @@ func (v view) hardLimit(c container, graceEnd time.Time) limit {
 
 // hardLimitOf returns the time past which a stop allows no overtime, and zero if it sets none.
 func (v view) hardLimitOf(stop Stop) time.Time {
-	// The kubelet never gives so little time, nor sends two stops at once. Someone wants the container gone.
-	if timeout := grace.Duration(stop.Timeout); timeout < grace.Minimum || v.stopInFlight(stop.Container) {
-		return v.Now.Add(timeout)
-	}
-	if stop.CallerLeaves.IsZero() {
+	end := v.Now.Add(grace.Duration(stop.Timeout))
+	switch {
+	case end.Sub(v.Now) < grace.Minimum, v.stopInFlight(stop.Container): // the kubelet does neither, so someone wants the container gone
+		return end
+	case stop.CallerLeaves.Before(end): // it has no deadline, or would leave first anyway, as a kubelet does whose own has overflowed
 		return time.Time{}
 	}
 	return stop.CallerLeaves.Add(-replyMargin)

@@ -2,6 +2,7 @@ package runner_test
 
 import (
 	"context"
+	"math"
 	"testing"
 	"time"
 
@@ -48,6 +49,9 @@ func TestOvertime(t *testing.T) {
 		"unless the pod has set a reserve, and then the ceiling is still hard": {
 			config: "grace: {max: 16s}", pod: annotated(slowProxy(12*s), "reserve", "istio-proxy=5s"), want: times{"istio-proxy term": 6 * s},
 			ends: 16 * s, overran: s, warning: journal.KilledAfterHold,
+		},
+		"a grace that overflows the kubelet's deadline keeps its order": {
+			pod: mem.Pod{Name: "web", Grace: math.MaxInt64, Containers: containers{{Name: "app", Drain: 3 * s}, {Name: "istio-proxy"}}}, want: times{"istio-proxy term": 3 * s}, ends: 3 * s,
 		},
 		"no hold is longer than the kubelet's call allows": {
 			pod:  mem.Pod{Name: "web", Grace: 600, Containers: containers{{Name: "app", Drain: 300 * s}, {Name: "istio-proxy", Drain: 599 * s}}},
