@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"slices"
 	"testing"
@@ -42,6 +43,9 @@ func BenchmarkWatching(b *testing.B) {
 			var all []*node.Pod
 			for i := range pods {
 				all = append(all, create(b, n, node.PodSpec{Name: fmt.Sprint(c.name, i), Grace: 60, Annotations: asks(c.asks), Containers: containers{c.app}}))
+			}
+			for _, pod := range all {
+				must(b, errors.Join(os.Chmod(pod.File(""), 0o777), os.Chmod(pod.File("app"), 0o666))) // it reports as an ordinary user
 			}
 			var flows []*rollout.Flow
 			for _, pod := range all {
