@@ -20,8 +20,9 @@ const (
 	busyPackets = 100
 )
 
-// socketFinder is socketTable.find.
+// socketFinder is a socketTable.
 type socketFinder interface {
+	owing(family byte) map[uint32]bool
 	find(local, remote netip.AddrPort) (socket, error)
 }
 
@@ -39,7 +40,10 @@ type clients struct {
 	// false for those that sent no requests, as a replica sends only heartbeats.
 	askers map[netip.Addr]bool
 
-	lastLook time.Time
+	// ties has the old connections whose last data came and went in the same tick: see breakTies.
+	ties []socket
+
+	openedAt, lastLook time.Time
 	// droppedAt is when the tap last dropped packets, and zero once that is made up for.
 	droppedAt time.Time
 
@@ -58,7 +62,7 @@ type flow struct {
 
 func newClients(pod, node map[netip.Addr]bool, sockets socketFinder, now time.Time) *clients {
 	return &clients{
-		pod: pod, probes: probeBudget{node: node}, sockets: sockets, lastLook: now,
+		pod: pod, probes: probeBudget{node: node}, sockets: sockets, openedAt: now, lastLook: now,
 		connections: map[netip.AddrPort]*connection{}, flows: map[netip.AddrPort]flow{}, askers: map[netip.Addr]bool{},
 	}
 }
@@ -77,6 +81,9 @@ func (t *clients) adopt(listeners, connections []socket, served servedPorts) {
 			c := &connection{local: s.local, checkedAt: t.lastLook}
 			c.catchUp(s, t.lastLook)
 			c.inherited, t.connections[s.remote] = true, c
+			if s.segmentsIn > 1 && s.segmentsOut > 0 && s.heardAgo == s.spokeAgo && c.last == request && s.heardAgo < longestReply {
+				t.ties = append(t.ties, s)
+			}
 		}
 	}
 }
@@ -101,6 +108,9 @@ func (t *clients) look(packets []packet, dropped bool, monitoring Monitoring, no
 		default:
 			t.takeDatagram(p)
 		}
+	}
+	if monitoring.Drains && now.Sub(t.openedAt) >= calmTime {
+		t.breakTies()
 	}
 	t.review()
 	t.found.Ports, t.lastLook = t.ports.report(), now
@@ -207,6 +217,25 @@ func (t *clients) takeDatagram(p packet) {
 	if !f.own && !p.outgoing {
 		t.found.Arrived, t.found.Work, t.found.Chatter = true, t.found.Work || !known, t.found.Chatter || known
 	}
+}
+
+// breakTies finds who spoke last on those of the ties that have stayed silent: a quick answer followed
+// its request, or a quick request followed an answer, and may be waiting still. That is costly, and only a drain needs it.
+func (t *clients) breakTies() {
+	owing := map[byte]map[uint32]bool{}
+	for _, s := range t.ties {
+		c := t.connections[s.remote]
+		if c == nil || !c.inherited || c.spokeAt.After(t.openedAt) {
+			continue
+		}
+		if owing[s.family] == nil {
+			owing[s.family] = t.sockets.owing(s.family)
+		}
+		if owing[s.family][s.inode] {
+			c.last, c.answered = remark, false
+		}
+	}
+	t.ties = nil
 }
 
 // review finds what is under way although no packet shows it.

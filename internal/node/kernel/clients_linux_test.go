@@ -39,6 +39,8 @@ type oneSocket struct{ socket }
 
 func (k *oneSocket) find(_, _ netip.AddrPort) (socket, error) { return k.socket, nil }
 
+func (*oneSocket) owing(byte) map[uint32]bool { return nil }
+
 // watchedPod listens on serverEnd. It has a connection from clientEnd if old has had any data.
 func watchedPod(old socket) (*clients, *oneSocket) {
 	old.local, old.remote, old.state = serverEnd, clientEnd, unix.BPF_TCP_ESTABLISHED

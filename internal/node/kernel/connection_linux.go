@@ -95,7 +95,7 @@ func (c *connection) speak(p packet, now time.Time) {
 func (c *connection) catchUp(s socket, now time.Time) {
 	c.last, c.answered, c.inherited, c.unconfirmed = nothing, false, false, int(s.unsent)
 	if c.segmentsOut = s.segmentsOut; s.segmentsOut > 0 {
-		c.spokeAt, c.answered = now.Add(-s.spokeAgo), s.segmentsIn == 0 || (s.spokeAgo <= s.heardAgo && !s.peerWonTie)
+		c.spokeAt, c.answered = now.Add(-s.spokeAgo), s.segmentsIn == 0 || s.spokeAgo <= s.heardAgo
 	}
 	if s.segmentsIn == 0 {
 		return

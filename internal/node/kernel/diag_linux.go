@@ -23,8 +23,6 @@ type socket struct {
 	// bytesIn is the data that has come. The segments are those that had data.
 	bytesIn                 uint64
 	segmentsIn, segmentsOut uint32
-	// peerWonTie breaks a tie of heardAgo and spokeAgo: see socketTable.breakTies.
-	peerWonTie bool
 }
 
 // diagInfo is the attribute that is a tcp_info, in linux/inet_diag.h.

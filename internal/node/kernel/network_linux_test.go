@@ -169,6 +169,8 @@ func TestRequestsAreSeen(t *testing.T) {
 		kept = append(kept, l.other.connect(address))
 	}
 	l.open()
+	l.monitoring.Drains = true
+	time.Sleep(calmTime)
 	l.expect("", "requests that were answered before it was opened")
 	for i, address := range addresses {
 		ask(t, kept[i])
@@ -210,6 +212,8 @@ func TestARequestThatFollowsAnAnswerAtOnceIsAwaited(t *testing.T) {
 	conn := l.other.connect("192.0.2.2:8080")
 	askInVain(t, conn)
 	l.open()
+	l.monitoring.Drains = true
+	time.Sleep(calmTime)
 	l.expect("chatter", "a request in the same tick as the last answer")
 }
 

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"slices"
@@ -14,7 +15,9 @@ import (
 // socketTable has the sockets of one network namespace.
 type socketTable struct {
 	netlink int
-	buffer  [32 << 10]byte // the most that the kernel sends at once
+	// lists are /proc/net/tcp and tcp6. One that cannot be opened is nil.
+	lists  [2]*os.File
+	buffer [32 << 10]byte // the most that the kernel sends at once
 }
 
 // openSocketTable is for the calling thread's network namespace, and so are servers and connections.
@@ -23,10 +26,16 @@ func openSocketTable() (*socketTable, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open sock_diag: %w", err)
 	}
-	return &socketTable{netlink: fd}, nil
+	t := &socketTable{netlink: fd}
+	for i, name := range []string{"tcp", "tcp6"} {
+		t.lists[i], _ = os.Open("/proc/thread-self/net/" + name) //nolint:gosec // the names are constants
+	}
+	return t, nil
 }
 
-func (t *socketTable) close() { _ = unix.Close(t.netlink) }
+func (t *socketTable) close() {
+	_, _, _ = unix.Close(t.netlink), t.lists[0].Close(), t.lists[1].Close()
+}
 
 var families = []byte{unix.AF_INET, unix.AF_INET6}
 
@@ -71,32 +80,25 @@ func (t *socketTable) connections(listeners []socket) (connections []socket, err
 		if err != nil {
 			return nil, fmt.Errorf("list the pod's connections: %w", err)
 		}
-		breakTies(family, sockets)
 		connections = append(connections, sockets...)
 	}
 	return connections, nil
 }
 
-// breakTies finds who spoke last where data came and went in the same tick: a quick answer
-// followed its request, or a quick request followed an answer, and may be waiting still. A
-// socket that answers at once is in TCP's ping-pong mode, and leaves that when it
-// has owed an answer for some 40 ms. Only /proc shows the mode.
-func breakTies(family byte, sockets []socket) {
-	tied := map[string]*socket{} // by inode
-	for i, s := range sockets {
-		if s.segmentsIn > 1 && s.segmentsOut > 0 && s.heardAgo == s.spokeAgo && s.heardAgo < longestAnswer && !s.remote.Addr().IsLoopback() {
-			tied[strconv.FormatUint(uint64(s.inode), 10)] = &sockets[i]
-		}
-	}
-	if len(tied) == 0 {
-		return
-	}
-	table, _ := os.ReadFile(map[byte]string{unix.AF_INET: "/proc/thread-self/net/tcp", unix.AF_INET6: "/proc/thread-self/net/tcp6"}[family])
+// owing finds the connections of one address family, by their inodes, that owe their peer an answer. A
+// socket that answers at once is in TCP's ping-pong mode, and leaves that when it has owed
+// an answer for some 40 ms. Only /proc shows the mode, and walks the whole node's connections for it.
+// It can be asked once for each family.
+func (t *socketTable) owing(family byte) map[uint32]bool {
+	owing := map[uint32]bool{}
+	table, _ := io.ReadAll(t.lists[slices.Index(families, family)])
 	for line := range strings.Lines(string(table)) {
-		const inode, ackMode = 9, 14 // columns
-		if fields := strings.Fields(line); len(fields) > ackMode && tied[fields[inode]] != nil {
-			mode, err := strconv.Atoi(fields[ackMode])
-			tied[fields[inode]].peerWonTie = err == nil && mode&1 == 0
+		const inodeColumn, modeColumn = 9, 14
+		if fields := strings.Fields(line); len(fields) > modeColumn {
+			inode, _ := strconv.ParseUint(fields[inodeColumn], 10, 32)
+			mode, err := strconv.Atoi(fields[modeColumn])
+			owing[uint32(inode)] = err == nil && mode&1 == 0
 		}
 	}
+	return owing
 }

@@ -2,11 +2,13 @@ package kernel
 
 import "time"
 
-// Monitoring is what connects to a pod only to see how it is. That is no traffic.
+// Monitoring says how to look at a pod. What connects to it only to see how it is, is no traffic.
 type Monitoring struct {
 	Probes []Probe
 	// ProbesUnknown says that the pod's spec has not been seen.
 	ProbesUnknown bool
+	// Drains says that a drain waits for what is found, which is worth a closer look.
+	Drains bool
 	// Ports serve nothing else, as a mesh's ports for health and metrics do.
 	Ports []uint16
 }

@@ -84,7 +84,7 @@ func (o *owner) watchTraffic(ctx context.Context, w trafficWatch) {
 			pod = current
 		}
 		seenUpTo := time.Now()
-		found, err := network.Look(monitoringOf(pod))
+		found, err := network.Look(monitoringOf(pod, w.settings.Drain.Enabled))
 		if first {
 			tally.owners = o.ownersOf(pod, found.Ports)
 		}
@@ -153,8 +153,8 @@ func (o *owner) openNetwork(ctx context.Context) (Network, error) {
 	}
 }
 
-func monitoringOf(pod pods.Pod) kernel.Monitoring {
-	monitoring := kernel.Monitoring{ProbesUnknown: pod.API.Regular == nil}
+func monitoringOf(pod pods.Pod, drains bool) kernel.Monitoring {
+	monitoring := kernel.Monitoring{ProbesUnknown: pod.API.Regular == nil, Drains: drains}
 	for _, probe := range pod.API.Probes {
 		monitoring.Probes = append(monitoring.Probes, kernel.Probe(probe))
 	}
