@@ -33,6 +33,7 @@ const (
 	DrainFloor          Code = "drain-floor"           // drain: only the floor applied
 	DrainFloorCut       Code = "drain-floor-cut"       // drain: the limit, a reserve or a second delete came before the floor
 	DrainLimit          Code = "drain-limit"           // drain: requests still arrived when time ran out
+	SleepKept           Code = "sleep-kept"            // drain: WaitedFor still ran, and the head start that its shorter preStop hook gave it was over
 	DrainChatter        Code = "drain-chatter"         // drain: only connections from before the delete were still in use, and their time ran out
 	AppStoppedListening Code = "app-stopped-listening" // outside clients used the held container, and the server behind it had closed its port
 	AwaitedProxyDrain   Code = "awaited-proxy-drain"   // a short wait for the drain command of a proxy that has clients

@@ -200,6 +200,15 @@ var drainScenarios = []kernelScenario{{
 		r.about("SIGTERM", r.at("app", node.Term), 5*second)
 	},
 }, {
+	// The drain ends with the pool's sleep, which was meant to outlast the app.
+	name: "DrainKeepsTheOrderOfASleep",
+	pod:  withDrain(30, "", program("app", "server", "-drain", "2s"), node.Container{Name: "pool", PreStop: node.SleepHook(6)}),
+	check: func(r *kernelRun) {
+		if r.balancerIsLate(r.fromNeighbour(ipv4, 8080), r.pod.Delete, 4*second); !r.stock {
+			r.follows("app", "pool")
+		}
+	},
+}, {
 	name: "DrainHoldsAHookThatStopsTheServer", pod: withDrain(30, "", hooked(webServer, node.ShellHook("echo hook >$LIFE; kill 1"))),
 	check: func(r *kernelRun) {
 		r.balancerIsLate(r.fromNeighbour(ipv4, 8080), r.pod.Delete, 4*second)

@@ -31,6 +31,8 @@ type Kernel struct {
 	PortCloses time.Duration
 	// LookTakes is how long it takes to count them, from the second time on.
 	LookTakes time.Duration
+	// OpenTakes is how long it takes to begin.
+	OpenTakes time.Duration
 	// HostNetwork hides them.
 	HostNetwork bool
 
@@ -53,7 +55,7 @@ func (k *Kernel) OpenProcess(_ context.Context, _ proxy.Caller, id string) (runn
 
 // OpenNetwork implements terminate.Kernel.
 func (k *Kernel) OpenNetwork(context.Context, proxy.Caller, string) (runner.Network, error) {
-	if k.HostNetwork {
+	if time.Sleep(k.OpenTakes); k.HostNetwork {
 		return nil, errors.New("the pod uses the host's network")
 	}
 	return &network{kernel: k, lookedAt: k.rig.Now()}, nil

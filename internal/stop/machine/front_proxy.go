@@ -80,7 +80,8 @@ func (v view) sendsClientsAway(c container) bool {
 func awaitProxyDrain(v view, c container) hold {
 	for proxy := range v.containers {
 		comes := (v.owesProxyDrain(proxy) && proxy.PreStop == nil) || (v.sendsClientsAway(proxy) && !proxy.proxyDrain.begun)
-		if comes && proxy.alive() && proxy.phase != signalled && !v.Plan.Sidecar(c.Name) && v.Plan.Before(c.Name, proxy.Name) && slices.Contains(v.Traffic.InUse, proxy.ID) {
+		inUse := slices.Contains(v.Traffic.InUse, proxy.ID) || v.Traffic.Opening
+		if comes && proxy.alive() && proxy.phase != signalled && !v.Plan.Sidecar(c.Name) && v.Plan.Before(c.Name, proxy.Name) && inUse {
 			return hold{kind: forProxy, until: c.waitingSince().Add(proxyWait)}
 		}
 	}

@@ -39,6 +39,8 @@ func (h hold) isCheck() bool {
 	return h.kind == forSibling || h.kind == forDeletion || h.kind == forProxy
 }
 
+func (h hold) keepsHeadStart() bool { return h.rule == Drain && h.kind == forExit }
+
 // waitingSince is when the call came that now waits: the hook's, or else the stop's.
 func (c container) waitingSince() time.Time {
 	if c.preStop.outcome == owed {
@@ -81,7 +83,8 @@ func (v view) firstHold(c container) hold {
 		if h.kind == noHold || (h.isLong() && v.stranded(c)) {
 			continue
 		}
-		if h.rule, h.until = row.rule, grace.Earliest(h.until, v.holdLimit(c, h)); v.before(h.until) {
+		h.rule = row.rule
+		if h.until = grace.Earliest(h.until, v.holdLimit(c, h)); v.before(h.until) {
 			return h
 		}
 	}

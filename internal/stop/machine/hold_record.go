@@ -62,6 +62,8 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 		r.Code, r.Reason = journal.SiblingCheck, r.Reason+", but no call showed how much time there was"
 	case !v.before(v.holdLimit(c, h)):
 		r.Code, r.Reason = journal.ReserveReached, fmt.Sprintf("%s, until no more than its own reserve of %v was left", r.Reason, v.reserve(c, h).Round(time.Second))
+	case h.keepsHeadStart():
+		r.Code, r.Reason = journal.SleepKept, r.Reason+", until the drain had held both for equally long"
 	default:
 		r.Code, r.Reason = journal.AwaitedInVain, r.Reason+", until it turned out not to be stopping"
 	}

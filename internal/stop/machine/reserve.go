@@ -12,6 +12,9 @@ func (v view) holdLimit(c container, h hold) time.Time {
 	if v.sendsClientsAway(c) { // its SIGTERM's work has begun, so there is no time to give back
 		return v.reserveBegins(c, h)
 	}
+	if affordable := v.lastAffordable(c); h.keepsHeadStart() && !affordable.IsZero() { // it may follow a sibling into overtime
+		return grace.Earliest(affordable, v.overruledAt(c))
+	}
 	return grace.Earliest(v.reserveBegins(c, h), v.lastAffordable(c))
 }
 

@@ -32,6 +32,24 @@ func drain(v view, c container) hold {
 	return hold{kind: forTraffic, until: grace.Earliest(v.drainLimit(c), v.chatterEnd())}
 }
 
+// keepHeadStart has a drain move the whole pod by one amount. Pods use preStop sleeps to have one container
+// outlive another, and a drain would release both at once. So a container that was held for less than
+// a sibling waits for that one to exit, for at most the difference.
+func keepHeadStart(v view, c container) hold {
+	spent := !c.callerDeadline.IsZero() && c.shortestTimeout <= grace.Minimum // its hook has taken the whole grace
+	if spent || !v.drains(c) || v.Plan.Native(c.Name) || !v.Pod.API.Deletion.Forced.IsZero() {
+		return hold{}
+	}
+	for other := range v.containers {
+		ordered := v.Plan.Before(c.Name, other.Name) || v.Plan.Before(other.Name, c.Name) || v.Plan.Native(other.Name)
+		behind := other.overtime.taken(v.Now) - c.overtime.taken(v.Now) - siblingWindow
+		if behind > 0 && other.alive() && other.overtime.rule == Drain && !ordered {
+			return hold{kind: forExit, on: other.ID, until: v.Now.Add(behind)}
+		}
+	}
+	return hold{}
+}
+
 // drains reports whether the drain applies to a container. One that has an exec hook which does more
 // than wait has its own way to leave, such as a database's handover, so its pod must ask itself.
 func (v view) drains(c container) bool {

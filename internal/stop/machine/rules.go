@@ -76,6 +76,7 @@ func init() {
 	}
 	holds = []row[hold]{
 		{Drain, drain},
+		{Drain, keepHeadStart},
 		{StopOrder, awaitProxyDrain},
 		{StopOrder, stopOrder},
 		{NativeOrder, nativeOrder},

@@ -70,6 +70,7 @@ func (o *owner) attend(facts machine.Facts, outcome machine.Outcome, wantsTraffi
 	s.lookedEnough = outcome.LookedEnough
 	if s.traffic.follow(facts, outcome); wantsTraffic && pod.Running() && s.traffic.begun == nil {
 		s.traffic.begun, s.traffic.lookNow = make(chan struct{}), make(chan struct{}, 1)
+		s.traffic.seen.Opening = true
 		watch := s.traffic
 		start(func(ctx context.Context) { o.watchTraffic(ctx, watch) })
 	}

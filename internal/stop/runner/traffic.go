@@ -89,12 +89,13 @@ func (o *owner) watchTraffic(ctx context.Context, w trafficWatch) {
 			tally.owners = o.ownersOf(pod, found.Ports)
 		}
 		if err != nil {
-			o.sense(ctx, func(s *senses) bool { s.traffic.seen.Unseen = err.Error(); return true })
+			o.sense(ctx, func(s *senses) bool { s.traffic.seen = machine.Traffic{Unseen: err.Error()}; return true })
 			break
 		}
 		seen := tally.add(found, w.settings.Plan, seenUpTo)
 		o.sense(ctx, func(s *senses) bool {
-			news := s.traffic.settings.Drain.Enabled || !slices.Equal(seen.Stranded, s.traffic.seen.Stranded) || !slices.Equal(seen.InUse, s.traffic.seen.InUse)
+			last := s.traffic.seen
+			news := s.traffic.settings.Drain.Enabled || last.Opening || !slices.Equal(seen.Stranded, last.Stranded) || !slices.Equal(seen.InUse, last.InUse)
 			s.traffic.seen = seen
 			w = s.traffic
 			return news
@@ -131,7 +132,7 @@ func (w *trafficWatch) nextLook(busy bool) time.Duration {
 
 // cannotSeeTraffic tells the machine so, and records that any container may be the one that takes requests.
 func (o *owner) cannotSeeTraffic(ctx context.Context, pod pods.Pod, why error) {
-	o.sense(ctx, func(s *senses) bool { s.traffic.seen.Unseen = why.Error(); return true })
+	o.sense(ctx, func(s *senses) bool { s.traffic.seen = machine.Traffic{Unseen: why.Error()}; return true })
 	if len(pod.Containers) > 1 && pod.Sign.Certain() && !errors.Is(why, errNoKernel) && ctx.Err() == nil {
 		record := journal.Record{Event: journal.Traffic, Code: journal.TrafficUnseen}
 		for _, c := range pod.Containers {
