@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/test/node"
 	"github.com/crishim/crishim/test/programs"
@@ -19,17 +17,6 @@ import (
 
 // closesItsPort is an app that does so on SIGTERM, and exits 4 s later.
 var closesItsPort = programs.Node("app", 4*second)
-
-// drainableProxy is HAProxy standing in for Envoy, with a script for Istio's pilot-agent. Once that
-// has run, HAProxy closes each connection after its next answer, as Envoy does in a drain.
-var drainableProxy = programs.Edited(programs.StoppedBy("SIGUSR1", programs.Listening(programs.ProxyPort, programs.Script("istio-proxy",
-	programs.HAProxyConfig+`echo '  http-after-response set-header connection close if { var(proc.drains) -m found }' >>/tmp/haproxy.cfg
-`+programs.File("/tmp/pilot-agent", `#!/bin/sh
-echo "$@" >>/life/pilot-agent
-echo 'experimental-mode on; set var proc.drains int(1)' | socat - /tmp/haproxy.sock`)+"chmod +x /tmp/pilot-agent; exec haproxy -W -db -f /tmp/haproxy.cfg"))),
-	func(c *corev1.Container) {
-		c.Env = append(c.Env, corev1.EnvVar{Name: "PATH", Value: "/tmp:/usr/bin:/usr/sbin"})
-	})
 
 // deleteUnderKeptAliveClients deletes the pod while 50 requests a second reach its proxy. As with
 // a Service, the connections that are open stay with the pod, and new ones go elsewhere.
@@ -61,7 +48,7 @@ var frontScenarios = []kernelScenario{{
 		}
 	},
 }, {
-	name: "FrontProxyIsDrainedAndHeld", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, drainableProxy}},
+	name: "FrontProxyIsDrainedAndHeld", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, programs.IstioProxy()}},
 	check: func(r *kernelRun) {
 		r.deleteUnderKeptAliveClients()
 		r.expect(r.at("istio-proxy", node.Died) >= r.at("app", node.Died), "the proxy outlives the app")

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -82,6 +84,19 @@ listen front
 // stops listening, finishes its requests and exits. It stands in for Envoy.
 func HAProxy(name string) node.Container {
 	return StoppedBy("SIGUSR1", Listening(ProxyPort, Script(name, HAProxyConfig+"exec haproxy -W -db -f /tmp/haproxy.cfg")))
+}
+
+// IstioProxy is HAProxy standing in for Envoy, with a script for Istio's pilot-agent, which notes its arguments in the pod's
+// file of that name. Once that has run, HAProxy closes each connection after its next answer, as Envoy does in a drain.
+func IstioProxy() node.Container {
+	script := HAProxyConfig + "echo '  http-after-response set-header connection close if { var(proc.drains) -m found }' >>/tmp/haproxy.cfg\n" +
+		File("/tmp/pilot-agent", `#!/bin/sh
+echo "$@" >>/life/pilot-agent
+echo 'experimental-mode on; set var proc.drains int(1)' | socat - /tmp/haproxy.sock`) +
+		"chmod +x /tmp/pilot-agent; exec haproxy -W -db -f /tmp/haproxy.cfg"
+	return Edited(StoppedBy("SIGUSR1", Listening(ProxyPort, Script("istio-proxy", script))), func(c *corev1.Container) {
+		c.Env = append(c.Env, corev1.EnvVar{Name: "PATH", Value: "/tmp:/usr/bin:/usr/sbin"})
+	})
 }
 
 // HAProxyWithGrace is HAProxy that serves on for a time after its signal, while /health fails.

@@ -53,12 +53,16 @@ func launching(script string) node.Container {
 
 var behindAProxy = []podCase{
 	{
-		name: "Node.js, which closes its port and works on, behind HAProxy as istio-proxy", quick: true,
-		pod: pod(20, programs.Node("app", 4*second), programs.HAProxy("istio-proxy")), end: serving(web(programs.ProxyPort, 2*second), late(0)),
+		name: "Node.js, which closes its port and works on, behind HAProxy as istio-proxy", quick: true, rule: "stop-order",
+		pod: pod(20, programs.Node("app", 4*second), programs.IstioProxy()), end: serving(web(programs.ProxyPort, 2*second), late(0)),
+	},
+	{
+		name: "the same, where the proxy's drain command fails",
+		pod:  pod(20, programs.Node("app", 4*second), programs.HAProxy("istio-proxy")), end: serving(front, late(0)),
 	},
 	{
 		name: "Node.js with a sleep hook, behind HAProxy as istio-proxy",
-		pod:  pod(20, hooked(node.SleepHook(3), programs.Node("app", 3*second)), programs.HAProxy("istio-proxy")), end: serving(front, late(2*second)),
+		pod:  pod(20, hooked(node.SleepHook(3), programs.Node("app", 3*second)), programs.IstioProxy()), end: serving(front, late(2*second)),
 	},
 	{
 		name: "Node.js behind nginx, which the pod orders after it",
@@ -66,23 +70,24 @@ var behindAProxy = []podCase{
 	},
 	{
 		name: "gunicorn with an answer that takes most of the grace, behind HAProxy as istio-proxy",
-		pod:  pod(12, programs.Gunicorn("app"), programs.HAProxy("istio-proxy")), end: serving(web(programs.ProxyPort, 9*second), late(0)),
+		pod:  pod(12, programs.Gunicorn("app"), programs.IstioProxy()), end: serving(web(programs.ProxyPort, 9*second), late(0)),
 	},
 	{
 		name: "gunicorn behind nginx, and a late balancer",
 		pod:  pod(20, programs.Gunicorn("app"), programs.StoppedBy("SIGQUIT", programs.Nginx("nginx"))), end: serving(front, late(2*second)),
 	},
 	{
-		name: "uvicorn behind nginx as linkerd-proxy", rule: "stop-order",
-		pod: pod(30, programs.Uvicorn("app"), programs.Nginx("linkerd-proxy")), end: serving(front, late(0)),
+		name: "uvicorn behind nginx as linkerd-proxy",
+		pod:  pod(30, programs.Uvicorn("app"), programs.Nginx("linkerd-proxy")), end: serving(front, late(0)),
 	},
 	{
 		name: "a JVM behind HAProxy as kuma-sidecar",
 		pod:  pod(45, programs.JVM("app", 4*second), programs.HAProxy("kuma-sidecar")), end: serving(front, late(0)),
 	},
 	{
-		name: "Node.js behind HAProxy as a native sidecar, with drain",
-		pod:  draining(pod(20, native(programs.HAProxy("istio-proxy")), programs.Node("app", 2*second))), end: serving(front, late(2*second)),
+		name: "Node.js behind HAProxy as a native istio-proxy with its hook, with drain", rule: "drain",
+		pod: draining(pod(20, native(hooked(execs("pilot-agent", "request", "--debug-port=15020", "POST", "drain"), programs.IstioProxy())), programs.Node("app", 2*second))),
+		end: serving(front, late(2*second)),
 	},
 }
 
@@ -154,6 +159,10 @@ var askingForDrain = []podCase{
 	},
 }
 
+// forkingGunicorn has gunicorn's default workers, which keep no connection alive. Those with threads
+// leave a request on an open connection unanswered after any SIGTERM, so they belong behind a proxy.
+const forkingGunicorn = "gunicorn --bind :8080 --workers 3 web:wsgi"
+
 var belowALauncher = []podCase{
 	{
 		name: "Node.js under npm, with drain and deliver-sigterm", quick: true, rule: "drain",
@@ -161,11 +170,11 @@ var belowALauncher = []podCase{
 	},
 	{
 		name: "gunicorn under tini and a script", rule: "deliver-sigterm", end: serving(direct, late(0)),
-		pod: delivering(pod(20, launching("exec tini -- sh -c '"+programs.GunicornCommand+"; true'"))),
+		pod: delivering(pod(20, launching("exec tini -- sh -c '"+forkingGunicorn+"; true'"))),
 	},
 	{
 		name: "gunicorn under a deaf shell, and a late balancer, with drain", rule: "deliver-sigterm", end: serving(direct, late(3*second)),
-		pod: draining(delivering(pod(14, launching(programs.GunicornCommand+"; true")))),
+		pod: draining(delivering(pod(14, launching(forkingGunicorn+"; true")))),
 	},
 	{
 		name: "uvicorn under dumb-init and a script", rule: "deliver-sigterm", end: serving(direct, late(0)),
@@ -177,7 +186,7 @@ var belowALauncher = []podCase{
 	},
 	{
 		name: "Node.js under npm, behind HAProxy as istio-proxy", end: serving(front, late(0)),
-		pod: delivering(pod(20, programs.NpmStart("app", 3*second), programs.HAProxy("istio-proxy"))),
+		pod: delivering(pod(20, programs.NpmStart("app", 3*second), programs.IstioProxy())),
 	},
 	{
 		name: "Celery under dumb-init and a script", rule: "deliver-sigterm", end: deletedDuringAJob,
