@@ -42,6 +42,11 @@ func (d *diagnosis) endedByItsHTTPHook(r *run) bool {
 	return r.hookKind == "httpGet" && r.Cause == d.e.Cause && d.deleted()
 }
 
+// exitedWhileHeld reports whether a container exited by itself while its stop waited.
+func (r *run) exitedWhileHeld() bool {
+	return slices.ContainsFunc(r.changes, func(c change) bool { return c.code == journal.ExitedMeanwhile && !c.observed })
+}
+
 // lastApp returns the app container that exited last, or nil.
 func (d *diagnosis) lastApp() (last *run) {
 	for _, r := range d.final {
@@ -104,7 +109,7 @@ func (d *diagnosis) orderAdvice(r *run) api.Advice {
 		return api.Advice{}
 	case !r.Held.IsZero() && cmp.Or(r.Term, r.HookBegan).Sub(r.Held) > time.Second: // as long as it could be
 		return api.Advice{}
-	case r.Term.IsZero() && r.hookKind != "":
+	case r.hookKind != "" && (r.Term.IsZero() || r.exitedWhileHeld()):
 		return removePreStop.with()
 	case d.e.GraceSeconds > 0 && r.reserve >= d.e.Grace():
 		roomy := int64(math.Ceil(r.reserve.Seconds())) + d.e.GraceSeconds // for the app, and then the reserve

@@ -134,7 +134,7 @@ var hungProbes = firstOf{{
 
 var refusedHook = finding{
 	kind: "hook-failed",
-	test: func(_ *diagnosis, r *run) bool { return r.hookRefused() },
+	test: func(_ *diagnosis, r *run) bool { return r.hookRefused() && !r.exitedWhileHeld() }, // or else its hook has probably ended it
 	says: func(_ *diagnosis, r *run) string {
 		return r.itsHook("probably failed: nothing listened on port %d of the pod's address, so nothing was done before its SIGTERM", r.refusedPort)
 	},

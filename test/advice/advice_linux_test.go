@@ -93,7 +93,7 @@ func (trial trial) try(parent *run, name string) {
 	}
 	ways := trial.ways
 	if finding.Patch != nil {
-		ways = append(slices.Clone(ways), way{name: "its patch", patch: finding.Patch})
+		ways = append(slices.Clone(ways), way{name: "its patch", change: trial.withPatch, patch: finding.Patch})
 	}
 	if ways == nil && trial.mend == nil {
 		parent.Error("the trial does nothing to follow the advice")

@@ -37,7 +37,10 @@ func needs(name string, drain time.Duration) node.Container {
 	return node.Container{Name: name, Drain: drain}
 }
 
-func runs(script string) node.Container { return node.Container{Name: "app", Script: script} }
+// runs is an app that exits with 143 on SIGTERM. After an exit with 0, the kubelet would not say that it had evicted the pod.
+func runs(script string) node.Container {
+	return node.Container{Name: "app", Script: script, Code: 143}
+}
 
 // untilTold is a Script that exits once the pod's step finishes has been taken.
 const untilTold = onceTold + "echo drained >&3; exit"

@@ -24,9 +24,9 @@ const (
 )
 
 // config has the namespaces between which a pod moves, to follow advice on crishim's configuration.
-const config = `grace: {namespaces: {capped: 3s, capped-observed: 12s, capped-enforced: 12s}}
+const config = `grace: {namespaces: {capped: 3s}}
 namespaces:
-  capped-observed: {mode: observe}
+  hard-observed: {mode: observe, rules: {overtime: off}}
   observed: {mode: observe}
   hard: {rules: {overtime: off}}`
 

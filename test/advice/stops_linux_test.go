@@ -160,10 +160,10 @@ var orderTrials = map[string]trial{
 		pod:  pod(30, of(needs("app", 4*second), needs("istio-proxy", 0)), in("observed"), asking("mode=observe")),
 		ways: []way{{name: "enforce", change: all(in("default"), asking("mode="))}},
 	},
-	// Without the annotation, enforcing would kill the app, as in the trial of raise-grace-max.
+	// Without the patch, enforcing would kill ship, as in the trial of raise-reserve.
 	"safe-with": {
-		pod: pod(30, of(needs("app", 15*second), needs("istio-proxy", 0)), in("capped-observed")), leaves: []string{"sidecar-first"},
-		ways: []way{{name: "enforce with the annotation", change: all(in("capped-enforced"), asking("mode=observe"))}},
+		pod:       pod(20, of(needs("app", 16*second), needs("ship", 6*second)), in("hard-observed"), asking("stop-order=ship reserve=ship=3s")),
+		withPatch: in("hard"), leaves: []string{"sidecar-first"},
 	},
 	"native-stopped-early": {
 		pod:  pod(30, of(needs("app", 4*second), quitByItsHook("ship", true))),

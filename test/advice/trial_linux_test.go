@@ -21,6 +21,8 @@ type trial struct {
 	ways []way
 	// mend takes the place of ways for advice that frees the pod which earned it.
 	mend step
+	// withPatch is a change that the advice takes for granted beside its patch.
+	withPatch change
 	// patchLeadsTo names the advice that follows the patch, where that only gets the evidence.
 	patchLeadsTo string
 	// leaves has the kinds of finding that may remain. With none, the ending must be clean.
