@@ -51,7 +51,7 @@ type deadline struct {
 
 // graceEnd returns the earliest of all that limit a container's grace. It is zero if none does.
 func (v view) graceEnd(c container) limit {
-	return v.keptToDeletion(limit{at: c.callerDeadline}.lower(v.cut(c)).lower(limit{c.ownDeadline, c.takenBy}))
+	return v.keptToDeletion(c, limit{at: c.callerDeadline}.lower(v.cut(c)).lower(limit{c.ownDeadline, c.takenBy}))
 }
 
 // deadline is graceEnd, with the container's overtime.
@@ -87,7 +87,7 @@ func (v view) expectedDeadline(c container) time.Time {
 // expectedOffer is expectedDeadline, but for the cuts that crishim makes.
 func (v view) expectedOffer(c container) time.Time {
 	if given := grace.Earliest(c.callerDeadline, c.ownDeadline); !given.IsZero() {
-		return v.keptToDeletion(limit{at: given}).at
+		return v.keptToDeletion(c, limit{at: given}).at
 	}
 	var expected time.Time
 	if deletion := v.Pod.API.Deletion; v.Pod.Deleted() { // the kubelet may have heard of it first

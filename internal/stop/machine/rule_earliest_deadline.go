@@ -1,11 +1,19 @@
 package machine
 
+import (
+	"github.com/crishim/crishim/internal/grace"
+)
+
 // The rule earliest-deadline keeps a repeated stop from extending a deadline.
 // While it is on, Stop keeps the earliest that a caller gave.
 
 // keptToDeletion lowers the deadline of a kubelet that began late, or anew, to the deletion's.
-func (v view) keptToDeletion(l limit) limit {
-	if deleted := v.deletionDeadline(); v.Rules.On(EarliestDeadline) && !deleted.IsZero() && l.at.After(v.lastStopExpectedBy()) {
+func (v view) keptToDeletion(c container, l limit) limit {
+	latest := v.lastStopExpectedBy()
+	if c.shortestTimeout == grace.Minimum { // which a punctual kubelet adds once the grace is over
+		latest = latest.Add(grace.Minimum)
+	}
+	if deleted := v.deletionDeadline(); v.Rules.On(EarliestDeadline) && !deleted.IsZero() && l.at.After(latest) {
 		return limit{deleted, EarliestDeadline}
 	}
 	return l
