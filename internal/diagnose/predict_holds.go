@@ -172,7 +172,7 @@ func (r *run) servesLonger(other *run, enforced map[string]dryrun.Course) time.D
 // pastGrace is by how much holds would have made the pod outlast its grace.
 func (d *diagnosis) pastGrace(courses map[string]dryrun.Course) (past time.Duration) {
 	for _, course := range courses {
-		past = max(past, course.Exit.Sub(grace.Latest(d.e.End, d.e.Start.Add(d.e.Grace()))))
+		past = max(past, course.Exit.Sub(grace.Latest(d.e.End, d.e.Start.Add(d.lag()).Add(d.e.Grace()))))
 	}
 	return past
 }

@@ -173,6 +173,8 @@ func (r *run) addObserved(record *journal.Record) {
 	switch {
 	case record.Event == journal.Originated && (record.Code == journal.AwaitedExit || record.Code == journal.ReserveReached):
 		r.wouldHold = true
+	case record.Event == journal.Originated && (record.Code == journal.DrainFloor || record.Code == journal.TrafficCeased || record.Code == journal.DrainLimit):
+		r.wouldDrain = record.Time // in the place of a kubelet that was late
 	case record.Event != journal.Held, record.Code == journal.SiblingCheck, record.Code == journal.DeletionCheck:
 	case record.Rule == machine.Drain:
 		r.wouldDrain, r.wouldHold = record.Time, r.wouldHold || record.After != nil || r.awaits != nil

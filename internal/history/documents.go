@@ -2,6 +2,7 @@ package history
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ func (s *Sources) read(in io.Reader, visit func(api.Ending)) error {
 		first, err := d.Token()
 		switch {
 		case errors.Is(err, io.EOF) && d.others > 0 && d.endings == 0:
-			return errNoEndings
+			return cmp.Or(d.damage, errNoEndings)
 		case errors.Is(err, io.EOF):
 			s.Damaged += d.others
 			return nil
@@ -49,6 +50,8 @@ type documents struct {
 	sources         *Sources
 	visit           func(api.Ending)
 	endings, others int
+	// damage is what is wrong with the first of the others that was meant to be an ending.
+	damage error
 }
 
 // readValue reads on from a value's first token.
@@ -128,6 +131,8 @@ func (d *documents) take(data []byte) {
 		d.endings++
 		d.visit(object.Ending)
 	default:
-		d.others++
+		if d.others++; d.damage == nil && err != nil && (object.Kept != nil || object.Pod != "") {
+			d.damage = fmt.Errorf("an ending in it is damaged: %w", err)
+		}
 	}
 }

@@ -33,6 +33,7 @@ func TestEachFormOfJSONIsRead(t *testing.T) {
 		"a list of pods":           {text: `{"items": [{"kind": "Pod"}]}`, err: "kubectl get podendings -o json"},
 		"kubectl's YAML":           {text: "apiVersion: v1\nitems: []\n", err: "kubectl get podendings -o json"},
 		"a list that is cut short": {text: list[:len(list)-20], pods: "ab", err: "cut short"},
+		"a time that is none":      {text: `[{"v":1,"pod":"a","end":"noon"}]`, err: "noon"},
 		"a lost comma":             {text: "[" + ending("a") + ending("b") + "]", pods: "a", err: "damaged near byte"},
 	} {
 		var (

@@ -42,7 +42,7 @@ func Read(in io.Reader) (File, error) {
 		return File{}, fmt.Errorf("it is larger than %d MiB", maxBytes>>20)
 	}
 	var file File
-	for _, doc := range split(strings.ReplaceAll(string(data), "\ufeff", "")) { // which files that were joined have in the middle
+	for _, doc := range split(plainLines.Replace(string(data))) {
 		var value any
 		if err := yaml.Unmarshal([]byte(doc.text), &value, useNumber); err != nil && json.Unmarshal([]byte(doc.text), &value) != nil {
 			file.Faults = append(file.Faults, doc.syntaxFault(err))
@@ -53,13 +53,16 @@ func Read(in io.Reader) (File, error) {
 	return file, nil
 }
 
+// plainLines also drops the marks of UTF-8 that joined files have in their middle.
+var plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "")
+
 func useNumber(decoder *json.Decoder) *json.Decoder {
 	decoder.UseNumber()
 	return decoder
 }
 
 // separator stands between two documents.
-var separator = regexp.MustCompile(`(?m)^(---|\.\.\.)([ \t]+|\r?$)`)
+var separator = regexp.MustCompile(`(?m)^(---|\.\.\.)([ \t]+|$)`)
 
 func split(text string) (docs []*document) {
 	line := 1

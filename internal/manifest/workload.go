@@ -72,13 +72,21 @@ func (f *File) add(p part, kindOfItems string) {
 	for i := range p.list() {
 		f.add(p.at(i), kindOfItems)
 	}
+	if kind == "" && p.at("apiVersion").value != nil && p.at("spec").value != nil {
+		f.Faults = append(f.Faults, Fault{p.line(), "this object has no kind"})
+	}
 	if kind == "" || p.fields() == nil {
 		return
 	}
 	f.Objects++
-	if item, isList := strings.CutSuffix(kind, "List"); isList {
-		f.add(p.at("items"), item)
+	if items := p.at("items"); items.list() != nil {
+		f.add(items, strings.TrimSuffix(kind, "List"))
 		return
+	}
+	for name := range builtIn {
+		if strings.EqualFold(name, strings.TrimSpace(kind)) {
+			kind = name
+		}
 	}
 	path, known := builtIn[kind]
 	if i := slices.IndexFunc(templatePaths, func(path []any) bool { return p.at(path...).at("spec", "containers").list() != nil }); !known && i >= 0 {

@@ -112,7 +112,10 @@ func since(t time.Time) float64 { return journal.Seconds(t.Sub(deleted)) }
 // and of the hooks whose length is unknown none, each one, or all never return.
 func (s *subject) runs() (quickest map[string]dryrun.Course, all []map[string]dryrun.Course) {
 	run := func(slow time.Duration, hangs func(container string) bool) map[string]dryrun.Course {
-		d := dryrun.Deletion{Pod: s.pod, Config: s.config, At: deleted, GraceSeconds: s.planned.GraceSeconds, Takes: map[string]dryrun.Takes{}, RequestsFor: slow}
+		d := dryrun.Deletion{
+			Pod: s.pod, Config: s.config, At: deleted, GraceSeconds: s.planned.GraceSeconds,
+			Takes: map[string]dryrun.Takes{}, RequestsFor: slow, ProxyDrains: true, // with which a proxy is held longest
+		}
 		for _, c := range s.pod.Containers {
 			least, exact := sleepOf(c.PreStop)
 			if !exact && hangs(c.Name) {

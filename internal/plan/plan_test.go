@@ -54,17 +54,17 @@ const (
 func TestTimes(t *testing.T) {
 	for name, test := range map[string]struct{ config, manifest, want string }{
 		"one container":           {"", pod("", alone), "app [] 0 0 30"},
-		"a known sidecar":         {"", pod("", meshed), "app [] 0 0 30, istio-proxy [app] 0 23 53"},
-		"with a hard grace":       {"rules: {overtime: off}", pod("", meshed), "app [] 0 0 30, istio-proxy [app] 0 23 30"},
+		"a known sidecar":         {"", pod("", meshed), "app [] 0 0 30, istio-proxy [app] 0 28 58"},
+		"with a hard grace":       {"rules: {overtime: off}", pod("", meshed), "app [] 0 0 30, istio-proxy [app] 0 28 30"},
 		"only observed":           {"mode: observe", pod("", meshed), "app [] 0 0 30, istio-proxy [] 0 0 30"},
 		"opted out":               {"", pod("crishim.io/mode: observe", meshed), "app [] 0 0 30, istio-proxy [] 0 0 30"},
-		"by its namespace's mode": {"{mode: observe, namespaces: {default: {mode: enforce}}}", pod("", meshed), "app [] 0 0 30, istio-proxy [app] 0 23 53"},
+		"by its namespace's mode": {"{mode: observe, namespaces: {default: {mode: enforce}}}", pod("", meshed), "app [] 0 0 30, istio-proxy [app] 0 28 58"},
 		"a ceiling":               {"grace: {max: 10s}", pod("", alone), "app [] 0 0 10"},
-		"an injected sidecar":     {"", pod(`sidecar.istio.io/inject: "true"`, alone), "app [] 0 0 30, istio-proxy [app] 0 23 53"},
+		"an injected sidecar":     {"", pod(`sidecar.istio.io/inject: "true"`, alone), "app [] 0 0 30, istio-proxy [app] 0 28 58"},
 		"a sleep":                 {"", pod("", "containers: [{name: app, lifecycle: {preStop: {sleep: {seconds: 9}}}}]"), "app [] 9 9 30"},
 		"a hook that may hang":    {"", pod("", "containers: [{name: app, "+hook("sleep 4; quit")+"}]"), "app [] 4 30 32"},
 		"a hook that is held":     {"", pod(shipLast, "containers: [{name: ship, "+hook("flush")+"}, {name: app}]"), "app [] 0 0 30, ship [app] held 0 45 58"},
-		"a drain":                 {"", pod(`crishim.io/drain: "true"`, alone), "app [] drains 2 15 45"},
+		"a drain":                 {"", pod(`crishim.io/drain: "true"`, alone), "app [] drains 5 15 45"},
 		"native sidecars": {
 			"", pod("", "initContainers: [{name: a, restartPolicy: Always}, {name: setup}, {name: b, restartPolicy: Always}], "+alone),
 			"app [] 0 0 30, b [app] 0 30 32, a [app b] 0 30 32",
@@ -166,6 +166,7 @@ func TestNoEndingOutlastsItsPlan(t *testing.T) {
 			return time.Duration(rapid.IntRange(0, 400).Draw(t, what)) * time.Second / 10
 		}
 		d := dryrun.Deletion{Pod: s.pod, Config: s.config, At: deleted, GraceSeconds: 30, Takes: map[string]dryrun.Takes{}, RequestsFor: span("requests")}
+		d.ProxyDrains = rapid.Bool().Draw(t, "proxy drains")
 		for _, c := range s.pod.Containers {
 			takes, exact := sleepOf(c.PreStop)
 			if !exact {

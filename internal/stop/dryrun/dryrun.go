@@ -32,6 +32,8 @@ type Deletion struct {
 	Takes map[string]Takes
 	// RequestsFor is for how long after the delete requests go on arriving.
 	RequestsFor time.Duration
+	// ProxyDrains says that the command with which a held proxy begins its drain works.
+	ProxyDrains bool
 }
 
 // Takes is how long a container's preStop hook runs, and how long after its SIGTERM it exits.
@@ -130,7 +132,8 @@ func (n *node) watchTraffic() {
 	var look func()
 	look = func() {
 		n.step(machine.Tick{})
-		if n.facts.Traffic.QuietFor += every; n.facts.Traffic.QuietFor <= atMost {
+		quiet := n.facts.Traffic.QuietFor + every
+		if n.facts.Traffic = (machine.Traffic{QuietFor: quiet, NoWorkFor: quiet}); quiet <= atMost {
 			n.after(every, look)
 		}
 	}
@@ -162,6 +165,12 @@ func (n *node) perform(action machine.Action) {
 	case machine.RunHook:
 		c := n.container(action.Container)
 		n.runHook(c, func() { n.step(machine.HookReturned{Container: c.ID}) })
+	case machine.DrainProxy:
+		result := machine.ProxyDrained{Container: action.Container}
+		if !n.ProxyDrains {
+			result.ExitCode = 1
+		}
+		n.step(result)
 	case machine.Signal:
 		n.stopContainer(n.container(action.Container), action.Timeout, func() { n.step(machine.SignalReturned{Signal: action}) })
 	}
