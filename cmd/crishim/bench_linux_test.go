@@ -12,15 +12,30 @@ import (
 	"testing"
 	"time"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/kernel"
 )
 
 var largeLogMiB = flag.Int64("log-mib", 500, "the size of the log that BenchmarkReport reads")
 
-// endingRecords is one pod's part of a call log. Half the pods are of one
-// Deployment, a quarter are each a Job of their own, every seventh is killed,
-// and of every tenth the log has a crash and no end.
+// fullActivity is as large as a record of what a container was doing can be.
+func fullActivity(when journal.Code) journal.Record {
+	r := journal.Record{Event: journal.Activity, Code: when, Count: 100}
+	for i := range kernel.MaxProcesses {
+		p := api.Process{Name: fmt.Sprint("pool-worker-", i), State: api.Sleeping, CPUPercent: 3, CPUSeconds: 12.5, MoreConnections: 40}
+		for j := range kernel.MaxConnections {
+			p.Connections = append(p.Connections, api.Connection{Protocol: "tcp", State: api.Connected, Peer: fmt.Sprintf("10.20.%d.%d:5432", i, j), Count: 2, Unsent: 4096})
+		}
+		r.Processes = append(r.Processes, p)
+	}
+	return r
+}
+
+// endingRecords is one pod's part of a call log. Half the pods are of one Deployment, and a quarter are each
+// a Job of their own. Every seventh is killed, and of every tenth the log has three stops for a probe and no
+// end: each of those deaths has a full activity record. Every third pod is only observed, and so gets a dry run.
 func endingRecords(i int, start time.Time) (records []journal.Record) {
 	name, workload := fmt.Sprintf("web-7d9f8b6c5-%05x", i), "deployment/web"
 	switch i % 4 {
@@ -29,34 +44,49 @@ func endingRecords(i int, start time.Time) (records []journal.Record) {
 	case 3:
 		name, workload = fmt.Sprintf("team%d-7d9f8b6c5-%05x", i%200, i), fmt.Sprint("deployment/team", i%200)
 	}
+	run := 0
 	add := func(seconds int, container string, r journal.Record) {
 		r.Version, r.Time, r.Container = journal.Version, start.Add(time.Duration(seconds)*time.Second), container
 		r.Namespace, r.Pod, r.UID, r.Workload = "shop", name, fmt.Sprintf("%036x", i), workload
 		if container != "" {
-			r.ContainerID = fmt.Sprintf("%062x%02x", i, len(container))
+			r.ContainerID = fmt.Sprintf("%062x%02x", i, len(container)+run)
 		}
 		records = append(records, r)
 	}
 	profile := journal.Record{Event: journal.Profile, Node: "node", Mode: "enforce", Settings: "5e8f3a1c", Role: journal.Regular, RestartPolicy: "Always", Grace: 30}
 	if i%10 == 9 {
-		profile.Code = journal.ExitedUnasked
-		add(0, "app", journal.Record{Event: journal.Exited, ExitCode: new(int32(1))})
-		add(0, "app", profile)
+		for ; run < 3; run++ {
+			add(10*run, "app", profile)
+			add(10*run, "app", journal.Record{Event: journal.Cause, Code: journal.CauseLiveness, Handler: "exec", Count: 3})
+			add(10*run, "app", fullActivity(journal.BeforeProbeStop))
+			add(10*run, "app", journal.Record{Event: journal.Forwarded, Method: "StopContainer", Sent: new(int64(30))})
+			add(10*run+1, "app", journal.Record{Event: journal.Exited, ExitCode: new(int32(143)), Attempt: int64(run)})
+		}
 		return records
 	}
 	took, code, deadline, thirty := 5, int32(0), start.Add(30*time.Second), new(int64(30))
 	if i%7 == 0 {
 		took, code = 30, 137
 	}
+	observed := i%3 == 0
+	if observed {
+		profile.Mode = "observe"
+	}
 	add(0, "", journal.Record{Event: journal.Deleted, Asked: thirty, Deadline: deadline})
 	add(0, "", journal.Record{Event: journal.Cause, Code: journal.CauseDeleted, Asked: thirty, Count: 2})
 	add(0, "app", profile)
 	add(0, "istio-proxy", profile)
 	add(0, "app", journal.Record{Event: journal.Forwarded, Method: "StopContainer", Asked: thirty, Sent: thirty, Deadline: deadline})
+	if observed {
+		add(0, "istio-proxy", journal.Record{Event: journal.Forwarded, Method: "StopContainer", Asked: thirty, Sent: thirty, Deadline: deadline})
+	}
 	add(5, "istio-proxy", journal.Record{
-		Event: journal.Held, Method: "StopContainer", Rule: "stop-order", Code: journal.AwaitedExit, WaitedFor: "app", Sidecar: true,
+		Observed: observed, Event: journal.Held, Method: "StopContainer", Rule: "stop-order", Code: journal.AwaitedExit, WaitedFor: "app", Sidecar: true,
 		Asked: thirty, Sent: new(int64(25)), HeldSeconds: 5, Deadline: deadline, After: []string{"app"}, ReserveSeconds: 2, Reason: "waited for app",
 	})
+	if code != 0 {
+		add(took-1, "app", fullActivity(journal.BeforeDeadline))
+	}
 	add(took, "", journal.Record{Event: journal.Teardown, Code: journal.TeardownBegan})
 	add(took, "app", journal.Record{Event: journal.Exited, ExitCode: &code})
 	add(5, "istio-proxy", journal.Record{Event: journal.Exited, ExitCode: new(int32(0))})
@@ -69,7 +99,7 @@ func endingRecords(i int, start time.Time) (records []journal.Record) {
 
 // writeLog fills a state folder with a log in which a pod ends every minute, up to about now.
 func writeLog(b *testing.B, mebibytes int64) (dir string) {
-	const bytesAPod = 4000
+	const bytesAPod = 7500
 	dir = b.TempDir()
 	file, err := os.Create(filepath.Join(dir, "calls.jsonl"))
 	if err != nil {

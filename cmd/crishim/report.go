@@ -30,6 +30,7 @@ func reportCommand() *cobra.Command {
 				debug.SetMemoryLimit(reportMemory)
 			}
 			var summary report.Report
+			options.NoActivity = true
 			err := sources.Each(options.Scope, summary.Add)
 			if cli.TellSkipped(command, sources.Skipped); err != nil {
 				return err

@@ -30,6 +30,8 @@ type Options struct {
 	Since time.Time
 	// Around, if set, keeps the restarts nearest to it, and not the latest.
 	Around time.Time
+	// NoActivity leaves out what containers were doing before a kill, which is most of an ending's size.
+	NoActivity bool
 }
 
 type podKey struct{ namespace, name, uid string }
@@ -64,6 +66,9 @@ func (b *Builder) Add(r journal.Record) {
 			}
 		}
 		return
+	}
+	if b.NoActivity && r.Code != journal.ProbeHangs { // of which a finding tells
+		r.Processes = nil
 	}
 	if r.Pod == "" {
 		return

@@ -25,6 +25,8 @@ const (
 type Scope struct {
 	Namespace string
 	Since     time.Time
+	// NoActivity says that the processes of dying containers are not wanted.
+	NoActivity bool
 }
 
 // Has reports whether an ending is wanted.
@@ -49,7 +51,7 @@ func (s *Skipped) readFolder(stateDir string, scope Scope, visit func(api.Ending
 	if !scope.Since.IsZero() {
 		filter.Since = scope.Since.Add(-longestEnding)
 	}
-	builder := diagnose.NewBuilder(diagnose.Options{Now: time.Now(), Since: scope.Since}, visit)
+	builder := diagnose.NewBuilder(diagnose.Options{Now: time.Now(), Since: scope.Since, NoActivity: scope.NoActivity}, visit)
 	defer builder.Flush()
 	reader := journal.NewReader(stateDir)
 	reader.Since, reader.Keep = filter.Since, func(line []byte) bool {

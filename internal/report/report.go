@@ -86,7 +86,10 @@ func (r *Report) countKinds(e *api.Ending) {
 }
 
 func (r *Report) keepForPage(w *Workload, e *api.Ending) {
-	e.History = nil
+	e.History, e.Containers = nil, slices.Clone(e.Containers)
+	for i := range e.Containers {
+		e.Containers[i].Activity = nil
+	}
 	if w.Latest == nil || !e.End.Before(w.Latest.End) {
 		w.Latest = e
 	}
