@@ -102,7 +102,7 @@ type Cut struct {
 type Overrun struct {
 	Container string  `json:"container"`
 	Seconds   float64 `json:"seconds"`
-	// OvertimeSeconds is how far past the grace it was allowed to run.
+	// OvertimeSeconds is the time that it was given back.
 	OvertimeSeconds float64 `json:"overtimeSeconds"`
 	// Reason is held-for-order, held-for-drain or followed-a-hold. WaitedFor is the container that an order put first.
 	Reason    Code   `json:"reason"`

@@ -17,7 +17,7 @@ import (
 // orderFindings say that a container left the app to end alone.
 var orderFindings = firstOf{{
 	test: func(d *diagnosis, r *run) bool {
-		return d.lastApp() == nil || !r.exited() || !(r.stopped() || d.endedByItsHTTPHook(r)) || d.e.TimesUnsure
+		return d.lastApp() == nil || !r.exited() || (!r.stopped() && !d.endedByItsHTTPHook(r)) || d.e.TimesUnsure
 	},
 }, {
 	kind: api.KindSidecarFirst,

@@ -29,6 +29,9 @@ func (d *diagnosis) overrun() *api.Overrun {
 	case journal.FollowedAHold:
 		why = "for which the containers before it were held"
 	}
+	if o.Seconds > o.OvertimeSeconds+1 && !last.overdue {
+		why += ", and any SIGTERM is followed by 2 s"
+	}
 	o.Text = fmt.Sprintf("The pod ran %s past its grace, because crishim gave %s back the %s %s",
 		display.Span(api.Seconds(o.Seconds)), o.Container, display.Span(api.Seconds(o.OvertimeSeconds)), why)
 	return &o

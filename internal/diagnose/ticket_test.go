@@ -33,7 +33,7 @@ func expectFitForATicket(t *testing.T, e api.Ending) {
 	sentences, leads := []string{e.Cause.Text}, !e.Ended || len(e.Problems) == 0
 	for _, f := range e.Findings {
 		sentences, leads = append(sentences, f.Text, f.Advice.Text), leads || (!f.Hint && strings.Contains(first, display.Text(f.Text)))
-		if (f.Advice.Text == "") != (f.Advice.Name == "") {
+		if (f.Advice.Text == "") != (f.Name == "") {
 			t.Errorf("advice needs both words and a name: %+v", f)
 		}
 	}

@@ -32,10 +32,10 @@ func (s *subject) inject(names []string) (added []string) {
 	}
 	names = slices.Clone(names)
 	for _, row := range injectors {
-		switch value := cmp.Or(s.Pod.Labels[row.key], s.Pod.Annotations[row.key]); {
-		case value == "false" || value == "disabled":
+		switch cmp.Or(s.Pod.Labels[row.key], s.Pod.Annotations[row.key]) {
+		case "false", "disabled":
 			names = slices.DeleteFunc(names, func(name string) bool { return name == row.container })
-		case value == row.value:
+		case row.value:
 			names = append(names, row.container)
 		}
 	}

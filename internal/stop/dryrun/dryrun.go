@@ -88,7 +88,10 @@ func (d Deletion) Run() map[string]Course {
 	n.step(machine.Tick{})
 	n.after(d.KubeletLag, n.killPod)
 	n.watchTraffic()
-	for slices.ContainsFunc(n.containers, (*container).Running) && n.advance() {
+	for slices.ContainsFunc(n.containers, (*container).Running) {
+		if !n.advance() {
+			break
+		}
 	}
 	courses := map[string]Course{}
 	for _, c := range n.containers {

@@ -51,7 +51,7 @@ spec:
                   properties:
                     container: {type: string, description: The last container to exit.}
                     seconds: {type: number, description: How long after the grace it exited.}
-                    overtimeSeconds: {type: number, description: How long after the grace it was allowed to run.}
+                    overtimeSeconds: {type: number, description: The time that it was given back.}
                     reason: {type: string, description: "held-for-order, held-for-drain or followed-a-hold."}
                     waitedFor: {type: string, description: The container that an order put before it.}
                     text: {type: string, description: One sentence.}
