@@ -83,7 +83,7 @@ func comesTrue(t *testing.T, name string, end func(config string, more map[strin
 
 func TestPredictionsComeTrue(t *testing.T) {
 	for _, lag := range []time.Duration{0, 10 * s, 60 * s} {
-		for _, app := range [][2]time.Duration{{0, 4 * s}, {0, 28 * s}, {20 * s, 4 * s}} {
+		for _, app := range [][2]time.Duration{{0, 4 * s}, {0, 29 * s}, {20 * s, 4 * s}} {
 			for _, p := range []trial{{lag, app[0], app[1], s, true}, {lag, app[0], app[1], 20 * s, false}} {
 				comesTrue(t, fmt.Sprintf("%+v", p), func(config string, more map[string]string) api.Ending { return p.end(t, config, more) })
 			}
