@@ -38,6 +38,10 @@ func TestWhatWasSeenInAContainerIsTold(t *testing.T) {
 			script: deleteBegins + waitsOnDatabase + killedInTheEnd, want: "deleted known killed",
 			says: words{"just before its deadline", "nc", "connected to 192.0.2.1:5432", "2 more processes"},
 		},
+		"a process with a name that moves the cursor": {
+			script: deleteBegins + strings.Replace(waitsOnDatabase, "name: nc", `name: "a\e[2J\nb"`, 1) + killedInTheEnd, want: "deleted known killed",
+			says: words{"5432"}, spares: words{"\x1b", "\nb"},
+		},
 		"an exit in the last moment": {
 			script: deleteBegins + waitsOnDatabase + signalAtDeadline + "\n30 exited app exitCode: 0" + tornDown, want: "deleted known clean", spares: words{"5432"},
 		},

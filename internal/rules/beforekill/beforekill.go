@@ -100,18 +100,21 @@ func (r *rule) stop(ctx context.Context, request []byte, next proxy.Next) proxy.
 	return next(ctx, request)
 }
 
+// killDue reads the annotation only as its time comes. A pod that hangs may be given a signal
+// meanwhile, and one that an earlier process saved has no annotation until it is listed.
 func (r *rule) killDue(id string) {
-	t, asks := r.target(id)
-	if !asks {
-		return
-	}
-	lead := signalLead
-	if t.Command != nil { // the first half of a short grace is the program's alone
-		lead = min(commandLimit, time.Until(t.pod.Kills[id])/2)
-	}
+	pod, _ := r.Pods.PodOf(id)
+	commandLead := min(commandLimit, time.Until(pod.Kills[id])/2) // the first half of a short grace is the program's alone
 	r.Go(func(ctx context.Context) {
-		if kill, due := r.Pods.AwaitKill(ctx, id, lead); due && time.Now().Before(kill) {
-			r.dump(ctx, t, kill)
+		for i, lead := range []time.Duration{commandLead, signalLead} {
+			kill, due := r.Pods.AwaitKill(ctx, id, lead)
+			if !due || time.Now().After(kill) {
+				return
+			}
+			if t, asks := r.target(id); asks && (t.Command != nil) == (i == 0) {
+				r.dump(ctx, t, kill)
+				return
+			}
 		}
 	})
 }

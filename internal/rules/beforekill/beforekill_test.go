@@ -106,3 +106,16 @@ func TestWhatIsNotRunGetsOneWarning(t *testing.T) {
 		})
 	}
 }
+
+func TestADumpOutlastsARestartOfCrishim(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		pod := r.Pod(mem.Pod{Name: "web", Annotations: asks("app"), Containers: []mem.Container{{Name: "app", Drain: mem.Ignores}}})
+		go r.StopContainer(r.Context(), pod.IDs["app"], 30) //nolint:errcheck // it fails with crishim
+		r.Until(10 * s)
+		r.Stop()
+		r.Start()
+		go r.StopContainer(r.Context(), pod.IDs["app"], 20) //nolint:errcheck // the times tell
+		r.Until(time.Minute)
+		r.Expect(rig.Times{"app hook": 25 * s, "app died": 30 * s})
+	})
+}
