@@ -248,13 +248,14 @@ var stuckCauses = []causeScenario{{
 }, {
 	// It observes, or crishim would end the hook when the grace is cut.
 	name: "HungHook", do: deletes,
-	pod:  node.PodSpec{Grace: 120, Annotations: annotated("mode", "observe"), Containers: containers{{Name: "app", PreStop: node.ExecHook(time.Hour)}}},
+	pod:  node.PodSpec{Grace: 120, Annotations: annotated("mode", "observe"), Containers: containers{{Name: "app", PreStop: node.ShellHook(onceThereIs("done"))}}},
 	want: told{cause: api.Deleted, outcome: api.UnderWay},
 	then: func(r *run) {
 		time.Sleep(35*second - time.Since(r.pod.Zero()))
 		r.explains("hunghook", told{cause: api.Deleted, outcome: api.UnderWay})
 		must(r, r.pod.DeleteWith(2))
 		r.explains("hunghook", told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnHook, findings: []string{"stuck-on-hook"}})
+		touches("done")(r)
 	},
 }, {
 	name: "NetworkFails",

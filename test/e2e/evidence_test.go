@@ -64,6 +64,7 @@ func unharmed(r *run) {
 	r.expect(len(acts) == 0, "before-kill does nothing, and not %+v", acts)
 }
 
+// evidenceCauses need CPU at their deadlines, and so have a round of their own.
 var evidenceCauses = []causeScenario{{
 	// The shell above it would drop the signal.
 	name: "JVMDeadlockFailsItsProbe", do: jams,
@@ -95,7 +96,7 @@ var evidenceCauses = []causeScenario{{
 	pod:  dumping("SIGQUIT", node.PodSpec{Grace: 12, Annotations: annotated("stop-order", "app"), Containers: append(goServer("10s", asItIs), node.Container{Name: "first", Drain: 4 * second})}),
 	want: told{cause: api.Deleted, outcome: api.Clean}, then: unharmed,
 }, {
-	name: "GoExitsInItsLastSecond", pod: dumping("SIGQUIT", node.PodSpec{Grace: 5, Containers: goServer("4s", asItIs)}), do: deletes,
+	name: "GoExitsLateInItsGrace", pod: dumping("SIGQUIT", node.PodSpec{Grace: 6, Containers: goServer("4s", asItIs)}), do: deletes,
 	want: told{cause: api.Deleted, outcome: api.Clean, spares: []string{"was doing"}}, then: unharmed,
 }, {
 	// The hook must not be lost to a signal that ends the program.
@@ -199,9 +200,10 @@ var hiddenCauses = []causeScenario{{
 	}},
 	want: told{cause: api.Deleted, outcome: api.Troubled, findings: []string{"hook-failed"}, says: []string{"port 15000"}, spares: []string{"request"}},
 }, {
+	// It leaves the request unread, so its connection ends with a reset and leaves no trace.
 	name: "HookClosesItsOwnPort", do: deletesOnceReady,
 	pod: one(programs.Listening(8080, node.Container{
-		Drain: second, PreStop: hookOn(15000), Script: `httpd -p 8080; { sleep 999 | nc -l -p 15000 -e sh -c 'read line; printf "HTTP/1.0 200 OK\r\n\r\n"'; } &`,
+		Drain: second, PreStop: hookOn(15000), Script: `httpd -p 8080; { sleep 999 | nc -l -p 15000 -e sh -c 'read line; sleep 1; printf "HTTP/1.0 200 OK\r\n\r\n"'; } &`,
 	})),
 	want: told{cause: api.Deleted, outcome: api.Unproven, spares: []string{"probably failed"}},
 }, {

@@ -155,8 +155,9 @@ func TestCauses(t *testing.T) {
 	n := startNode(t, node.Options{Name: "causes", Versions: newest(), Crishim: true, Watch: true})
 	bus := prepareCauses(t, n)
 	t.Run("pods", func(t *testing.T) {
-		shareCauses(t, n, slices.Concat(evidenceCauses, hiddenCauses, stuckCauses, forecasts, containerCauses, podCauses))
+		shareCauses(t, n, slices.Concat(stuckCauses, hiddenCauses, forecasts, containerCauses, podCauses))
 	})
+	t.Run("evidence", func(t *testing.T) { shareCauses(t, n, evidenceCauses) })
 	t.Run("report", func(t *testing.T) {
 		if *only == "" {
 			checkReport(t, n)

@@ -12,9 +12,21 @@ import (
 	"github.com/crishim/crishim/internal/api"
 )
 
-// readLimit bounds each of the steps of a look: processes, their files, and the tables of sockets.
-// Each takes milliseconds, but a node on which probes fail is often short of CPU.
-const readLimit = 500 * time.Millisecond
+// budget bounds one step of a look: the processes, their files, or the tables of sockets. A small container
+// is read whole however long that takes, since a node on which probes fail is often short of CPU.
+type budget struct {
+	items  int
+	giveUp time.Time
+}
+
+func newBudget() *budget { return &budget{giveUp: time.Now().Add(500 * time.Millisecond)} }
+
+// spent counts one more item, and reports whether to give up.
+func (b *budget) spent() bool {
+	const alwaysRead = 512
+	b.items++
+	return b.items > alwaysRead && time.Now().After(b.giveUp)
+}
 
 // sampled is one process, with its CPU time at one moment.
 type sampled struct {
@@ -34,8 +46,9 @@ func (c *Container) Activity(window time.Duration) (Activity, error) {
 	}
 	var all []sampled
 	var unseen error
+	limit := newBudget()
 	for _, pid := range pids {
-		if time.Since(began) > readLimit {
+		if limit.spent() {
 			unseen = errOutOfTime
 			break
 		}
@@ -78,9 +91,9 @@ func (c *Container) addConnections(processes []sampled) (unseen error) {
 		return err
 	}
 	holders := map[uint64][]int{} // indexes of processes, by the inode of a socket
-	giveUp := time.Now().Add(readLimit)
+	limit := newBudget()
 	for i, p := range processes {
-		sockets, err := openFilesOf(p.pid, mount, giveUp)
+		sockets, err := openFilesOf(p.pid, mount, limit)
 		unseen = cmp.Or(unseen, err)
 		for _, s := range sockets {
 			if !slices.Contains(holders[s.inode], i) {
@@ -92,7 +105,7 @@ func (c *Container) addConnections(processes []sampled) (unseen error) {
 		return unseen
 	}
 	held, listening := make([][]api.Connection, len(processes)), map[uint16]bool{}
-	err = c.first.eachSocket([]string{"tcp", "tcp6", "udp", "udp6"}, time.Now().Add(readLimit), func(row tableRow) bool {
+	err = c.first.eachSocket([]string{"tcp", "tcp6", "udp", "udp6"}, newBudget(), func(row tableRow) bool {
 		if row.state == unix.BPF_TCP_LISTEN {
 			listening[row.local.Port()] = true
 		}
@@ -139,9 +152,9 @@ func (c *Container) OutputHolders(youngest, oldest time.Duration) (holders []api
 		return nil, err
 	}
 	outputs, internal := map[int][]uint64{}, map[uint64]bool{}
-	giveUp := time.Now().Add(readLimit)
+	limit := newBudget()
 	for _, pid := range pids {
-		pipes, err := openFilesOf(pid, mount, giveUp)
+		pipes, err := openFilesOf(pid, mount, limit)
 		if err != nil {
 			return nil, err
 		}

@@ -110,8 +110,8 @@ var (
 	errOutOfTime = errors.New("its processes and connections could not all be read in time")
 )
 
-// openFilesOf returns those of a process's files that are on one mount. It gives up at a time.
-func openFilesOf(pid, mount int, giveUp time.Time) (files []openFile, err error) {
+// openFilesOf returns those of a process's files that are on one mount.
+func openFilesOf(pid, mount int, limit *budget) (files []openFile, err error) {
 	dir, err := os.Open(fmt.Sprintf("/proc/%d/fdinfo", pid))
 	if errors.Is(err, os.ErrPermission) {
 		return nil, errNoPtrace
@@ -119,13 +119,16 @@ func openFilesOf(pid, mount int, giveUp time.Time) (files []openFile, err error)
 		return nil, nil //nolint:nilerr // it has exited
 	}
 	defer dir.Close()
-	for time.Now().Before(giveUp) {
+	for {
 		const batch = 64
 		names, _ := dir.Readdirnames(batch)
 		if len(names) == 0 {
 			return files, nil
 		}
 		for _, name := range names {
+			if limit.spent() {
+				return files, errOutOfTime
+			}
 			fd, _ := strconv.Atoi(name)
 			switch f, err := openFileOf(pid, fd); {
 			case errors.Is(err, errOldKernel):
@@ -137,7 +140,6 @@ func openFilesOf(pid, mount int, giveUp time.Time) (files []openFile, err error)
 			}
 		}
 	}
-	return files, errOutOfTime
 }
 
 // mountOf returns the mount of a new pair of files, and closes them. The kernel

@@ -9,7 +9,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,10 +23,10 @@ type tableRow struct {
 }
 
 // eachSocket visits the sockets of the process's network, until visit returns false. Of each table, those
-// that listen come first. With the host's network they can be very many, so it keeps none, and gives up at a time.
-func (p *process) eachSocket(tables []string, giveUp time.Time, visit func(tableRow) bool) error {
+// that listen come first. With the host's network they can be very many, so it keeps none.
+func (p *process) eachSocket(tables []string, limit *budget, visit func(tableRow) bool) error {
 	for _, table := range tables {
-		goOn, err := p.eachSocketIn(table, giveUp, visit)
+		goOn, err := p.eachSocketIn(table, limit, visit)
 		if err != nil || !goOn {
 			return err
 		}
@@ -35,7 +34,7 @@ func (p *process) eachSocket(tables []string, giveUp time.Time, visit func(table
 	return nil
 }
 
-func (p *process) eachSocketIn(table string, giveUp time.Time, visit func(tableRow) bool) (goOn bool, err error) {
+func (p *process) eachSocketIn(table string, limit *budget, visit func(tableRow) bool) (goOn bool, err error) {
 	file, err := os.Open(p.path("net/" + table))
 	if err == nil {
 		defer file.Close()
@@ -50,7 +49,7 @@ func (p *process) eachSocketIn(table string, giveUp time.Time, visit func(tableR
 	}
 	lines := bufio.NewScanner(file)
 	for lines.Scan(); lines.Scan(); { // past the heading
-		if time.Now().After(giveUp) {
+		if limit.spent() {
 			return false, errOutOfTime
 		}
 		fields := strings.Fields(lines.Text())
@@ -89,7 +88,7 @@ func tableAddress(text string) netip.AddrPort {
 // that it took in the last minute. A port that listens only on loopback does.
 func (c *Container) Refuses(port int) (bool, error) {
 	refuses := true
-	err := c.first.eachSocket([]string{"tcp", "tcp6"}, time.Now().Add(readLimit), func(row tableRow) bool {
+	err := c.first.eachSocket([]string{"tcp", "tcp6"}, newBudget(), func(row tableRow) bool {
 		refuses = int(row.local.Port()) != port || row.local.Addr().IsLoopback() || row.state == unix.BPF_TCP_SYN_SENT
 		return refuses
 	})

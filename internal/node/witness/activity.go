@@ -89,26 +89,48 @@ func (w *Witness) signalled(id string) bool {
 	return !c.Running() || !pod.Kills[id].IsZero()
 }
 
+// hookPort returns the port of the pod's address that its HTTP preStop hook calls, or 0.
+func (s subject) hookPort() (port int) {
+	if s.PreStop != nil && s.PreStop.HTTPGet != nil && s.PreStop.HTTPGet.Host == "" && s.Running() {
+		port, _ = strconv.Atoi(s.PreStop.HTTPGet.Port.String())
+	}
+	return port
+}
+
+// refuses is false in doubt.
+func (w *Witness) refuses(ctx context.Context, s subject) bool {
+	processes, err := w.processes(ctx, s.pod.Sandbox, s.ID)
+	if err != nil {
+		return false
+	}
+	refuses, _ := processes.Refuses(s.hookPort())
+	return refuses
+}
+
+// lookBeforeHTTPHook races the kubelet to the port of a deleted pod's hook, which that hook may close. It needs mu.
+func (w *Witness) lookBeforeHTTPHook(s subject) {
+	if s.hookPort() != 0 {
+		refused := make(chan bool, 1)
+		s.refusedBefore = refused
+		w.env.Go(func(ctx context.Context) {
+			defer close(refused)
+			refused <- w.refuses(ctx, s)
+		})
+	}
+}
+
 // lookAtHTTPHook finds out whether the preStop request that the kubelet has just made was refused.
 // Such a hook makes no call, and the kubelet tells nobody on the node how it went. It needs mu.
 func (w *Witness) lookAtHTTPHook(s subject) looks {
-	if s.PreStop == nil || s.PreStop.HTTPGet == nil || s.PreStop.HTTPGet.Host != "" || s.hookLookedAt || s.ownStop || !s.Running() {
+	if s.hookPort() == 0 || s.hookLookedAt || s.ownStop {
 		return nil
 	}
 	s.hookLookedAt = true
-	port, err := strconv.Atoi(s.PreStop.HTTPGet.Port.String())
-	if err != nil {
-		return nil
-	}
+	before := s.refusedBefore
 	return looks{func(ctx context.Context) {
-		processes, err := w.processes(ctx, s.pod.Sandbox, s.ID)
-		if err != nil {
-			return
-		}
-		// A port that the stop signal has closed shows the hook's connection for a minute more.
-		if refuses, _ := processes.Refuses(port); refuses {
+		if w.refuses(ctx, s) && (before == nil || <-before) {
 			w.with(s.ID, func(s subject) { s.troubled = true })
-			w.record(s.pod, journal.Record{Event: journal.HookRefused, ContainerID: s.ID, Port: port, Inferred: true})
+			w.record(s.pod, journal.Record{Event: journal.HookRefused, ContainerID: s.ID, Port: s.hookPort(), Inferred: true})
 		}
 	}}
 }

@@ -101,6 +101,7 @@ func (w *Witness) noteDeletion(spec *podSpec, pod *corev1.Pod, gone bool) {
 		for _, s := range running {
 			w.profile(s, "")
 			w.holdLog(s)
+			w.lookBeforeHTTPHook(s)
 		}
 	}
 	if spec.deleted = true; !slices.Equal(finalizers, spec.finalizers) {

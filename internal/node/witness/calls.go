@@ -33,6 +33,8 @@ type run struct {
 	oomKills int64
 	// probeFailed will say whether the probe for which it is stopped has certainly failed.
 	probeFailed <-chan bool
+	// refusedBefore will say whether the port of its HTTP hook was closed when its pod was deleted.
+	refusedBefore <-chan bool
 	// These keep a look from being repeated.
 	probeHung, hookLookedAt bool
 	// size is that of its spec before a resize, and 0 if there was none.

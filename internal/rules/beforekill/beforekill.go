@@ -25,7 +25,8 @@ const Name = "before-kill"
 
 const (
 	// A signal may end the program, as SIGQUIT does one in Go. So it comes as late as leaves time to print.
-	signalLead = 500 * time.Millisecond
+	// A busy runtime begins to count the grace late, and so leaves more.
+	signalLead = 250 * time.Millisecond
 	// signalLimit is how long the log is read after a signal.
 	signalLimit = 2 * time.Second
 	// commandLimit is how long a command may run, and so also how long before a kill it begins.

@@ -119,3 +119,17 @@ func TestADumpOutlastsARestartOfCrishim(t *testing.T) {
 		r.Expect(rig.Times{"app hook": 25 * s, "app died": 30 * s})
 	})
 }
+
+func TestASignalSparesAProgramThatExitsInItsLastSecond(t *testing.T) {
+	for drain, signalled := range map[time.Duration]bool{29*s + 700*time.Millisecond: false, mem.Ignores: true} {
+		rig.Run(t, "", func(r *rig.Rig) {
+			annotations := map[string]string{pods.BeforeKillPrefix + "app": "SIGQUIT"}
+			pod := r.Pod(mem.Pod{Name: "web", Annotations: annotations, Containers: []mem.Container{{Name: "app", Drain: drain}}})
+			r.Must(r.Kubelet.Kill(r.Context(), pod))
+			r.Until(time.Minute)
+			if acts := r.Records(journal.Originated); (len(acts) == 1 && acts[0].Code == journal.SentBeforeKillSignal) != signalled {
+				r.Errorf("with a drain of %v: %+v", drain, acts)
+			}
+		})
+	}
+}
