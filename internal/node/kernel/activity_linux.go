@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,7 @@ func newBudget() *budget { return &budget{giveUp: time.Now().Add(500 * time.Mill
 // spent counts one more item, and reports whether to give up.
 func (b *budget) spent() bool {
 	const alwaysRead = 512
+	runtime.Gosched() // crishim has one thread for Go code, and a stop may be waiting for it
 	b.items++
 	return b.items > alwaysRead && time.Now().After(b.giveUp)
 }

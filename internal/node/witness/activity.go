@@ -24,7 +24,7 @@ type OpenProcesses func(ctx context.Context, sandbox, container string) (Process
 
 const (
 	// stopWaits is the longest that a stop waits for a look at its container. A look that takes longer goes on beside it.
-	stopWaits = 35 * time.Millisecond
+	stopWaits = 30 * time.Millisecond
 	// The windows are those over which CPU use is measured.
 	probeWindow    = 20 * time.Millisecond
 	deadlineWindow = 200 * time.Millisecond

@@ -2,14 +2,17 @@ package witness
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/keptlogs"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/proxy"
+	"github.com/crishim/crishim/internal/stop/machine"
 	"github.com/crishim/crishim/internal/wire"
 )
 
@@ -63,7 +66,13 @@ func (w *Witness) Methods() proxy.Methods {
 		cri.RuntimeService_StopContainer_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
 			id, _ := wire.ID(request)
 			var first looks
-			w.with(id, func(s subject) { first = append(w.beginStop(s), w.lookAtHTTPHook(s)...) })
+			w.with(id, func(s subject) {
+				// deliver-sigterm needs its own look, to find the worker.
+				if first = w.beginStop(s); first != nil && !slices.Contains(w.asks(s.pod), machine.DeliverSigterm) {
+					ctx = calls.Hurried(ctx)
+				}
+				first = append(first, w.lookAtHTTPHook(s)...)
+			})
 			w.lookBefore(first)
 			return next(ctx, request)
 		},

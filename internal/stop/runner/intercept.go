@@ -39,12 +39,12 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 		return t.inDoubt(ctx, "StopContainer", "the container is unknown", request, next)
 	}
 	came := time.Now()
-	t.lookBeforeStop(pod.Sandbox, id, came)
-	t.awaitTrafficWatch(pod.Sandbox, came) // that of a delete; otherwise this stop begins one
+	t.lookBeforeStop(ctx, pod.Sandbox, id, came)
+	t.awaitTrafficWatch(ctx, pod.Sandbox, came) // that of a delete; otherwise this stop begins one
 	stop := machine.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
 	stop.CallerLeaves, _ = ctx.Deadline()
 	reply := t.gate(ctx, pod.Sandbox, stop.Call, stop, func(v verdict) proxy.Reply {
-		t.awaitTrafficWatch(pod.Sandbox, came)
+		t.awaitTrafficWatch(ctx, pod.Sandbox, came)
 		if v.timeout = v.workers.pass(ctx, v.timeout); v.workers != nil && ctx.Err() != nil {
 			return proxy.Abandoned(ctx)
 		}

@@ -137,7 +137,7 @@ func (o *owner) perform(facts machine.Facts, action machine.Action) {
 		workers := o.workers[action.Container]
 		o.env.Go(func(ctx context.Context) {
 			if action.Timeout > 0 { // at a force delete, no other look has come yet
-				o.lookBeforeStop(o.sandbox, action.Container, facts.Now)
+				o.lookBeforeStop(ctx, o.sandbox, action.Container, facts.Now)
 				o.Terminator.dispatch(o.sandbox, machine.Tick{})
 			}
 			o.signal(ctx, action, workers)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/stop/machine"
 )
@@ -155,7 +156,7 @@ func (s *senses) heard(container string, hearing machine.Hearing) bool {
 
 // lookBeforeStop reads PID 1's handlers before a stop can reach it, and so dates the look as the stop is dated. A look that takes
 // too long still counts, since the signal does not change a PID 1 that has no handler.
-func (t *Terminator) lookBeforeStop(sandbox, id string, stopped time.Time) {
+func (t *Terminator) lookBeforeStop(ctx context.Context, sandbox, id string, stopped time.Time) {
 	process := t.pins.opened(sandbox, id)
 	if process == nil {
 		return
@@ -176,7 +177,7 @@ func (t *Terminator) lookBeforeStop(sandbox, id string, stopped time.Time) {
 	select {
 	case hearing := <-looked:
 		t.with(sandbox, func(o *owner) { o.senses.heard(id, hearing) })
-	case <-time.After(firstLookLimit):
+	case <-time.After(calls.Patience(ctx, firstLookLimit)):
 		close(gaveUp)
 	}
 }

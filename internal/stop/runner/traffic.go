@@ -10,6 +10,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/crishim/crishim/internal/journal"
+	"github.com/crishim/crishim/internal/node/calls"
 	"github.com/crishim/crishim/internal/node/kernel"
 	"github.com/crishim/crishim/internal/node/pods"
 	"github.com/crishim/crishim/internal/order"
@@ -55,13 +56,13 @@ func (w *trafficWatch) follow(facts machine.Facts, outcome machine.Outcome) {
 }
 
 // awaitTrafficWatch lets a watch that is about to begin come before a stop.
-func (t *Terminator) awaitTrafficWatch(sandbox string, stopCame time.Time) {
+func (t *Terminator) awaitTrafficWatch(ctx context.Context, sandbox string, stopCame time.Time) {
 	var begun chan struct{}
 	t.with(sandbox, func(o *owner) { begun = o.senses.traffic.begun })
 	if begun != nil {
 		select {
 		case <-begun:
-		case <-time.After(time.Until(stopCame.Add(openLimit))):
+		case <-time.After(time.Until(stopCame.Add(calls.Patience(ctx, openLimit)))):
 		}
 	}
 }
