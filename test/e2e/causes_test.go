@@ -256,6 +256,7 @@ var stuckCauses = []causeScenario{{
 		must(r, r.pod.DeleteWith(2))
 		r.explains("hunghook", told{cause: api.Deleted, outcome: api.IsStuck, stuck: api.OnHook, findings: []string{"stuck-on-hook"}})
 		touches("done")(r)
+		must(r, r.pod.AwaitGone(time.Minute)) // or it would keep the node's shutdown waiting
 	},
 }, {
 	name: "NetworkFails",
