@@ -29,16 +29,22 @@ var harmlessCommands = []struct {
 	{command(`sleep ["{}$.\w]+`), OnlyWaits},
 	{command(`(true|:|done|exit \d+)`), OnlyWaits},
 	{command(`echo` + plainWords + `(>>? ?(/proc/1/fd/[12]|/dev/std(out|err)))?`), OnlyWaits},
-	{command(`(while|until) \[+ "?\$\((netstat|ss)` + plainWords + `(\| ?(grep|wc)` + plainWords + `)*(\| ?xargs)?\)` + plainWords), OnlyWaits},
+	{portLoop, OnlyWaits},
 	{command(`pilot-agent request` + plainWords + `drain`), BeginsDrain},
-	{command(`(curl|wget)` + plainWords + `/(drain|drain_listeners|healthcheck/fail)\b` + plainWords), BeginsDrain},
+	{command(`(curl|wget)` + plainWords + `/(drain|drain_listeners|healthcheck/fail)/?(\?[-\w=&\\]*)?(["' ]` + plainWords + `)?`), BeginsDrain},
 }
 
-// plainWords can neither run another command nor write to a file.
-const plainWords = "[^|&<>()`]*"
+var portLoop = command(`(while|until) \[+ "?\$\((netstat|ss)` + plainWords + `(\| ?(grep|wc)` + plainWords + `)*(\| ?xargs)?\)` + plainWords)
+
+const (
+	// plainWords can neither run another command nor write to a file.
+	plainWords = "[^|&<>()`]*"
+	// silenced throws a command's output away.
+	silenced = `( *[12&]?> ?(/dev/null|&[12]))*`
+)
 
 func command(pattern string) *regexp.Regexp {
-	return regexp.MustCompile(`^(do )?([/\w]*/)?` + pattern + `$`)
+	return regexp.MustCompile(`^(do )?([/\w]*/)?` + pattern + silenced + `$`)
 }
 
 var (
@@ -54,6 +60,11 @@ func KindOfHook(words []string) Hook {
 		kind = max(kind, kindOfCommand(text))
 	}
 	return kind
+}
+
+// AwaitsPorts reports whether an exec hook waits for ports or connections to close, which may be other containers'.
+func AwaitsPorts(words []string) bool {
+	return slices.ContainsFunc(commandsOf(words), portLoop.MatchString)
 }
 
 func commandsOf(words []string) (commands []string) {
