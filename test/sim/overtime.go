@@ -61,7 +61,7 @@ func (w *world) stopsWithoutCalls(from, to time.Duration) bool {
 
 // mayBeOutOfRoom reports whether a hard limit may leave no time to give back for any more of a hold.
 func (w *world) mayBeOutOfRoom(c *container) bool {
-	if w.HardGrace {
+	if w.HardGrace || (isNative(c.Name) && len(c.calls) == 0 && !c.hasExecHook()) { // the kubelet would make that one wait too
 		return false
 	}
 	offered := min(plus(c.endDeadline, grace.Minimum), plus(w.deleteDeadline, 4*s))

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"slices"
 	"time"
 
 	"github.com/crishim/crishim/internal/grace"
@@ -94,7 +95,7 @@ func (v view) expectedOffer(c container) time.Time {
 		expected = grace.Earliest(deletion.Seen, c.preStop.askedAt).Add(grace.Duration(min(deletion.Grace, deletion.FirstGrace)))
 	}
 	for other := range v.containers {
-		if v.stopInFlight(other.ID) || other.alive() {
+		if other.alive() || slices.ContainsFunc(v.calls(stopContainer, other.ID), func(stop *call) bool { return !stop.idle }) {
 			expected = grace.Earliest(expected, other.callerDeadline)
 		}
 	}

@@ -22,7 +22,7 @@ type ContainerStatus struct {
 
 // Describe tells what each running container that is ending waits for.
 func (m *Machine) Describe(facts Facts) Status {
-	v := view{m, facts}
+	v := m.viewOf(facts)
 	status := Status{Namespace: v.Pod.Namespace, Pod: v.Pod.Name, UID: v.Pod.UID}
 	for c := range v.containers {
 		if waitsFor := v.waitsFor(c); c.alive() && waitsFor != "" {

@@ -9,7 +9,7 @@ import (
 // Kills says when each container that has had its stop signal will be killed: by a stop
 // that is in flight, or by one that crishim will make at an earlier deadline.
 func (m *Machine) Kills(facts Facts) (kills map[string]time.Time) {
-	v := view{m, facts}
+	v := m.viewOf(facts)
 	for c := range v.containers {
 		if !c.alive() || c.phase != signalled {
 			continue

@@ -46,7 +46,7 @@ type step struct {
 
 // Step takes in one event and decides what follows.
 func (m *Machine) Step(facts Facts, event Event) Outcome {
-	s := &step{view: view{m, facts}}
+	s := &step{view: m.viewOf(facts)}
 	s.forget()
 	event.apply(s)
 	// An action can change what other containers wait for, so decide until nothing more follows.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/order"
 )
 
 // The rule overtime gives back the time that holds take. A container's deadline
@@ -17,10 +18,18 @@ type overtime struct {
 	held stopwatch
 	// rule made the last hold, which waited for the container named waitedFor, if for any.
 	rule, waitedFor string
-	// follows says that it is a native sidecar of a pod that is ending, and inherited
-	// how much later the kubelet comes to it, because of holds on those before it.
-	follows   bool
+	// follows says that it is a native sidecar of a pod that is ending.
+	follows bool
+	// inherited is how much later the kubelet comes to it, because of holds on those before it.
 	inherited time.Duration
+}
+
+// viewOf keeps overtime on for an ending that was held under it, whatever has become of the mode since.
+func (m *Machine) viewOf(facts Facts) view {
+	if m.pod.owesOvertime {
+		facts.Rules |= Select(func(rule string) bool { return rule == Overtime })
+	}
+	return view{m, facts}
 }
 
 // taken is by how much holds have put a container's SIGTERM off. A native
@@ -59,7 +68,24 @@ func (v view) hardLimit(c container, graceEnd time.Time) limit {
 	for _, call := range v.calls(stopContainer, c.ID) {
 		l = l.lower(limit{at: call.hardLimit})
 	}
+	if c.preStop.outcome == owed { // a hook has no deadline, but the stop after it will
+		l = l.lower(limit{at: graceEnd.Add(v.overtimeOfNextStop())})
+	}
 	return l
+}
+
+// overtimeOfNextStop is what a stop that is still to come will allow, to judge by the most patient one in flight.
+func (v view) overtimeOfNextStop() time.Duration {
+	var allowed []time.Duration
+	for _, call := range v.machine.calls {
+		if end := call.arrived.Add(grace.Duration(call.timeout)); call.hardLimit.After(end) { // or it is a person's
+			allowed = append(allowed, call.hardLimit.Sub(end)-grace.Minimum)
+		}
+	}
+	if len(allowed) == 0 {
+		return longestOvertime
+	}
+	return slices.Max(allowed)
 }
 
 // hardLimitOf returns the time past which a stop allows no overtime, and zero if it sets none.
@@ -75,10 +101,11 @@ func (v view) hardLimitOf(stop Stop) time.Time {
 }
 
 // lastAffordable is when a hold must end for all of its time to be given back. It is zero if that
-// sets no limit: the rule is off, or the pod has said by a reserve that the container needs less.
+// sets no limit: the rule is off, the pod has said by a reserve that the container needs less,
+// or the kubelet would make it wait too.
 func (v view) lastAffordable(c container) time.Time {
 	offered := v.expectedOffer(c)
-	if !v.Rules.On(Overtime) || v.Plan.SetsReserve(c.Name) || offered.IsZero() {
+	if !v.Rules.On(Overtime) || v.Plan.SetsReserve(c.Name) || v.waitsAsForKubelet(c) || offered.IsZero() {
 		return time.Time{}
 	}
 	c.firstSign = v.firstSign(c)
@@ -87,9 +114,15 @@ func (v view) lastAffordable(c container) time.Time {
 	return v.Now.Add(room - c.overtime.taken(v.Now))
 }
 
+// waitsAsForKubelet reports whether crishim stops a native sidecar to which the kubelet has not come yet.
+func (v view) waitsAsForKubelet(c container) bool {
+	return v.Plan.Native(c.Name) && c.callerDeadline.IsZero() && c.preStop.outcome != owed
+}
+
 // countHold keeps the stopwatch going for as long as a hold takes time from a container.
 func (s *step) countHold(c container, h hold, onHook bool) {
 	o := &s.change(c.ID).overtime
+	s.machine.pod.owesOvertime = s.Rules.On(Overtime)
 	switch {
 	case h.kind == forOwnHook && c.preStop.outcome == owed: // the hold on that hook counts
 	case h.kind == forOwnHook, h.kind == forTurn: // time that it has, or that it has inherited
@@ -101,8 +134,8 @@ func (s *step) countHold(c container, h hold, onHook bool) {
 	}
 }
 
-// inherit passes the time that was taken from containers on to a native sidecar that the kubelet stops after them.
-// Once its own stop is held, its stopwatch counts the wait.
+// inherit passes the time that was taken from containers on to a native sidecar that the kubelet stops
+// after them, and to a sidecar whose hook waits for them. Once its own stop is held, its stopwatch counts the wait.
 func (s *step) inherit(c container) {
 	if sign := s.machine.pod.sign; !c.alive() || c.phase != running || !sign.Certain() || sign == pods.SandboxStopping {
 		return
@@ -113,17 +146,26 @@ func (s *step) inherit(c container) {
 			taken = s.owed(other)
 		}
 		heldInThisEnding := other.overtime.rule != "" && (other.alive() || !other.exitedAt().Before(s.machine.pod.since))
-		if !heldInThisEnding || !s.stopsAfter(c, other) || (!c.overtime.follows && !s.due(s.seemsNativeFrom(c, other))) {
+		if !heldInThisEnding {
+			continue
+		}
+		follows := s.stopsAfter(c, other) && (c.overtime.follows || s.due(s.seemsNativeFrom(c, other)))
+		if !follows && (!s.Plan.Before(other.Name, c.Name) || !c.hookAwaitsPorts()) {
 			continue
 		}
 		o := &s.change(c.ID).overtime
-		if o.follows = true; taken > o.inherited {
+		if o.follows = o.follows || follows; taken > o.inherited {
 			o.inherited = taken
 			if hook, stop := o.held.read(s.Now); hook+stop < taken {
 				o.rule, o.waitedFor = other.overtime.rule, other.Name
 			}
 		}
 	}
+}
+
+// hookAwaitsPorts reports whether a container is in a hook that waits for the pod's other containers to close their ports.
+func (c container) hookAwaitsPorts() bool {
+	return c.inHook() && c.PreStop != nil && c.PreStop.Exec != nil && order.AwaitsPorts(c.PreStop.Exec.Command)
 }
 
 // stopsAfter reports whether the kubelet stops c after other, if c is a native sidecar.
@@ -147,8 +189,11 @@ func (v view) waitInOvertime(c container) hold {
 		offered = max(offered, grace.Duration(call.timeout))
 	}
 	h := hold{rule: Overtime, kind: forOwnHook, until: grace.Earliest(d.at.Add(-offered), v.overruledAt(c))}
-	if c.inHook() && c.preStop.began.After(c.preStop.askedAt) {
+	if (c.inHook() && c.preStop.began.After(c.preStop.askedAt)) || (c.overtime.inherited > 0 && c.hookAwaitsPorts()) {
 		return h
+	}
+	if offered > grace.Minimum { // the grace is not over, so the kubelet has not given up on any order
+		return hold{}
 	}
 	for other := range v.containers {
 		if c.overtime.follows && other.alive() && v.stopsAfter(c, other) && v.owed(other) > 0 {

@@ -27,6 +27,7 @@ type SavedPod struct {
 	Sign         pods.Sign `json:"sign,omitempty"`
 	SignSince    uptime    `json:"signSince,omitempty"`
 	AppSignalled uptime    `json:"appSignalled,omitempty"`
+	OwesOvertime bool      `json:"owesOvertime,omitempty"`
 
 	Deleted           uptime `json:"deleted,omitempty"`
 	GraceSeconds      int64  `json:"graceSeconds,omitempty"`
@@ -89,6 +90,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 		Deleted: sinceBoot(deletion.Seen, boot), GraceSeconds: deletion.Grace,
 		Shortened: deletion.Shortened, Forced: sinceBoot(deletion.Forced, boot), Lenient: deletion.Lenient, FirstGraceSeconds: deletion.FirstGrace,
 		Traits: pod.Traits, Sign: m.pod.sign, SignSince: sinceBoot(m.pod.since, boot), AppSignalled: sinceBoot(m.pod.appSignalledAt, boot),
+		OwesOvertime: m.pod.owesOvertime,
 	}
 	awaited := map[string]bool{}
 	for _, p := range m.progress {
@@ -122,7 +124,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 // Restore returns the machine and the pod that were saved.
 func (p SavedPod) Restore(now, boot time.Time) (*Machine, pods.Pod) {
 	m := &Machine{progress: map[string]*progress{}, pod: podProgress{
-		sign: p.Sign, since: p.SignSince.time(boot), appSignalledAt: p.AppSignalled.time(boot), activeAt: now,
+		sign: p.Sign, since: p.SignSince.time(boot), appSignalledAt: p.AppSignalled.time(boot), activeAt: now, owesOvertime: p.OwesOvertime,
 	}}
 	pod := pods.Pod{
 		Sandbox: p.Sandbox, Namespace: p.Namespace, Name: p.Name, UID: p.UID, Workload: p.Workload, Annotations: p.Annotations, Traits: p.Traits,

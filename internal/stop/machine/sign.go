@@ -23,6 +23,8 @@ type podProgress struct {
 	appSignalledAt time.Time
 	// toldUnseen says that the log has why the pod's traffic cannot be seen.
 	toldUnseen bool
+	// owesOvertime says that a container has been held while the rule overtime was on.
+	owesOvertime bool
 }
 
 // noteSign decides whether the pod is ending. Nothing else in crishim does.
