@@ -39,11 +39,11 @@ func (c *Container) SignalHandlers(name string) (processes int, err error) {
 func (c *Container) signalIfHandled(pid int, signal unix.Signal) (sent bool, err error) {
 	p, err := pin(pid, c.id)
 	if err != nil {
-		return false, nil //nolint:nilerr // it has exited
+		return false, nil // it has exited
 	}
 	defer p.close()
 	if s, err := p.status(signal); err != nil || !s.caught {
-		return false, nil //nolint:nilerr // the same
+		return false, nil
 	}
 	if err = p.signal(signal); errors.Is(err, errExited) {
 		return false, nil

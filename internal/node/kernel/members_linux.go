@@ -40,7 +40,7 @@ func (c *Container) members() (pids []int, err error) {
 }
 
 func readPIDs(path string) (pids []int, err error) {
-	file, err := os.Open(path) //nolint:gosec // the kernel names it
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func openFilesOf(pid, mount int, limit *budget) (files []openFile, err error) {
 	if errors.Is(err, os.ErrPermission) {
 		return nil, errNoPtrace
 	} else if err != nil {
-		return nil, nil //nolint:nilerr // it has exited
+		return nil, nil // it has exited
 	}
 	defer dir.Close()
 	for {
