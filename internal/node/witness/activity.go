@@ -24,9 +24,9 @@ type OpenProcesses func(ctx context.Context, sandbox, container string) (Process
 
 const (
 	// stopWaits is the longest that a stop waits for a look at its container. A look that takes longer goes on beside it.
-	stopWaits = 30 * time.Millisecond
+	stopWaits = 20 * time.Millisecond
 	// The windows are those over which CPU use is measured.
-	probeWindow    = 20 * time.Millisecond
+	probeWindow    = 15 * time.Millisecond
 	deadlineWindow = 200 * time.Millisecond
 	// deadlineLead is how long before a kill the look begins. It is over before before-kill's signal.
 	deadlineLead = 750 * time.Millisecond
