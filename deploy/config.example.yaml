@@ -1,4 +1,4 @@
-# Every key is optional. After a change: crishim check FILE, systemctl reload crishim
+# Every key but mode is optional. After a change: crishim check FILE, systemctl reload crishim
 
 # enforce, or observe to change nothing and record what would have been done.
 mode: enforce

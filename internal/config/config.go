@@ -10,7 +10,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/order"
@@ -48,6 +47,8 @@ type Config struct {
 
 	// setsFloor says that Drain.Floor is the file's, and so must not be above Drain.Max.
 	setsFloor bool
+	// Text is the file that Load read.
+	Text []byte
 
 	// Entry is the name or pattern under "namespaces" that gave these values.
 	// It is empty for the node's own.
@@ -68,7 +69,7 @@ type Drain struct {
 // defaultFloor gives most balancers the time to hear that a pod is leaving.
 const defaultFloor = 5 * time.Second
 
-// Default returns the configuration that an empty file gives.
+// Default returns the configuration of a crishim that is given no file.
 func Default() *Config {
 	return &Config{
 		Mode: Enforce, Rules: map[string]Mode{}, NamespaceMax: map[string]time.Duration{},
@@ -76,36 +77,24 @@ func Default() *Config {
 	}
 }
 
-// ErrEmpty is Reload's error for a file with nothing but blanks in it.
-var ErrEmpty = errors.New(`the file is empty, as it is for a moment while it is rewritten; for the defaults, write "{}"`)
+// ErrNoMode is the error for a file that does not set the node's mode. A file that
+// was emptied or cut off looks just like that, so it must not get the default, which enforces.
+var ErrNoMode = errors.New(`the file is empty, was cut off, or does not set the node's mode; it needs the line "mode: enforce" or "mode: observe"`)
 
-// Load reads the file at path, which may configure the named rules. An empty
-// path or an empty file gives the defaults.
+// Load reads the file at path, which may configure the named rules. An empty path gives the defaults.
 func Load(path string, rules []string) (*Config, error) {
 	if path == "" {
 		return Default(), nil
 	}
-	config, err := Reload(path, rules)
-	if errors.Is(err, ErrEmpty) {
-		return Default(), nil
-	}
-	return config, err
-}
-
-// Reload is Load for a process that has a configuration already. It refuses an
-// empty file with ErrEmpty, since the defaults would turn observe into enforce.
-func Reload(path string, rules []string) (*Config, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the configuration: %w", err)
 	}
-	config, err := Parse(data, rules)
-	if err == nil && isBlank(data) {
-		err = ErrEmpty
-	}
+	config, err := ParseFile(data, rules)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	config.Text = data
 	return config, nil
 }
 
@@ -119,10 +108,6 @@ func readFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 }
 
-func isBlank(data []byte) bool {
-	text, err := PlainText(data)
-	return err == nil && strings.TrimSpace(text) == ""
-}
 
 // splitFrom has the rules that used to be part of another. Each follows that
 // one's setting unless it has its own, so that an upgrade turns nothing back on.

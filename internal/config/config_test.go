@@ -86,7 +86,7 @@ func TestTheWaysInWhichPeopleSaveAFile(t *testing.T) {
 	}
 }
 
-func TestAnEmptyFileGivesTheDefaults(t *testing.T) {
+func TestAnEmptyTextGivesTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "\ufeff", "\r\n", "# nothing", "---", "{}", "grace:\nrules:\n"} {
 		if got, err := Parse([]byte(text), rules); err != nil || !reflect.DeepEqual(got, Default()) {
 			t.Errorf("%q: %+v, %v", text, got, err)
@@ -129,7 +129,7 @@ var refusals = map[string]string{
 	"rules: {admission: on}":                `did you mean "enforce"?`,
 	"grace: 30s":                            "for the key, use one of max, namespaces",
 	"sidecars:\n- a\n- b c":                 `line 3: "b c" is not a container name`,
-	"\x00\x00\x00\x00":                      "only zero bytes",
+	"\x00\x00\x00\x00":                      "the file is damaged",
 	"grace.max: 3s":                         `did you mean "grace: {max: ...}"?`,
 	"mode:observe":                          "line 1: expected \"key: value\" pairs, with a space",
 	"mode: observe\n  grace: {max: 3}":      "line 2: mapping values are not allowed",
@@ -181,18 +181,44 @@ func TestParseDuration(t *testing.T) {
 	}
 }
 
-func TestOnlyAReloadRefusesABlankFile(t *testing.T) {
+func TestAFileMustSetTheMode(t *testing.T) {
+	for _, text := range []string{"", "\ufeff \r\n\t", "{}", "# mode: observe", "mode:", "keepLogs: true", "namespaces: {shop: {mode: enforce}}"} {
+		if _, err := ParseFile([]byte(text), rules); !errors.Is(err, ErrNoMode) {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
+// A crash leaves the beginning of a file, and some file systems fill the rest with zero bytes.
+func TestNoCutTurnsEnforcingOn(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "config.yaml")
-	for text, blank := range map[string]bool{"": true, "\ufeff \r\n\t": true, "{}": false, "# mode: observe": false} {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
+	for _, text := range []string{
+		"# ours\nkeepLogs: true\nmode: observe\n",
+		"mode: enforce\nrules:\n  admission: off\nnamespaces:\n  kube-*:\n    mode: observe\n",
+		"mode: observe\nrules: {admission: enforce}\nnamespaces:\n  shop:\n    mode: enforce\n    rules:\n      stop-order: off\n  kube-system: observe\n",
+	} {
+		whole := parsed(t, text)
+		for i := range 2 * len(text) {
+			damaged := text[:i/2] + strings.Repeat("\x00", i%2*(len(text)-i/2))
+			if err := os.WriteFile(path, []byte(damaged), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			got, err := Load(path, rules)
+			if err != nil || got.CutFrom([]byte(text), rules) {
+				continue
+			}
+			for _, namespace := range []string{"default", "shop", "kube-system"} {
+				for _, rule := range rules {
+					if got.For(namespace).ModeOf(rule) == Enforce && whole.For(namespace).ModeOf(rule) != Enforce {
+						t.Errorf("%q enforces %s in %s", damaged, rule, namespace)
+					}
+				}
+			}
 		}
-		if got, err := Load(path, rules); err != nil || !reflect.DeepEqual(got, Default()) {
-			t.Errorf("load %q: %+v, %v", text, got, err)
-		}
-		if _, err := Reload(path, rules); errors.Is(err, ErrEmpty) != blank || (err != nil) != blank {
-			t.Errorf("reload %q: %v", text, err)
-		}
+	}
+	shorter := parsed(t, "mode: enforce\n")
+	if shorter.Text = []byte("mode: enforce\n"); shorter.CutFrom([]byte("mode: enforce\nkeepLogs: true\n"), rules) {
+		t.Error("a file that lost no exemption counts as cut off")
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -18,23 +17,27 @@ const (
 	maxReserves      = 256  // for one namespace
 )
 
-// Parse reads a configuration, in YAML or JSON, that may configure the named rules.
-func Parse(data []byte, rules []string) (*Config, error) {
+// ParseFile reads a whole configuration, in YAML or JSON, that may configure the named rules.
+func ParseFile(data []byte, rules []string) (*Config, error) { return parse(data, rules, "") }
+
+// Parse is ParseFile for a text that need not set the mode.
+func Parse(data []byte, rules []string) (*Config, error) { return parse(data, rules, Default().Mode) }
+
+func parse(data []byte, rules []string, mode Mode) (*Config, error) {
 	if len(data) > maxFileBytes {
 		return nil, fmt.Errorf("the file is larger than %d KiB, which is the limit", maxFileBytes>>10)
 	}
-	text, err := PlainText(data)
-	if err != nil {
+	c, text := Default(), PlainText(data)
+	c.Mode = mode
+	switch err := c.read(text, rules); {
+	case err != nil && strings.ContainsAny(text, "\x00\ufffd"):
+		return nil, fmt.Errorf("%w (the file is damaged or in another encoding; save it as UTF-8)", err)
+	case err != nil:
 		return nil, err
+	case c.Mode == "":
+		return nil, ErrNoMode
 	}
-	c := Default()
-	if err = c.read(text, rules); err == nil {
-		return c, nil
-	}
-	if strings.ContainsRune(text, utf8.RuneError) {
-		err = fmt.Errorf("%w (the file is in another encoding; save it as UTF-8)", err)
-	}
-	return nil, err
+	return c, nil
 }
 
 func (c *Config) read(text string, rules []string) error {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"regexp"
 	"strings"
 
@@ -28,19 +27,9 @@ var (
 // PlainText returns a file as UTF-8 that YAML accepts, with its lines in place.
 // The file is UTF-8, or UTF-16 with a byte order mark. Any other byte becomes
 // U+FFFD, which does no harm in a comment and is refused anywhere else.
-func PlainText(data []byte) (string, error) {
-	decoded, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
-	if err != nil {
-		return "", err
-	}
-	text := strings.TrimRight(string(decoded), "\x00")
-	switch {
-	case text == "" && len(decoded) > 0:
-		return "", errors.New("the file has only zero bytes, as a crash can leave it; write it again")
-	case strings.Contains(text, "\x00"):
-		return "", errors.New("the file has zero bytes in it, so it is damaged or in another encoding; save it as UTF-8")
-	}
-	return indentation.ReplaceAllStringFunc(foreign.ReplaceAllString(typography.Replace(text), ""), expandTabs), nil
+func PlainText(data []byte) string {
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data) // it replaces what it cannot decode
+	return indentation.ReplaceAllStringFunc(foreign.ReplaceAllString(typography.Replace(string(decoded)), ""), expandTabs)
 }
 
 func expandTabs(indent string) string {

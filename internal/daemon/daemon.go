@@ -157,30 +157,7 @@ func (d *Daemon) startWatch() {
 	}
 }
 
-// Reload reads the configuration file again. A bad or empty one keeps the old in force.
-func (d *Daemon) Reload() {
-	if d.options.ConfigFile == "" {
-		d.log.Warn("nothing to reload: crishim was started without --config")
-		return
-	}
-	cfg, err := config.Reload(d.options.ConfigFile, RuleNames())
-	if err != nil {
-		d.refuseConfig("kept the old configuration", err)
-		return
-	}
-	d.config.Store(cfg)
-	d.configProblem.Store(new(""))
-	d.terminator.Reconsider()
-	if d.labeller != nil {
-		d.labeller.Reconsider()
-	}
-	d.log.Info("reloaded the configuration", zap.String("mode", string(cfg.Mode)))
-}
 
-func (d *Daemon) refuseConfig(instead string, err error) {
-	d.configProblem.Store(new(instead + ": " + err.Error()))
-	d.log.Error(instead, zap.Error(err))
-}
 
 // Close hands the ending pods over, ends background work and flushes the logs.
 func (d *Daemon) Close() {

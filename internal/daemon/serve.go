@@ -14,7 +14,6 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/klog/v2"
 
-	"github.com/crishim/crishim/internal/config"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/version"
@@ -27,13 +26,9 @@ func init() {
 // Serve runs crishim until ctx ends, and then until it can exit without failing a
 // start, a hook or a stop. It reloads the configuration for each value on reload.
 func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error {
-	cfg, configErr := config.Load(options.ConfigFile, RuleNames())
-	if configErr != nil {
-		if !options.ObserveOnBadConfig {
-			return configErr
-		}
-		cfg = config.Default()
-		cfg.Mode = config.Observe
+	cfg, configErr := startingConfig(options)
+	if cfg == nil {
+		return configErr
 	}
 	for _, runtime := range []string{options.Runtime, options.Image} {
 		if proxy.SameSocket(options.Listen, runtime) {
@@ -63,8 +58,8 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 	options.CallLog = journal.Files(options.StateDir, cfg.JournalMiB)
 	d := New(options, cfg, runtime.Call)
 	defer d.Close()
-	if configErr != nil {
-		d.refuseConfig("only observing until the configuration is mended", configErr)
+	if d.rememberConfig(); configErr != nil {
+		d.refuseConfig(onlyObserving, configErr)
 	}
 	return d.serve(ctx, listener, proxy.Options{Runtime: runtime, Image: image},
 		proxy.Exit{Busy: d.busy, HandOver: d.terminator.HandOver}, reload, d.Reload)

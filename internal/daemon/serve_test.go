@@ -120,6 +120,21 @@ func TestABadConfigurationRefusesOrObserves(t *testing.T) {
 	}
 }
 
+func TestADamagedConfigurationStartsInObserveMode(t *testing.T) {
+	const whole = "# ours\nmode: enforce\nnamespaces: {kube-system: observe}\n"
+	launch := activated(t)
+	launch.Options.ConfigFile = filepath.Join(launch.Options.StateDir, "config.yaml")
+	for _, start := range []struct{ text, problem string }{
+		{whole, ""}, {"", "the file is empty"}, {"# ours\n", "was cut off"}, {"# ours\nmode: enforce\n", "seems to be cut off"}, {"mode: enforce\n", ""},
+	} {
+		must(t, os.WriteFile(launch.Options.ConfigFile, []byte(start.text), 0o600))
+		s := statusOfOneRun(t, launch)
+		if (s.Mode == config.Enforce) != (start.problem == "") || !strings.Contains(strings.Join(s.Problems, ""), start.problem) {
+			t.Errorf("%q: %s, %q", start.text, s.Mode, s.Problems)
+		}
+	}
+}
+
 func TestALogLineThatIsOffCostsNoAllocation(t *testing.T) {
 	d := New(Options{StateDir: t.TempDir(), Log: io.Discard, CallLog: discard{io.Discard}, LogLevel: zap.InfoLevel}, config.Default(), memruntime.New().Call)
 	d.Close()

@@ -49,7 +49,7 @@ func (h Host) Doctor(ctx context.Context) []Finding {
 		f.add(Problem, "Run crishim install to finish it, or crishim uninstall to undo it.", "an install was interrupted")
 	}
 	if data, _ := h.read(configFile); data != nil {
-		if _, err := config.Parse(data, daemon.RuleNames()); err != nil {
+		if _, err := config.ParseFile(data, daemon.RuleNames()); err != nil {
 			f.add(Problem, "Mend it, and run systemctl reload crishim.", "%s: %v", configFile, err)
 		}
 	}

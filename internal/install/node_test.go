@@ -261,7 +261,7 @@ func (n *node) loadConfig() {
 		n.complaints = []string{"kept the old configuration: unknown key"}
 		return
 	}
-	cfg, err := config.Parse([]byte(n.get(configFile)), daemon.RuleNames())
+	cfg, err := config.ParseFile([]byte(n.get(configFile)), daemon.RuleNames())
 	if n.mode = config.Observe; err == nil {
 		n.mode = cfg.Mode
 	}

@@ -145,7 +145,10 @@ func (h Host) runtimeEndpoint(ctx context.Context, r record) string {
 // ownFiles returns the changes to crishim's flags, configuration, units and program.
 func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options Options) ([]change, error) {
 	env, envErr := h.edit(envFile, func(text string) (string, error) { return serveFlags(text, k, runtime, options) })
-	cfg, cfgErr := h.edit(configFile, func(text string) (string, error) { return configuration(text, options) })
+	cfg, cfgErr := h.edit(configFile, func(string) (string, error) {
+		before, _ := h.read(configFile) // edit has read it, but does not tell an empty file from none
+		return configuration(before, options)
+	})
 	service, unitErr := h.unit(ctx, "crishim.service")
 	changes, err := []change{env, cfg}, errors.Join(envErr, cfgErr, unitErr)
 
@@ -218,21 +221,23 @@ func withFlag(words []string, name, value string) []string {
 	return append(words, set...)
 }
 
-func configuration(text string, options Options) (_ string, err error) {
+// configuration gives the default mode only to a node that has no file. In a file
+// without one, which may have been cut off, only options.Mode sets it.
+func configuration(before []byte, options Options) (string, error) {
+	data := before
 	if options.Config != nil {
-		text = string(options.Config)
+		data = options.Config
+	} else if data == nil {
+		data = []byte("mode: " + config.Default().Mode + "\n")
 	}
-	cfg, err := config.Parse([]byte(text), daemon.RuleNames())
-	switch {
-	case err != nil:
-		return "", err
-	case options.Mode != "" && (text == "" || options.Mode != string(cfg.Mode)):
-		text, _ = config.PlainText([]byte(text)) // it has been parsed
-		if text, err = setKey(text, "mode", options.Mode); err == nil {
-			_, err = config.Parse([]byte(text), daemon.RuleNames())
-		}
-	case text == "":
-		text = "mode: " + string(cfg.Mode) + "\n"
+	cfg, err := config.ParseFile(data, daemon.RuleNames())
+	lacksMode := errors.Is(err, config.ErrNoMode) || (err == nil && options.Mode != string(cfg.Mode))
+	if options.Mode == "" || !lacksMode {
+		return string(data), err
+	}
+	text, err := setKey(config.PlainText(data), "mode", options.Mode)
+	if err == nil {
+		_, err = config.ParseFile([]byte(text), daemon.RuleNames())
 	}
 	return text, err
 }

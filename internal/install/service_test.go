@@ -1,9 +1,12 @@
 package install
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/crishim/crishim/internal/config"
 )
 
 func TestAnUpgradeLeavesABusyCrishimServing(t *testing.T) {
@@ -63,4 +66,17 @@ func TestAConfigurationThatAnOlderPackageRefusesIsRolledBack(t *testing.T) {
 		n.older, n.busy = true, true
 		n.must(n.do(n.Install, newer, 0))
 	}, plain)
+}
+
+func TestAnInstallDoesNotEnforceForAFileThatLostItsMode(t *testing.T) {
+	for _, damaged := range []string{"", "keepLogs: true\n"} {
+		onNode(t, func(n *node) {
+			if err := n.install(""); !errors.Is(err, config.ErrNoMode) || n.get(configFile) != damaged {
+				t.Errorf("%v, and the file is %q", err, n.get(configFile))
+			}
+			if n.must(n.install("enforce")); n.get(configFile) != damaged+"mode: enforce\n" {
+				t.Errorf("the file is %q", n.get(configFile))
+			}
+		}, plain, files{configFile: damaged})
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -73,6 +74,9 @@ func (n *node) serve(config string, flags ...string) {
 	must(n.T, err)
 	n.metricsAddress = free.Addr().String()
 	must(n.T, free.Close())
+	if !strings.Contains("\n"+config, "\nmode:") {
+		config += "\nmode: enforce\n" // the changelog's upgrade step
+	}
 	write(n.T, n.dir+"/config.yaml", config)
 	log, err := os.Create(n.dir + "/stderr")
 	must(n.T, err)

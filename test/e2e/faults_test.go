@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -45,7 +44,11 @@ func (r *run) unharmed() {
 
 // reconfigure takes "" for the defaults.
 func reconfigure(t *testing.T, n *node.Node, config string) {
-	must(t, os.WriteFile(n.File("crishim.yaml"), []byte(cmp.Or(config, "{}")), 0o600))
+	reloadWith(t, n, node.WithMode(config))
+}
+
+func reloadWith(t *testing.T, n *node.Node, file string) {
+	must(t, os.WriteFile(n.File("crishim.yaml"), []byte(file), 0o600))
 	must(t, n.Proxy.Signal(syscall.SIGHUP))
 	time.Sleep(300 * time.Millisecond)
 }
@@ -153,7 +156,7 @@ func TestFaults(t *testing.T) {
 	t.Run("EmptyConfiguration", func(t *testing.T) {
 		reconfigure(t, n, "mode: observe")
 		defer reconfigure(t, n, "")
-		reconfigure(t, n, "\n")
+		reloadWith(t, n, "\n")
 		if status, err := n.Status(); err != nil || status.Mode != "observe" || !strings.Contains(strings.Join(status.Problems, ""), "is empty") {
 			t.Errorf("%+v, %v", status, err)
 		}

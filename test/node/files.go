@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -68,7 +69,7 @@ func (n *Node) writeFiles() error {
 		"kubelet.yaml":       kubeletConfig,
 		"containerd.toml":    fmt.Sprintf(containerdConfig, Busybox, n.Tools.Bin(""), n.File("cni")),
 		"cni/pods.conflist":  cniConfig,
-		"crishim.yaml":       n.Config,
+		"crishim.yaml":       WithMode(n.Config),
 		"image.tar":          string(image.archive()),
 		"tokens.csv":         adminToken + ",admin,admin,system:masters\n",
 		"ca.crt":             string(n.ca.certificatePEM),
@@ -77,4 +78,12 @@ func (n *Node) writeFiles() error {
 		"kubelet.kubeconfig": certificate("kubelet.pem"),
 		"crishim.kubeconfig": certificate("crishim.pem"),
 	}))
+}
+
+// WithMode makes a whole configuration file of some lines. It enforces unless they set the mode.
+func WithMode(config string) string {
+	if strings.Contains("\n"+config, "\nmode:") {
+		return config
+	}
+	return config + "\nmode: enforce\n"
 }

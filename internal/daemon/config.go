@@ -1,0 +1,73 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"go.uber.org/zap"
+
+	"github.com/crishim/crishim/internal/config"
+)
+
+// The beginnings of the problems that say that the configuration file is not in force.
+const (
+	keptConfig    = "kept the old configuration"
+	onlyObserving = "only observing until the configuration is mended"
+)
+
+// lastConfig is a copy of the file that was last in force, by which a start tells that the file was cut off.
+func lastConfig(options Options) string { return filepath.Join(options.StateDir, "config.last") }
+
+// startingConfig returns the configuration to start with. If that is not the file's, it
+// only observes, and refused says why. It is nil if crishim is not to start at all.
+func startingConfig(options Options) (cfg *config.Config, refused error) {
+	cfg, refused = config.Load(options.ConfigFile, RuleNames())
+	switch {
+	case refused == nil:
+		if last, _ := os.ReadFile(lastConfig(options)); !cfg.CutFrom(last, RuleNames()) {
+			return cfg, nil
+		}
+		refused = fmt.Errorf("%s seems to be cut off: it lacks the end of %s, and so would enforce more; if that is meant, reload crishim", options.ConfigFile, lastConfig(options))
+	case !options.ObserveOnBadConfig && !errors.Is(refused, config.ErrNoMode):
+		return nil, refused
+	}
+	cfg = config.Default()
+	cfg.Mode = config.Observe
+	return cfg, refused
+}
+
+// rememberConfig may fail, as on a full disk, which status reports of the other files there.
+func (d *Daemon) rememberConfig() {
+	if text := d.config.Load().Text; text != nil {
+		_ = renameio.WriteFile(lastConfig(d.options), text, 0o600, renameio.WithTempDir(d.options.StateDir))
+	}
+}
+
+// Reload reads the configuration file again. A bad one keeps the old in force.
+func (d *Daemon) Reload() {
+	if d.options.ConfigFile == "" {
+		d.log.Warn("nothing to reload: crishim was started without --config")
+		return
+	}
+	cfg, err := config.Load(d.options.ConfigFile, RuleNames())
+	if err != nil {
+		d.refuseConfig(keptConfig, err)
+		return
+	}
+	d.config.Store(cfg)
+	d.configProblem.Store(new(""))
+	d.terminator.Reconsider()
+	if d.labeller != nil {
+		d.labeller.Reconsider()
+	}
+	d.log.Info("reloaded the configuration", zap.String("mode", string(cfg.Mode)))
+	d.rememberConfig()
+}
+
+func (d *Daemon) refuseConfig(instead string, err error) {
+	d.configProblem.Store(new(instead + ": " + err.Error()))
+	d.log.Error(instead, zap.Error(err))
+}
