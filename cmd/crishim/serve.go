@@ -46,7 +46,7 @@ func serveCommand() *cobra.Command {
 	addStateDirFlag(command, &options.StateDir)
 	cli.AddChoiceFlag(command, &level, "log-level", "", "what shows on standard error", "debug", "info", "warn", "error")
 	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "watch this node's pods with these credentials; the kubelet's will do")
-	flags.StringVar(&options.NodeName, "node-name", "", "this node's name, for the watch (default: the host name)")
+	flags.StringVar(&options.NodeName, "node-name", "", "this node's name, for the watch (default: the one in the kubelet's credentials, or the host name)")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this HOST:PORT")
 	return command
 }
@@ -87,7 +87,6 @@ func completeServeOptions(options *daemon.Options) error {
 	if options.NodeName != "" && options.Kubeconfig == "" {
 		return cli.UsageError("--node-name is for the watch, which needs --kubeconfig too")
 	}
-	host, _ := os.Hostname()
-	options.NodeName = strings.ToLower(cmp.Or(options.NodeName, host)) // as the kubelet does
+	options.NodeName = strings.ToLower(options.NodeName) // as the kubelet does
 	return nil
 }

@@ -108,7 +108,6 @@ func readFile(path string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 }
 
-
 // splitFrom has the rules that used to be part of another. Each follows that
 // one's setting unless it has its own, so that an upgrade turns nothing back on.
 var splitFrom = map[string]string{"late-kubelet": "hung-poststart"}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/proxy"
 )
 
 // The beginnings of the problems that say that the configuration file is not in force.
@@ -39,11 +41,13 @@ func startingConfig(options Options) (cfg *config.Config, refused error) {
 	return cfg, refused
 }
 
-// rememberConfig may fail, as on a full disk, which status reports of the other files there.
+// rememberConfig does not wait for the disk. It may fail, as on a full one, which status reports of the other files there.
 func (d *Daemon) rememberConfig() {
-	if text := d.config.Load().Text; text != nil {
-		_ = renameio.WriteFile(lastConfig(d.options), text, 0o600, renameio.WithTempDir(d.options.StateDir))
-	}
+	d.background(proxy.NewBreaker("watchdog", d.panicked), func(context.Context) {
+		if text := d.config.Load().Text; text != nil {
+			_ = renameio.WriteFile(lastConfig(d.options), text, 0o600, renameio.WithTempDir(d.options.StateDir))
+		}
+	})
 }
 
 // Reload reads the configuration file again. A bad one keeps the old in force.

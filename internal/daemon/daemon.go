@@ -40,8 +40,10 @@ type Options struct {
 	// CallLog is set by Serve, to the files under StateDir.
 	CallLog io.WriteCloser
 
-	// socket is the one that systemd passed, and serving hears when calls flow. Both may be nil.
+	// socket is the one that systemd passed. inTime is asked once whether the start
+	// may still go ahead, and serving hears when calls flow. All may be nil.
 	socket  *net.UnixListener
+	inTime  func() bool
 	serving func(Options)
 }
 
@@ -56,7 +58,8 @@ type Daemon struct {
 	log        *zap.Logger
 	journal    *journal.Writer
 	metrics    *metrics.Metrics // nil if they are off
-	watch      *watch.Watch     // nil if it is off, and so are events and labeller
+	api        *watch.Client    // nil if the watch is off, and so are the next three
+	watch      *watch.Watch
 	events     *watch.Events
 	labeller   *watch.Labeller
 	runtime    proxy.Caller
@@ -129,20 +132,20 @@ func (d *Daemon) background(breaker *proxy.Breaker, work func(context.Context)) 
 }
 
 func (d *Daemon) startWatch() {
-	d.watch = watch.NewWatch(watch.NewClient(d.options.Kubeconfig), d.options.NodeName, d.pods, watch.Listeners{
+	d.watch = watch.NewWatch(d.api, d.options.NodeName, d.pods, watch.Listeners{
 		Pod: d.sawPod, Node: d.labeller.Saw,
 		PodsChanged: func(err error) {
 			if err != nil {
 				d.log.Warn("the API watch is down; rules that need it rest", zap.Error(err))
 			} else {
-				d.log.Info("watching pods", zap.String("node", d.options.NodeName))
+				d.log.Info("watching pods")
 			}
 		},
 		NodeChanged: func(err error) {
 			if err != nil {
 				d.log.Info("the Node cannot be watched, so it is not labelled, and Karpenter's taint is not seen", zap.Error(err))
 			} else {
-				d.log.Info("watching the Node", zap.String("node", d.options.NodeName))
+				d.log.Info("watching the Node")
 			}
 		},
 	})
@@ -156,8 +159,6 @@ func (d *Daemon) startWatch() {
 		})
 	}
 }
-
-
 
 // Close hands the ending pods over, ends background work and flushes the logs.
 func (d *Daemon) Close() {

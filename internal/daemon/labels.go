@@ -21,14 +21,13 @@ const relayMode = "relay"
 
 // startLabels keeps the Node's labels true, in the background.
 func (d *Daemon) startLabels() {
-	client := watch.NewClient(d.options.Kubeconfig)
-	d.labeller = watch.NewLabeller(client, d.options.NodeName, d.nodeLabels, func(err error) {
+	d.labeller = watch.NewLabeller(d.api, d.nodeLabels, func(err error) {
 		d.log.Warn("the Node's labels cannot be set", zap.Error(err))
 	})
 	breaker := proxy.NewBreaker("watch", d.panicked)
 	d.background(breaker, d.labeller.Run)
 	if d.relayCause != "" { // which has no watch to show it the Node
-		d.background(breaker, func(ctx context.Context) { d.labeller.Follow(ctx, client) })
+		d.background(breaker, func(ctx context.Context) { d.labeller.Follow(ctx, d.api, d.options.NodeName) })
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubewatch "k8s.io/apimachinery/pkg/watch"
 
 	"github.com/crishim/crishim/internal/config"
@@ -44,7 +45,7 @@ func runLabelled(t *testing.T, launch Launch, configText string, reload chan os.
 	done := make(chan error)
 	go func() { done <- runCounted(ctx, launch, reload) }()
 	t.Cleanup(func() { cancel(); must(t, <-done) })
-	go api.Send(kubewatch.Added, &corev1.Node{})
+	go api.Send(kubewatch.Added, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "worker"}})
 	return func(mode string) {
 		t.Helper()
 		select {

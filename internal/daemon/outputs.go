@@ -29,7 +29,8 @@ func (d *Daemon) openOutputs() {
 		d.metrics = metrics.New(d.metricsWithModes)
 	}
 	if d.options.Kubeconfig != "" {
-		d.events = watch.NewEvents(watch.NewClient(d.options.Kubeconfig), d.options.NodeName, func(err error) {
+		d.api = watch.NewClient(d.options.Kubeconfig)
+		d.events = watch.NewEvents(d.api, d.options.NodeName, func(err error) {
 			d.log.Warn("Events cannot be posted", zap.Error(err))
 		})
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -62,27 +63,28 @@ func runCounted(ctx context.Context, launch Launch, reload <-chan os.Signal) err
 	if err == nil {
 		err = serveInTime(ctx, launch.Options, reload, starts.serving)
 	}
-	if starts.end(err); err != nil && uncounted != nil { // the next start would fail alike, for ever
+	// Without a count, the next start would fail alike for ever. After a hang, more of them would cost the node its readiness.
+	if starts.end(err); errors.Is(err, errHung) || (err != nil && uncounted != nil) {
 		return serveRelay(ctx, launch.forRelay(before.Worked), "it could not start, because "+err.Error(), reload)
 	}
 	return err
 }
 
+var errHung = fmt.Errorf("it was not serving after %v: the configuration or the state folder may be on a disk that hangs", startLimit)
+
 // serveInTime is Serve, but gives up on one that is not serving within startLimit.
+// That one serves nothing if its disk comes back.
 func serveInTime(ctx context.Context, options Options, reload <-chan os.Signal, serving func(Options)) error {
 	limit := time.NewTimer(startLimit)
 	defer limit.Stop()
-	options.serving = func(options Options) {
-		limit.Stop()
-		serving(options)
-	}
+	options.serving, options.inTime = serving, limit.Stop
 	served := make(chan error, 1)
 	go func() { served <- Serve(ctx, options, reload) }()
 	select {
 	case err := <-served:
 		return err
 	case <-limit.C:
-		return fmt.Errorf("it was not serving after %v: the configuration or the state folder may be on a disk that hangs", startLimit)
+		return errHung
 	}
 }
 

@@ -58,6 +58,9 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 	options.CallLog = journal.Files(options.StateDir, cfg.JournalMiB)
 	d := New(options, cfg, runtime.Call)
 	defer d.Close()
+	if options.inTime != nil && !options.inTime() {
+		return errHung
+	}
 	if d.rememberConfig(); configErr != nil {
 		d.refuseConfig(onlyObserving, configErr)
 	}

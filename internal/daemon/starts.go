@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"sync"
 	"time"
+
+	"github.com/google/renameio/v2"
 )
 
 const (
@@ -71,10 +74,7 @@ func (s *starts) update(change func(*history)) error {
 	defer s.mu.Unlock()
 	change(&s.history)
 	data, _ := json.Marshal(s.history) // plain fields cannot fail
-	if err := os.WriteFile(s.path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(s.path+".new", s.path)
+	return renameio.WriteFile(s.path, data, 0o600, renameio.WithTempDir(filepath.Dir(s.path)))
 }
 
 // begin counts this start as failed until it proves otherwise.

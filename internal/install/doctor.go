@@ -43,6 +43,7 @@ func (f *findings) addError(err error) {
 func (h Host) Doctor(ctx context.Context) []Finding {
 	var f findings
 	h = h.detectOffline(ctx)
+	f.addError(h.checkSystemd(ctx))
 	r, err := h.loadRecord()
 	f.addError(err)
 	if r.Pending {

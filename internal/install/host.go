@@ -36,7 +36,9 @@ const (
 	configFile  = configDir + "/config.yaml"
 	envFile     = configDir + "/crishim.env"
 	releaseFile = configDir + "/" + daemon.ReleaseFile
-	recordFile  = StateDir + "/install.json"
+	// stateLink is the unit's link to StateDir.
+	stateLink  = "/run/crishim.state"
+	recordFile = StateDir + "/install.json"
 )
 
 // Host is the machine: all the effects that this package has.

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -54,6 +55,8 @@ type node struct {
 	// older has crishim refuse the key "namespaces", as the first release does, and complaints is what it then shows.
 	older      bool
 	complaints []string
+	// systemd is its version, or 0 for one that will do.
+	systemd int
 	// bundle is the unit that runs the kubelet, if that has none of its own.
 	bundle string
 	// image says that nothing runs. enabled says that crishim starts at boot.
@@ -213,6 +216,8 @@ func (n *node) systemctl(ctx context.Context, args ...string) (string, error) {
 	switch {
 	case command == "is-system-running":
 		return map[bool]string{true: "offline\n", false: "running\n"}[n.image], nil
+	case command == "--version":
+		return fmt.Sprintf("systemd %d\n+PAM +AUDIT\n", cmp.Or(n.systemd, oldestSystemd)), nil
 	case args[0] == "is-enabled":
 		return "", map[bool]error{false: errors.New("disabled")}[n.enabled]
 	case n.image && command != "enable "+ownUnits && command != "disable "+ownUnits:

@@ -15,13 +15,8 @@ import (
 	"github.com/crishim/crishim/internal/proxy"
 )
 
-// Where crishim goes when no package has brought it.
-const (
-	localProgram = "/usr/local/bin/crishim"
-	localUnits   = "/etc/systemd/system"
-)
-
-const packagedProgram = "/usr/bin/crishim"
+// localUnits is where the units go when no package has brought them.
+const localUnits = "/etc/systemd/system"
 
 func isPackaged(service unit) bool {
 	return service.loaded() && !strings.HasPrefix(service["FragmentPath"], localUnits)
@@ -67,6 +62,9 @@ type plan struct {
 }
 
 func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
+	if err := h.checkSystemd(ctx); err != nil {
+		return p, err
+	}
 	find := h.findKubelet
 	if options.NoRestart {
 		find = h.findNextKubelet
@@ -160,9 +158,9 @@ func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options 
 		program, programErr := os.ReadFile(h.Root + "/proc/self/exe")
 		err = errors.Join(err, programErr)
 		for _, c := range []change{
-			{path: localProgram, after: program, mode: 0o755},
+			{path: h.program(), after: program, mode: 0o755},
 			{path: localUnits + "/crishim.socket", after: []byte(deploy.Socket), mode: 0o644},
-			{path: localUnits + "/crishim.service", after: []byte(strings.ReplaceAll(deploy.Service, packagedProgram, localProgram)), mode: 0o644},
+			{path: localUnits + "/crishim.service", after: []byte(strings.ReplaceAll(deploy.Service, packagedProgram, h.program())), mode: 0o644},
 		} {
 			var readErr error
 			c.before, readErr = h.read(c.path)

@@ -55,6 +55,9 @@ func (h Host) apply(changes []change) error {
 		if err := h.write(c.path, c.after, c.mode); err != nil {
 			return err
 		}
+		if c.after != nil {
+			h.relabel(c.path)
+		}
 	}
 	return nil
 }
@@ -144,7 +147,7 @@ func (h Host) undo(r record) (kubelets, own []change, err error) {
 		if c.before, err = h.read(f.Path); err != nil {
 			return nil, nil, err
 		}
-		if f.Path == localProgram {
+		if f.Path == localProgram || f.Path == optProgram {
 			c.mode = 0o755
 		}
 		if f.edited(c.before) && (f.Kubelet || path.Dir(f.Path) == configDir) {

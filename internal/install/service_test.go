@@ -80,3 +80,17 @@ func TestAnInstallDoesNotEnforceForAFileThatLostItsMode(t *testing.T) {
 		}, plain, files{configFile: damaged})
 	}
 }
+
+func TestASystemdThatCannotRunTheUnitIsRefused(t *testing.T) {
+	onNode(t, func(n *node) {
+		n.systemd = 219
+		before := n.snapshot()
+		if err := n.install("observe"); !errors.Is(err, ErrUnchanged) || !strings.Contains(err.Error(), "needs 239") {
+			n.Error(err)
+		}
+		if first := n.Doctor(n.Context())[0]; first.Level != Problem || !strings.Contains(first.Text, "systemd 219") {
+			n.Error(first)
+		}
+		n.expect(containerd, before)
+	}, plain)
+}

@@ -65,7 +65,7 @@ func (h Host) uninstall(ctx context.Context, options Options) error {
 	}
 	// A chroot may see the folder of the machine around it, and a crishim that was started by hand runs on.
 	if _, err := h.Status(ctx, Socket); err != nil && !h.offline {
-		_ = os.RemoveAll(h.Root + filepath.Dir(Socket))
+		_ = errors.Join(os.RemoveAll(h.Root+filepath.Dir(Socket)), os.Remove(h.Root+stateLink))
 	}
 	removeLabels() // last, since the chart's pod may be on this node only for one of them
 	h.Say("the kubelet does not use crishim")

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	systemd "github.com/coreos/go-systemd/v22/unit"
+	"github.com/kballard/go-shellquote"
 )
 
 // unitDirs are where systemd looks for units, the strongest first.
@@ -73,14 +74,12 @@ func (h Host) readService(files []string) (service, error) {
 
 func (s service) execStart() string { return strings.Join(s["ExecStart"], " ") }
 
-// assignment is one word of an Environment= line, which quotes may hold together.
-var assignment = regexp.MustCompile(`(?:"(?s:[^"\\]|\\.)*"|'[^']*'|[^\s"'])+`)
-
 // variable returns what a service's next process will have in its environment.
 // The texts of its environment files beat the unit's own lines.
 func (s service) variable(name string, envTexts []string) (value string) {
-	for _, word := range assignment.FindAllString(strings.Join(s["Environment"], " "), -1) {
-		if text, ok := strings.CutPrefix(strings.TrimLeft(word, `"'`), name+"="); ok {
+	assignments, _ := shellquote.Split(strings.Join(s["Environment"], " ")) // systemd too keeps what comes before a stray quote
+	for _, word := range assignments {
+		if text, ok := strings.CutPrefix(word, name+"="); ok {
 			value = text
 		}
 	}

@@ -208,6 +208,12 @@ func TestInstall(t *testing.T) {
 		m.sh("dpkg --purge crishim && ! ls -d /var/lib/crishim /run/crishim")
 		restored(m)
 	})
+	step("ReadOnlyUsr", func(m machine) {
+		m.sh("mount -t tmpfs opt /opt && mount -o remount,bind,ro /usr")
+		defer m.sh("mount -o remount,bind,rw /usr && umount /opt")
+		m.Log(m.sh(tools.Bin("crishim") + " install --mode observe --no-restart && /opt/bin/crishim status && /opt/bin/crishim uninstall --purge && ! ls /opt/bin/crishim"))
+		restored(m)
+	})
 	step("HelmReleases", upgradeAndShareTheCRD)
 	step("Helm", func(m machine) {
 		installByChart(m, image)

@@ -92,17 +92,25 @@ func TestRestarts(t *testing.T) {
 			u.Errorf("calls failed: %q", failed())
 		}
 	})
+	step("EmptyConfiguration", func(u unit) {
+		u.sh("cp /etc/crishim/config.yaml /run/ && : >/etc/crishim/config.yaml && systemctl restart crishim")
+		if s := u.await("an answer", func(daemon.Status) bool { return true }); s.Mode != "observe" || !strings.Contains(fmt.Sprint(s.Problems), "is empty") {
+			u.Errorf("%+v", s)
+		}
+		u.sh("mv /run/config.yaml /etc/crishim/ && systemctl reload crishim")
+		u.awaitHealthy()
+	})
 	step("BadFlag", func(u unit) {
 		const file = "/etc/crishim/crishim.env"
 		good := u.sh("cat " + file)
 		u.write(file, regexp.MustCompile(`(?m)^CRISHIM_ARGS="?`).ReplaceAllString(good, "${0}--no-such-flag ")+"\n")
 		u.relays("unknown flag: --no-such-flag", func() { u.write(file, good+"\n"); u.sh("crishim restart --wait") })
 	})
-	step("UnusableState", func(u unit) {
-		u.sh("mv /var/lib/crishim /var/lib/crishim.good && touch /var/lib/crishim")
-		u.relays("cannot use the state folder", func() {
-			u.sh("rm /var/lib/crishim && mv /var/lib/crishim.good /var/lib/crishim && systemctl reload crishim")
-		})
+	step("HungState", func(u unit) {
+		server := u.sh(`exec 3<>/dev/fuse; mount -i -c -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung /var/lib/crishim
+			sleep 600 </dev/null >/dev/null 2>&1 &
+			echo $!`)
+		u.relays("a disk that hangs", func() { u.sh("umount -c -l /var/lib/crishim && kill " + server + " && systemctl reload crishim") })
 	})
 	step("CrashAtEveryStart", func(u unit) {
 		undo := u.override(`ExecStartPost=/bin/sh -c '/usr/bin/crishim status 2>&1 | grep -q "plain relay" || kill -ABRT $MAINPID'`)
@@ -154,7 +162,7 @@ func (u unit) upgradeWaits(deb string) {
 
 // relays restarts a crishim that cannot start, and checks the relay and the way back.
 func (u unit) relays(cause string, mend func()) {
-	u.sh("crishim restart")
+	u.sh("systemctl restart --no-block crishim")
 	u.await("a relay", func(s daemon.Status) bool { return s.Relay != "" })
 	out, err := u.node.Run("crishim", "status")
 	if u.Log(out); err == nil || !strings.Contains(out, "plain relay") || !strings.Contains(out, cause) {

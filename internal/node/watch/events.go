@@ -81,12 +81,16 @@ func (e *Events) create(ctx context.Context, n Notice) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, eventTimeout)
 	defer cancel()
+	node, err := e.client.NodeName(ctx, e.node)
+	if err != nil {
+		return err
+	}
 	now := metav1.Now()
 	err = client.Post().Namespace(n.Namespace).Resource("events").Body(&corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: n.Name, GenerateName: "crishim-"},
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: n.Namespace, Name: n.Pod, UID: types.UID(n.UID)},
 		Type:           corev1.EventTypeWarning, Reason: n.Reason, Message: n.Message,
-		Source:         corev1.EventSource{Component: "crishim", Host: e.node},
+		Source:         corev1.EventSource{Component: "crishim", Host: node},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}).Do(ctx).Error()
 	if n.Name != "" && apierrors.IsAlreadyExists(err) {

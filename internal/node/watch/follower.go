@@ -32,12 +32,13 @@ const (
 
 var errClosedAtOnce = errors.New("the connection to the API server ends before it says anything")
 
-// follower lists the objects that a selector picks, and then watches them. One
+// follower lists the objects of one node, and then watches them. One
 // goroutine runs it, and calls its functions.
 type follower[T metav1.Object] struct {
 	client   *Client
 	resource string
-	selector fields.Selector
+	// field is the one that has the node's name, and node is that name or "" for the client's.
+	field, node string
 	// forbiddenPause is the pause after the credentials were not allowed to read.
 	forbiddenPause time.Duration
 
@@ -47,6 +48,7 @@ type follower[T metav1.Object] struct {
 	// health hears of each failure, and with nil of each request that works.
 	health func(error)
 
+	selector string
 	// version is where to resume, and empty when a list is needed.
 	version string
 }
@@ -78,12 +80,19 @@ func (f *follower[T]) run(ctx context.Context) {
 
 // request turns off client-go's own retries, which would hide a failure for 10 s.
 func (f *follower[T]) request(client *rest.RESTClient, options metav1.ListOptions) *rest.Request {
-	options.FieldSelector = f.selector.String()
+	options.FieldSelector = f.selector
 	return client.Get().Resource(f.resource).MaxRetries(0).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 // follow makes one watch request, after a list if there is no version to resume from.
 func (f *follower[T]) follow(ctx context.Context) error {
+	node, err := f.client.NodeName(ctx, f.node)
+	if err != nil {
+		return err
+	}
+	if selector := fields.OneTermEqualSelector(f.field, node).String(); selector != f.selector {
+		f.selector, f.version = selector, ""
+	}
 	client, err := f.client.REST()
 	if err == nil && f.version == "" {
 		err = f.list(ctx, client)

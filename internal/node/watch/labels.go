@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
@@ -56,18 +55,22 @@ func labelValue(text string) string {
 // watch, and writes only when that differs. Its methods are safe for concurrent use.
 type Labeller struct {
 	client Connector
-	node   string
 	want   func() Labels
 	failed func(error)
 
 	// seen is nil while the Node is not known to exist.
-	seen atomic.Pointer[Labels]
+	seen atomic.Pointer[seenNode]
 	wake chan struct{}
 }
 
+type seenNode struct {
+	name   string
+	labels Labels
+}
+
 // NewLabeller returns one that is ready to Run. It calls failed once for each run of errors.
-func NewLabeller(client Connector, node string, want func() Labels, failed func(error)) *Labeller {
-	return &Labeller{client: client, node: node, want: want, failed: failed, wake: make(chan struct{}, 1)}
+func NewLabeller(client Connector, want func() Labels, failed func(error)) *Labeller {
+	return &Labeller{client: client, want: want, failed: failed, wake: make(chan struct{}, 1)}
 }
 
 // Saw takes the Node from a watch. It never blocks.
@@ -76,7 +79,7 @@ func (l *Labeller) Saw(node *corev1.Node, gone bool) {
 		l.seen.Store(nil)
 		return
 	}
-	l.seen.Store(new(labelsOf(node)))
+	l.seen.Store(&seenNode{node.Name, labelsOf(node)})
 	l.Reconsider()
 }
 
@@ -89,9 +92,9 @@ func (l *Labeller) Reconsider() {
 }
 
 // Follow watches the Node until ctx ends, for a process that has no Watch to call Saw.
-func (l *Labeller) Follow(ctx context.Context, client *Client) {
+func (l *Labeller) Follow(ctx context.Context, client *Client, node string) {
 	(&follower[*corev1.Node]{
-		client: client, resource: "nodes", selector: fields.OneTermEqualSelector("metadata.name", l.node),
+		client: client, resource: "nodes", field: "metadata.name", node: node,
 		forbiddenPause: forbiddenNodePause, health: func(error) {}, saw: l.Saw,
 	}).run(ctx)
 }
@@ -111,12 +114,12 @@ func (l *Labeller) Run(ctx context.Context) {
 		}
 		seen, want := l.seen.Load(), l.want()
 		want = Labels{labelValue(want.Version), labelValue(want.Mode), labelValue(want.Release)}
-		if seen == nil || *seen == want {
+		if seen == nil || seen.labels == want {
 			continue
 		}
-		err := setLabels(ctx, l.client, l.node, want)
+		err := setLabels(ctx, l.client, seen.name, want)
 		if err == nil {
-			l.seen.CompareAndSwap(seen, &want) // unless the watch has said something newer
+			l.seen.CompareAndSwap(seen, &seenNode{seen.name, want}) // unless the watch has said something newer
 		} else if l.Reconsider(); !failing && ctx.Err() == nil {
 			l.failed(err)
 		}

@@ -27,7 +27,7 @@ func withLabeller(t *testing.T, test func(*labelled)) {
 		l := &labelled{T: t}
 		l.api.Node.Name, l.api.Node.Labels = "node", map[string]string{"pool": "web"}
 		l.wanted.Store(&Labels{Version: "1.0+x", Mode: "observe"})
-		l.Labeller = NewLabeller(&l.api, "node", func() Labels { return *l.wanted.Load() }, func(error) { l.failures.Add(1) })
+		l.Labeller = NewLabeller(&l.api, func() Labels { return *l.wanted.Load() }, func(error) { l.failures.Add(1) })
 		go l.Labeller.Run(t.Context())
 		test(l)
 	})

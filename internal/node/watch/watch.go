@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/crishim/crishim/internal/node/pods"
 )
@@ -45,11 +44,11 @@ type Watch struct {
 	podHealth *health
 }
 
-// NewWatch returns a watch that is ready to run.
+// NewWatch returns a watch that is ready to run. Client.NodeName fills in a node that is "".
 func NewWatch(client *Client, node string, sink Sink, listeners Listeners) *Watch {
 	w := &Watch{podHealth: newHealth(listeners.PodsChanged)}
 	w.pods = follower[*corev1.Pod]{
-		client: client, resource: "pods", selector: fields.OneTermEqualSelector("spec.nodeName", node),
+		client: client, resource: "pods", field: "spec.nodeName", node: node,
 		forbiddenPause: maxPause, listed: sink.Relisted, health: w.podHealth.set,
 		saw: func(pod *corev1.Pod, gone bool) {
 			if sink.Sight(sighting(pod, gone)); listeners.Pod != nil {
@@ -58,7 +57,7 @@ func NewWatch(client *Client, node string, sink Sink, listeners Listeners) *Watc
 		},
 	}
 	w.node = follower[*corev1.Node]{
-		client: client, resource: "nodes", selector: fields.OneTermEqualSelector("metadata.name", node),
+		client: client, resource: "nodes", field: "metadata.name", node: node,
 		forbiddenPause: forbiddenNodePause, health: newHealth(listeners.NodeChanged).set,
 		saw: func(node *corev1.Node, gone bool) {
 			if sink.NodeDisrupted(disrupted(node)); listeners.Node != nil {

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/crishim/crishim/internal/wire"
 )
 
@@ -55,8 +57,8 @@ func openStore(dir string) *store {
 // keep saves a hook until the returned function is called.
 func (s *store) keep(id string, request []byte) (ended func()) {
 	path := filepath.Join(s.dir, filepath.Base(id)+suffix)
-	if os.MkdirAll(s.dir, 0o700) != nil || os.WriteFile(path+".new", request, 0o600) != nil || os.Rename(path+".new", path) != nil {
-		return func() { _ = os.Remove(path + ".new") }
+	if os.MkdirAll(s.dir, 0o700) != nil || renameio.WriteFile(path, request, 0o600, renameio.WithTempDir(s.dir)) != nil {
+		return func() {}
 	}
 	done := make(chan struct{})
 	go func() {
