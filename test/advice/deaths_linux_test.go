@@ -157,7 +157,7 @@ var podTrials = map[string]trial{
 	"check-sandbox-process": {
 		pod: pod(30, of(needs("app", 0))), ways: []way{{name: "nothing kills it", provoke: waits}},
 		provoke: func(r *run) {
-			_, pid := r.sandbox()
+			pid := r.sandboxPID()
 			r.onNode("kill -KILL " + pid)
 		},
 		looks: func(r *run) { r.finds("the runtime's log", r.node.Read("containerd.log"), "exit_status:137") },

@@ -69,7 +69,7 @@ var nodeTrials = map[string]trial{
 	"find-hung-process": {
 		pod: pod(2, of(needs("app", 0))), alone: waits, leaves: []string{"killed", "stop-overdue", "stop-failed"},
 		provoke: func(r *run) {
-			_, pid := r.sandbox()
+			pid := r.sandboxPID()
 			r.onNode("awk '/^PPid/ {print $2}' /proc/" + pid + "/status >/run/shim; kill -STOP $(cat /run/shim)")
 			deletes(r)
 		},

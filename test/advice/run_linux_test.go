@@ -105,12 +105,12 @@ func (r *run) awaitAddress() string {
 	return status.PodIP
 }
 
-// sandbox returns the ID of the pod's sandbox, and that of its process inside the node.
-func (r *run) sandbox() (id, pid string) {
+// sandboxPID returns the ID, inside the node, of the sandbox's process.
+func (r *run) sandboxPID() string {
 	r.awaitAddress()
 	crictl := "crictl --config /dev/null -r unix://" + node.RuntimeSocket
-	id = r.onNode(crictl + " pods -q --label io.kubernetes.pod.uid=" + string(r.pod.Object.UID))
-	return id, r.onNode(crictl + " inspectp -o go-template --template '{{.info.pid}}' " + id)
+	id := r.onNode(crictl + " pods -q --label io.kubernetes.pod.uid=" + string(r.pod.Object.UID))
+	return r.onNode(crictl + " inspectp -o go-template --template '{{.info.pid}}' " + id)
 }
 
 // The steps that many trials share.
