@@ -207,6 +207,9 @@ func (w *world) sigtermDue(c *container) time.Duration {
 			due = max(due, plus(other.diedAt, other.ReplyLag))
 		}
 	}
+	if w.Clients && w.ProxyDrain > 0 { // they get a second to leave
+		due = plus(due, s)
+	}
 	return plus(due, 4*s)
 }
 

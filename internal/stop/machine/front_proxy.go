@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 const (
 	// ProxyDrainLimit is how long that command may take.
 	ProxyDrainLimit = 5 * time.Second
-	// proxyWait is how long the app waits for it.
+	// proxyWait is how long the app waits for it, and then for the clients to leave.
 	proxyWait = time.Second
 )
 
@@ -40,6 +41,7 @@ type proxyDrain struct {
 	rule          string
 	askedAt       time.Time
 	begun, failed bool
+	begunAt       time.Time
 }
 
 func (e ProxyDrained) apply(s *step) {
@@ -48,7 +50,9 @@ func (e ProxyDrained) apply(s *step) {
 		return
 	}
 	d := &s.change(c.ID).proxyDrain
-	d.begun = e.Code == codes.OK && e.ExitCode == 0
+	if d.begun = e.Code == codes.OK && e.ExitCode == 0; d.begun {
+		d.begunAt = s.Now
+	}
 	record := journal.Record{Event: journal.Originated, Method: execSync, Rule: d.rule, Code: journal.ProxyDrainBegun, Reason: "it was told to send its clients away"}
 	if d.failed = !d.begun; d.failed {
 		record.Code, record.Reason = journal.ProxyDrainFailed, "the command that would have it send its clients away failed"
@@ -75,14 +79,14 @@ func (v view) sendsClientsAway(c container) bool {
 	return d.begun || (!d.failed && v.before(d.askedAt.Add(ProxyDrainLimit)))
 }
 
-// awaitProxyDrain keeps the app listening until a proxy that has clients has had its
-// drain command. Its SIGTERM would have come with the app's, and a command takes longer.
+// awaitProxyDrain keeps the app listening until a proxy that has clients has had its drain
+// command, and a moment more: the proxy tells a client to leave with its next answer.
 func awaitProxyDrain(v view, c container) hold {
 	for proxy := range v.containers {
-		comes := (v.owesProxyDrain(proxy) && proxy.PreStop == nil) || (v.sendsClientsAway(proxy) && !proxy.proxyDrain.begun)
+		comes := (v.owesProxyDrain(proxy) && proxy.PreStop == nil) || v.sendsClientsAway(proxy)
 		inUse := slices.Contains(v.Traffic.InUse, proxy.ID) || v.Traffic.Opening
 		if comes && proxy.alive() && proxy.phase != signalled && !v.Plan.Sidecar(c.Name) && v.Plan.Before(c.Name, proxy.Name) && inUse {
-			return hold{kind: forProxy, until: c.waitingSince().Add(proxyWait)}
+			return hold{kind: forProxy, until: cmp.Or(proxy.proxyDrain.begunAt, c.waitingSince()).Add(proxyWait)}
 		}
 	}
 	return hold{}

@@ -21,8 +21,8 @@ func TestAProxyInFront(t *testing.T) {
 		want                    times
 		code                    journal.Code
 	}{
-		"is told to drain, and then needs no reserve": {proxy: "istio-proxy", commandTakes: s / 2, want: times{"app term": s / 2, "istio-proxy term": 26*s + s/2}, code: journal.AwaitedExit},
-		"also if the first look is late":              {proxy: "istio-proxy", commandTakes: s / 2, openTakes: s / 5, want: times{"app term": 530 * ms}, code: journal.AwaitedExit},
+		"is told to drain, and then needs no reserve": {proxy: "istio-proxy", commandTakes: s / 2, want: times{"app term": s + s/2, "istio-proxy term": 27*s + s/2}, code: journal.AwaitedExit},
+		"also if the first look is late":              {proxy: "istio-proxy", commandTakes: s / 2, openTakes: s / 5, want: times{"app term": 1530 * ms}, code: journal.AwaitedExit},
 		"keeps the app waiting for 1 s at most":       {proxy: "istio-proxy", commandTakes: 3 * s, want: times{"app term": s, "istio-proxy term": 27 * s}, code: journal.AwaitedExit},
 		"is released if it has no such command":       {proxy: "istio-proxy", want: times{"app term": 0, "istio-proxy term": 2 * s}, code: journal.AppStoppedListening},
 		"or if that hangs":                            {proxy: "istio-proxy", commandTakes: 9 * s, want: times{"istio-proxy term": 5 * s}, code: journal.AppStoppedListening},
