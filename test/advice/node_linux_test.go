@@ -67,7 +67,7 @@ var nodeTrials = map[string]trial{
 	},
 	// A shim that is stopped stands in for a mount that hangs, which a test could not be sure to clear away.
 	"find-hung-process": {
-		pod: pod(2, of(needs("app", 0))), alone: waits, leaves: []string{"killed", "stop-overdue", "stop-failed"},
+		pod: pod(2, of(needs("app", 0))), alone: waits, leaves: []string{"killed", "stop-overdue", "stop-failed", "teardown-failed"},
 		provoke: func(r *run) {
 			pid := r.sandboxPID()
 			r.onNode("awk '/^PPid/ {print $2}' /proc/" + pid + "/status >/run/shim; kill -STOP $(cat /run/shim)")
