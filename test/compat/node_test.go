@@ -74,10 +74,10 @@ func (n *node) serve(config string, flags ...string) {
 	must(n.T, err)
 	n.metricsAddress = free.Addr().String()
 	must(n.T, free.Close())
-	if !strings.Contains("\n"+config, "\nmode:") {
-		config += "\nmode: enforce\n" // the changelog's upgrade step
-	}
 	write(n.T, n.dir+"/config.yaml", config)
+	if _, refusal, _ := run(n.T, "check", n.dir+"/config.yaml"); strings.Contains(refusal, "does not set the node's mode") {
+		write(n.T, n.dir+"/config.yaml", config+"\nmode: enforce\n") // the changelog's upgrade step
+	}
 	log, err := os.Create(n.dir + "/stderr")
 	must(n.T, err)
 	defer log.Close()
