@@ -144,7 +144,7 @@ func (p *program) ifOutgoing(yes, no string) {
 func (p *program) assemble() ([]bpf.RawInstruction, error) {
 	for at, labels := range p.targets {
 		skip := func(label string) uint8 { return uint8(max(p.labels[label]-at-1, 0)) }
-		jump := p.code[at].(bpf.JumpIf)
+		jump, _ := p.code[at].(bpf.JumpIf) // only those have targets
 		jump.SkipTrue, jump.SkipFalse = skip(labels[0]), skip(labels[1])
 		p.code[at] = jump
 	}

@@ -81,7 +81,7 @@ var socketMountID = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	defer unix.Close(fd)
 	info, _ := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(fd))
 	match := descriptorInfo.FindSubmatch(info)
 	if match == nil {

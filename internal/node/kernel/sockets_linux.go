@@ -28,7 +28,7 @@ func openSocketTable() (*socketTable, error) {
 	}
 	t := &socketTable{netlink: fd}
 	for i, name := range []string{"tcp", "tcp6"} {
-		t.lists[i], _ = os.Open("/proc/thread-self/net/" + name) //nolint:gosec // the names are constants
+		t.lists[i], _ = os.Open("/proc/thread-self/net/" + name)
 	}
 	return t, nil
 }

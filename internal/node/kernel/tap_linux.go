@@ -58,7 +58,8 @@ func (t *tap) read() (packets []packet, dropped bool, err error) {
 		size, _, _, from, err := unix.Recvmsg(t.fd, data[:], control[:], 0)
 		if errors.Is(err, unix.EAGAIN) && count == 0 {
 			return nil, false, nil
-		} else if errors.Is(err, unix.EAGAIN) {
+		}
+		if errors.Is(err, unix.EAGAIN) {
 			break
 		} else if err != nil {
 			return nil, false, fmt.Errorf("read the pod's packets: %w", err)
