@@ -7,6 +7,7 @@ type Cause struct {
 	Code      CauseCode `json:"code"`
 	Certainty Certainty `json:"certainty"`
 	// Detail is the resource of an eviction, the kind of a probe or hook, "device" for a taint, or "memory-volume".
+	// For a deletion or an eviction through the API it is what that was for, such as ForRollout.
 	Detail string `json:"detail,omitempty"`
 	// ExitCode is that of the probe or hook that failed, and LimitBytes the limit that was passed.
 	ExitCode   *int32 `json:"exitCode,omitempty"`

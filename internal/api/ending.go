@@ -23,6 +23,10 @@ type Ending struct {
 	Pod       string `json:"pod"`
 	UID       string `json:"uid"`
 	Workload  string `json:"workload"`
+	// Owner is the pod's controller, where the watch showed one. In a cluster's objects, Workload is the topmost
+	// owner, and Through has those between the two, such as replicaset/web-7d9f8b6c5.
+	Owner   *Owner   `json:"owner,omitempty"`
+	Through []string `json:"through,omitempty"`
 	// Mode is that of stop-order, and Settings changes when the pod's do. Either may be unknown.
 	Mode     string `json:"mode,omitempty"`
 	Settings string `json:"settings,omitempty"`

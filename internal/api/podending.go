@@ -1,8 +1,12 @@
 package api
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"encoding/json"
 
-// GroupVersion is that of a PodEnding.
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// GroupVersion is that of crishim's objects.
 const GroupVersion = "crishim.io/v1alpha1"
 
 // PodEnding is one ending, as an object in its pod's namespace.
@@ -12,4 +16,6 @@ type PodEnding struct {
 	// Problem is the kind of the gravest finding, or "none".
 	Problem string `json:"problem"`
 	Ending  Ending `json:"ending"`
+	// Logs is the pod's kept logs, if it asked to publish them.
+	Logs json.RawMessage `json:"logs,omitempty"`
 }

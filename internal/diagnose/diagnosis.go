@@ -46,11 +46,14 @@ type diagnosis struct {
 // ending uses the sandbox up.
 func (s *sandbox) ending() api.Ending {
 	d := &diagnosis{sandbox: s, e: api.Ending{
-		Version: api.Version, Node: s.node, Namespace: s.namespace, Pod: s.name, UID: s.uid, Workload: s.workload,
+		Version: api.Version, Node: s.node, Namespace: s.namespace, Pod: s.name, UID: s.uid, Workload: s.workload, Owner: s.owner,
 		Settings: s.settings, OptedOut: s.optedOut, Deleted: s.deleted() || !s.lateDelete.at.IsZero(), Over: s.over(),
 		LateRequests: s.traffic.late, CutRequests: s.traffic.cut, Records: s.records,
 	}}
 	e := &d.e
+	if s.owner != nil && strings.HasPrefix(s.workload, "pod/") { // an operator's pod, whose labels do not tell
+		e.Workload = s.owner.Workload()
+	}
 	if e.Over {
 		e.OverAt = s.sandboxStop()
 	}

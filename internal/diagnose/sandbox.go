@@ -24,6 +24,7 @@ type sandbox struct {
 
 	podKey
 	node, workload, mode, settings string
+	owner                          *api.Owner
 	asks                           []string
 	static, optedOut               bool
 	// hardGrace says that the rule overtime is off, so that a hold comes out of the grace.
@@ -175,6 +176,7 @@ func (s *sandbox) run(id string) *run {
 
 func (s *sandbox) add(r *journal.Record) {
 	s.last, s.records = grace.Latest(s.last, r.Time), s.records+oneIf(r.Rule != "remove-once")
+	s.owner = cmp.Or(r.Owner, s.owner)
 	switch r.Event {
 	case journal.Profile:
 		s.hasEvidence, s.node, s.static = true, r.Node, s.static || r.Static

@@ -52,7 +52,10 @@ func (q *Query) Parse(text string) error {
 	if n > 1 {
 		kind = cmp.Or(kinds[parts[n-2]], kinds[strings.TrimSuffix(parts[n-2], "s")])
 	}
-	if slices.Contains(parts, "") || n > 3 || (n == 3 && kind == "") {
+	if n == 3 { // an operator's kinds are not known
+		kind = cmp.Or(kind, parts[1])
+	}
+	if slices.Contains(parts, "") || n > 3 {
 		return fmt.Errorf("%q is not NAMESPACE/NAME, or a workload such as shop/deployment/web", text)
 	}
 	switch q.name = parts[n-1]; {

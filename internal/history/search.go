@@ -28,6 +28,9 @@ func NewSearch(q *Query) *Search { return &Search{Query: q, best: byPrefix, name
 // Add takes an ending, in any order. Of two accounts of one, it keeps the fuller, or else the later.
 func (s *Search) Add(e api.Ending) {
 	fit := s.fit([]byte(e.Namespace), []byte(e.Pod), []byte(e.Workload))
+	for _, owner := range e.Through {
+		fit = max(fit, s.fit([]byte(e.Namespace), []byte(e.Pod), []byte(owner)))
+	}
 	if len(s.found) == 0 && len(s.names) < maxNames {
 		s.names[e.Name()], s.names[e.Namespace+"/"+e.Workload] = true, true
 	}

@@ -123,6 +123,8 @@ type Record struct {
 	LastRequest time.Time `json:"lastRequest,omitzero"`
 
 	Node string `json:"node,omitempty"`
+	// Owner is the pod's controller.
+	Owner *api.Owner `json:"owner,omitempty"`
 	// Mode is that of stop-order for the pod, and Asks has the opt-in features that are on for it.
 	Mode string   `json:"mode,omitempty"`
 	Asks []string `json:"asks,omitempty"`

@@ -38,17 +38,15 @@ type Report struct {
 
 // Add takes one ending, in any order.
 func (r *Report) Add(e api.Ending) {
-	if !e.Ended && len(e.Findings) == 0 {
+	if !reported(&e) {
 		return
 	}
-	if r.workloads == nil {
-		r.workloads, r.nodes, r.modes, r.kinds = map[[2]string]*Workload{}, map[string]bool{}, map[string]int{}, map[string]Occurrences{}
-	}
+	r.prepare()
 	r.countKinds(&e)
 	key := [2]string{e.Namespace, e.Workload}
 	if r.workloads[key] == nil {
 		r.makeRoom()
-		r.workloads[key] = &Workload{Workload: api.Workload{Namespace: e.Namespace, Name: e.Workload, Causes: map[api.CauseCode]int{}}, verdicts: map[api.Verdict]judged{}}
+		r.workloads[key] = newWorkload(e.Namespace, e.Workload)
 	}
 	w := r.workloads[key]
 	w.add(&e)
@@ -61,6 +59,12 @@ func (r *Report) Add(e api.Ending) {
 		r.nodes[e.Node] = true
 	}
 	r.keepForPage(w, &e)
+}
+
+func (r *Report) prepare() {
+	if r.workloads == nil {
+		r.workloads, r.nodes, r.modes, r.kinds = map[[2]string]*Workload{}, map[string]bool{}, map[string]int{}, map[string]Occurrences{}
+	}
 }
 
 // Occurrences says how often one kind of finding was made, and in which pod most lately.

@@ -1,6 +1,7 @@
 package witness
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -8,7 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/grace"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/pods"
@@ -48,6 +51,7 @@ func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
 	if w.node = pod.Spec.NodeName; static { // deleting a mirror pod stops nothing
 		return
 	}
+	spec.owner = ownerOf(pod)
 	w.noteChanges(spec, before)
 	if cause, found := nodesCause(pod); found && !spec.failed {
 		spec.failed = true
@@ -56,6 +60,16 @@ func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
 	if pod.DeletionTimestamp != nil {
 		w.noteDeletion(spec, pod, gone)
 	}
+}
+
+// ownerOf returns a pod's controller, or nil.
+func ownerOf(pod *corev1.Pod) *api.Owner {
+	ref := metav1.GetControllerOfNoCopy(pod)
+	if ref == nil {
+		return nil
+	}
+	revision := cmp.Or(pod.Labels["pod-template-generation"], pod.Labels["controller-revision-hash"])
+	return &api.Owner{APIVersion: ref.APIVersion, Kind: ref.Kind, Name: ref.Name, Revision: revision}
 }
 
 func over(pod *corev1.Pod) bool {
@@ -96,7 +110,7 @@ func (w *Witness) noteDeletion(spec *podSpec, pod *corev1.Pod, gone bool) {
 		for _, sandbox := range w.sandboxesOf(spec.pod) {
 			w.eachRunning(sandbox, func(s subject) { running = append(running, s) })
 		}
-		cause.Count = int64(len(running))
+		cause.Count, cause.Owner = int64(len(running)), spec.owner
 		w.record(spec.pod, cause)
 		for _, s := range running {
 			w.profile(s, "")

@@ -42,6 +42,7 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	if s.spec != nil {
 		spec := w.specs[s.pod.UID]
 		r.Role, r.RestartPolicy, r.Static, limits = s.spec.role, s.spec.restartPolicy, spec.static, spec.memoryLimits
+		r.Owner = spec.owner
 	}
 	if s.restartsByRule {
 		r.RestartPolicy = "Always"

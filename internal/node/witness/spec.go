@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/pods"
 )
@@ -16,6 +17,7 @@ import (
 type podSpec struct {
 	// pod has only its names.
 	pod          pods.Pod
+	owner        *api.Owner
 	static       bool
 	containers   map[string]*containerSpec
 	memoryLimits []int64
