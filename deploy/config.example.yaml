@@ -36,6 +36,8 @@ drain:
 deliverSigterm: false
 # Keep the last log lines of a container that ends badly.
 keepLogs: false
+# Whether a pod may have them put into its PodEnding, with crishim.io/keep-logs: "publish".
+allowPublishing: true
 
 # Other values of mode, rules, reserves and those three, by name or pattern.
 # A name beats a pattern, and a longer pattern a shorter one.

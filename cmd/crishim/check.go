@@ -72,6 +72,7 @@ type checkedSettings struct {
 	DrainFloorSeconds float64                `json:"drainFloorSeconds,omitempty"`
 	DeliverSigterm    bool                   `json:"deliverSigterm"`
 	KeepLogs          bool                   `json:"keepLogs"`
+	AllowPublishing   bool                   `json:"allowPublishing"`
 	JournalMiB        int                    `json:"journalMiB"`
 }
 
@@ -81,7 +82,7 @@ func settingsFor(node *config.Config, namespace string) checkedSettings {
 		Namespace: namespace, Entry: c.Entry, Mode: c.Mode, Rules: map[string]config.Mode{},
 		GraceMaxSeconds: c.Ceiling(namespace).Seconds(), Sidecars: cmp.Or(c.Sidecars.String(), "none"), ReserveSeconds: map[string]float64{},
 		Drain: c.Drain.Enabled, DrainMaxSeconds: c.Drain.Max.Seconds(), DrainFloorSeconds: c.Drain.Floor.Seconds(),
-		DeliverSigterm: c.DeliverSigterm, KeepLogs: c.KeepLogs, JournalMiB: c.JournalMiB,
+		DeliverSigterm: c.DeliverSigterm, KeepLogs: c.KeepLogs, AllowPublishing: c.AllowPublishing, JournalMiB: c.JournalMiB,
 	}
 	for _, rule := range daemon.RuleNames() {
 		s.Rules[rule] = c.ModeOf(rule)
@@ -131,6 +132,7 @@ func (s checkedSettings) print(out io.Writer) error {
 	row("drain.floor", duration(s.DrainFloorSeconds, "0s"))
 	row("deliverSigterm", s.DeliverSigterm)
 	row("keepLogs", s.KeepLogs)
+	row("allowPublishing", s.AllowPublishing)
 	row("journal.maxSize", fmt.Sprint(s.JournalMiB, "MiB"))
 	if s.Entries != nil {
 		row("namespaces", strings.Join(s.Entries, ", "))

@@ -50,7 +50,7 @@ func printDump(p *display.Printer, e keptlogs.Entry) {
 	case e.Dump.Error != "":
 		p.Line("  It failed: %s", e.Dump.Error)
 	case e.Dump.Cut:
-		p.Line("  Only the first %s are kept.", display.Bytes(keptlogs.MaxDump))
+		p.Line("  Only the first %s are kept.", display.Bytes(int64(len(e.Dump.Output))))
 	case e.Dump.Output == "":
 		p.Line("  It printed nothing in time.")
 	}

@@ -42,6 +42,8 @@ type Config struct {
 	Drain          Drain
 	DeliverSigterm bool
 	KeepLogs       bool
+	// AllowPublishing lets a pod have its kept logs published.
+	AllowPublishing bool
 	// JournalMiB caps the call log, all its files together.
 	JournalMiB int
 
@@ -73,7 +75,7 @@ const defaultFloor = 5 * time.Second
 func Default() *Config {
 	return &Config{
 		Mode: Enforce, Rules: map[string]Mode{}, NamespaceMax: map[string]time.Duration{},
-		Sidecars: order.DefaultSidecars(), Drain: Drain{Floor: defaultFloor}, JournalMiB: 50,
+		Sidecars: order.DefaultSidecars(), Drain: Drain{Floor: defaultFloor}, JournalMiB: 50, AllowPublishing: true,
 	}
 }
 

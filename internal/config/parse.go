@@ -67,11 +67,12 @@ func (c *Config) namespaceKeys(rules []string) map[string]reader {
 		ruleModes[rule] = orUnder("mode", value(parseRuleMode, func(m Mode) { c.Rules[rule] = m }))
 	}
 	return map[string]reader{
-		"mode":           value(parseMode, func(m Mode) { c.Mode = m }),
-		"rules":          section(ruleModes),
-		"reserves":       c.readReserves,
-		"drain":          c.readDrain,
-		"deliverSigterm": value(parseSwitch, func(on bool) { c.DeliverSigterm = on }),
-		"keepLogs":       value(parseSwitch, func(on bool) { c.KeepLogs = on }),
+		"mode":            value(parseMode, func(m Mode) { c.Mode = m }),
+		"rules":           section(ruleModes),
+		"reserves":        c.readReserves,
+		"drain":           c.readDrain,
+		"deliverSigterm":  value(parseSwitch, func(on bool) { c.DeliverSigterm = on }),
+		"keepLogs":        value(parseSwitch, func(on bool) { c.KeepLogs = on }),
+		"allowPublishing": value(parseSwitch, func(on bool) { c.AllowPublishing = on }),
 	}
 }

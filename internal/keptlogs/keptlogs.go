@@ -1,6 +1,6 @@
 // Package keptlogs stores the last output of containers that ended badly, for
 // explain --logs. It may hold secrets, so it is capped, readable by its owner
-// alone, and apart from the call log.
+// alone unless its pod asks to publish it, and apart from the call log.
 package keptlogs
 
 import (
@@ -53,6 +53,8 @@ type Entry struct {
 	TerminationMessage string `json:"terminationMessage,omitempty"`
 	// Dump makes this an entry of another kind, which has nothing else of the run. Exit is then when it was asked for.
 	Dump *Dump `json:"beforeKill,omitempty"`
+	// Publish has Put give the Published store a copy.
+	Publish bool `json:"-"`
 }
 
 // Dump is what a container printed when before-kill asked it to.
@@ -77,10 +79,14 @@ func NewDump(signal string, atDeadline bool, output string, err error) *Dump {
 }
 
 // Store is the folder of kept logs under a state folder.
-type Store struct{ dir string }
+type Store struct {
+	dir string
+	// shared says that the group may read it.
+	shared bool
+}
 
 // In returns the store of a state folder.
-func In(stateDir string) Store { return Store{filepath.Join(stateDir, "kept-logs")} }
+func In(stateDir string) Store { return Store{dir: filepath.Join(stateDir, "kept-logs")} }
 
 // word makes a part of a file's name from text that may be anything.
 func word(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }
@@ -104,11 +110,23 @@ func (s Store) Put(e Entry) error {
 		return err
 	}
 	defer s.Prune()
-	return os.Chtimes(path, e.Exit, e.Exit)
+	err = os.Chtimes(path, e.Exit, e.Exit)
+	switch {
+	case s.shared:
+		return errors.Join(err, os.Chmod(s.dir, 0o750), os.Chmod(path, 0o640)) //nolint:gosec // for the agent's group
+	case e.Publish:
+		return errors.Join(err, s.published().Put(e))
+	}
+	return err
 }
+
+func (s Store) published() Store { return Published(filepath.Dir(s.dir)) }
 
 // Prune drops the oldest entries that are over the limits.
 func (s Store) Prune() {
+	if !s.shared {
+		s.published().Prune()
+	}
 	listed, _ := os.ReadDir(s.dir)
 	var files []fs.FileInfo
 	for _, entry := range listed {

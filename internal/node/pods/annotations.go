@@ -59,8 +59,18 @@ func (p Pod) Asks(annotation string, otherwise bool) (asks, valid bool) {
 		return otherwise, true
 	case "yes", "on", "no", "off":
 		return text == "yes" || text == "on", true
+	case publish:
+		return annotation == KeepLogs, annotation == KeepLogs
 	default:
 		asks, err := strconv.ParseBool(text)
 		return asks, err == nil
 	}
+}
+
+// publish is the value of KeepLogs that also puts the logs into the pod's PodEnding.
+const publish = "publish"
+
+// PublishesLogs reports whether the pod asks for that. No configuration can ask in its place.
+func (p Pod) PublishesLogs() bool {
+	return strings.EqualFold(strings.TrimSpace(p.Annotations[KeepLogs]), publish)
 }

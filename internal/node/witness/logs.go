@@ -57,6 +57,7 @@ func (w *Witness) keepLogs(s subject, status wire.Container, mounts []wire.Mount
 		return
 	}
 	entry := keptlogs.Entry{UID: s.pod.UID, Container: s.Name, ContainerID: s.ID, Exit: time.Now(), ExitCode: status.ExitCode, Outputs: s.outputs}
+	entry.Publish = s.pod.PublishesLogs() && w.env.Config().For(s.pod.Namespace).AllowPublishing
 	if status.FinishedAt > 0 {
 		entry.Exit = time.Unix(0, status.FinishedAt)
 	}

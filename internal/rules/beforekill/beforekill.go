@@ -138,6 +138,7 @@ func (r *rule) dump(ctx context.Context, t target, kill time.Time) {
 		return
 	}
 	entry := keptlogs.Entry{UID: t.pod.UID, Container: t.container.Name, ContainerID: t.container.ID, Exit: time.Now()}
+	entry.Publish = t.pod.PublishesLogs() && r.Config().For(t.pod.Namespace).AllowPublishing
 	output, err := run(ctx, t)
 	entry.Dump = keptlogs.NewDump(t.Signal, !kill.IsZero(), output, err)
 	r.Go(func(context.Context) {

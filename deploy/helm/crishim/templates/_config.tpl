@@ -23,7 +23,7 @@ two together. Each crishim.config.KIND prints a line for each problem. It takes 
 
 {{/* The keys that the node and a namespace's entry both have, each with its kind. */}}
 {{- define "crishim.entryKeys" -}}
-{"mode": "mode", "rules": "rules", "reserves": "reserves", "drain": "drain", "deliverSigterm": "switch", "keepLogs": "switch"}
+{"mode": "mode", "rules": "rules", "reserves": "reserves", "drain": "drain", "deliverSigterm": "switch", "keepLogs": "switch", "allowPublishing": "switch"}
 {{- end -}}
 
 {{- define "crishim.ruleNames" -}}
