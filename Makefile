@@ -5,7 +5,7 @@ TOOL = "$$(test/tools/fetch $(1))/bin/$(2)"
 # The race detector needs a C compiler.
 RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 
-.PHONY: build demo test e2e twin advice fleet page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout bench-watching fuzz package clean
+.PHONY: build demo test e2e twin advice fleet fleet-upgrade page vm lint soak bench bench-node bench-evidence bench-fleet bench-rollout bench-watching fuzz package clean
 
 build: ## bin/crishim, one static binary, and bin/kubectl-crishim
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/crishim ./cmd/kubectl-crishim
@@ -28,6 +28,9 @@ advice: ## follow each piece of crishim's advice on a real node; needs root
 
 fleet: ## helm, kubectl and Prometheus on a real cluster of three nodes; needs root
 	go test -tags e2e -count 1 -timeout 15m -v -run TestFleet ./test/fleet $(ARGS)
+
+fleet-upgrade: ## the upgrade of such a cluster from the last release's chart and image; needs root and the git history
+	go test -tags e2e -count 1 -timeout 15m -v -run TestUpgradeFromTheLastRelease ./test/fleet $(ARGS)
 
 page: ## the report's page in Chromium
 	@test/tools/fetch browser >/dev/null
@@ -56,8 +59,8 @@ bench-node: ## memory, idle CPU and delays under a real kubelet; needs root
 bench-evidence: ## how long a probe's stop waits while crishim looks at its container; needs root
 	go test -tags e2e -timeout 20m -run '^$$' -bench BenchmarkEvidence -benchtime 1x ./test/e2e $(ARGS)
 
-bench-fleet: ## writes, objects and a report of 1,000 agents, against a real API server; needs root
-	go test -tags e2e -timeout 40m -run '^$$' -bench BenchmarkFleet -benchtime 1x -v ./test/fleet $(ARGS)
+bench-fleet: ## delays, writes, objects and a report of 1,000 agents, against a real API server; needs root
+	go test -tags e2e -timeout 10m -run '^$$' -bench BenchmarkFleet -benchtime 1x -v ./test/fleet $(ARGS)
 
 bench-rollout: ## requests lost in real rollouts, with preStop sleeps and with drain; needs root
 	go run ./test/rollout/bench $(ARGS)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,7 +14,9 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
+	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/fleet/agent"
 	"github.com/crishim/crishim/internal/journal"
@@ -23,29 +26,32 @@ const agentRequestTimeout = 15 * time.Second
 
 func agentCommand() *cobra.Command {
 	var (
-		options                    = agent.Options{Node: os.Getenv("NODE_NAME"), Namespace: os.Getenv("POD_NAMESPACE")}
+		options                    = agent.Options{Node: os.Getenv("NODE_NAME")}
+		link                       = agent.Link{Namespace: os.Getenv("POD_NAMESPACE")}
 		kubeconfig, metricsAddress string
 	)
 	command := &cobra.Command{
 		Use:   "agent",
 		Short: "From the chart's pod: publish this node's endings to the cluster",
-		Long: `Follow the call log, print each ending as one JSON line, and publish those that went
-wrong as Events and PodEnding objects. It needs $NODE_NAME and $POD_NAMESPACE.`,
+		Long: `Follow the call log, print each ending as one JSON line, and send it to the chart's
+controller, which writes it into the cluster. It needs $NODE_NAME and $POD_NAMESPACE.`,
 		Example:     "  crishim agent --daemon-set crishim --metrics-address :9465",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{cli.WindsDown: "true"},
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if options.Node == "" || options.Namespace == "" {
+			if options.Node == "" || link.Namespace == "" {
 				return cli.UsageError("it needs $NODE_NAME and $POD_NAMESPACE")
 			}
 			if err := checkMetricsAddress(metricsAddress); err != nil {
 				return err
 			}
-			if options.Client, err = agentClient(kubeconfig); err != nil {
+			if link.API, err = agentClient(kubeconfig); err != nil {
 				return fmt.Errorf("load the API credentials: %w", err)
 			}
 			options.Log = journal.NewLogger(zapcore.Lock(zapcore.AddSync(command.ErrOrStderr())), zap.InfoLevel)
 			options.Out = command.OutOrStdout()
+			options.Deliver = link.Deliver
+			options.Health = func(ctx context.Context) api.Health { return proxyHealth(ctx, options.StateDir) }
 			a := agent.New(options)
 			if metricsAddress != "" {
 				go serveAgentMetrics(metricsAddress, a.Metrics(), options.Log)
@@ -56,10 +62,23 @@ wrong as Events and PodEnding objects. It needs $NODE_NAME and $POD_NAMESPACE.`,
 	}
 	addStateDirFlag(command, &options.StateDir)
 	flags := command.Flags()
-	flags.StringVar(&options.DaemonSet, "daemon-set", "crishim", "the DaemonSet whose pods share one rate of writes")
+	flags.StringVar(&link.Release, "daemon-set", "crishim", "the agent's DaemonSet, whose name is the Helm release's")
+	flags.StringVar(&link.TokenFile, "token-file", "/var/run/secrets/crishim.io/token", "the pod's token for the controller")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "credentials, if not the pod's own")
 	flags.StringVar(&metricsAddress, "metrics-address", "", "serve /metrics on this HOST:PORT")
 	return command
+}
+
+func proxyHealth(ctx context.Context, stateDir string) api.Health {
+	status, err := daemon.FetchSharedStatus(ctx, stateDir)
+	if err != nil {
+		return api.Health{Error: err.Error()}
+	}
+	health := api.Health{Watch: status.Watch, EndingPods: len(status.Ending), Problems: status.Problems}
+	if status.Pending != nil {
+		health.PendingSince = status.Pending.Since
+	}
+	return health
 }
 
 func agentClient(kubeconfig string) (fleet.Client, error) {

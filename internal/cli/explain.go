@@ -24,6 +24,9 @@ func (x *Explain) AddFlags(command *cobra.Command) {
 	x.AddQueryFlags(command)
 }
 
+// AddOutputFlag adds only the one that chooses the format.
+func (x *Explain) AddOutputFlag(command *cobra.Command) { AddOutputFlag(command, &x.output) }
+
 // AddQueryFlags adds only those that choose the ending.
 func (x *Explain) AddQueryFlags(command *cobra.Command) {
 	command.Flags().StringVar(&x.UID, "uid", "", "of pods that shared the name, the one whose UID starts so (default: the last to end)")

@@ -61,6 +61,10 @@ func (d *Daemon) Reload() {
 		d.refuseConfig(keptConfig, err)
 		return
 	}
+	d.useConfig(cfg)
+}
+
+func (d *Daemon) useConfig(cfg *config.Config) {
 	d.config.Store(cfg)
 	d.configProblem.Store(new(""))
 	d.terminator.Reconsider()

@@ -151,7 +151,11 @@ func (d *Daemon) startWatch() {
 	})
 	breaker := proxy.NewBreaker("watch", d.panicked)
 	d.background(breaker, d.events.Run)
-	for _, follow := range []func(context.Context){d.watch.FollowPods, d.watch.FollowNode} {
+	follows := []func(context.Context){d.watch.FollowPods, d.watch.FollowNode}
+	if d.release() != "" {
+		follows = append(follows, d.followRelease)
+	}
+	for _, follow := range follows {
 		d.background(breaker, func(ctx context.Context) {
 			for ctx.Err() == nil && !breaker.Off() {
 				breaker.Do(func() { follow(ctx) })

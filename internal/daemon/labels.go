@@ -2,8 +2,6 @@ package daemon
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 
 	"go.uber.org/zap"
 
@@ -12,9 +10,6 @@ import (
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/version"
 )
-
-// ReleaseFile is beside the configuration file, and names the Helm release that installed crishim.
-const ReleaseFile = "release"
 
 // relayMode is shown in place of a mode by a plain relay.
 const relayMode = "relay"
@@ -32,13 +27,9 @@ func (d *Daemon) startLabels() {
 }
 
 func (d *Daemon) nodeLabels() watch.Labels {
-	labels := watch.Labels{Version: version.String(), Mode: relayMode}
+	labels := watch.Labels{Version: version.String(), Mode: relayMode, Release: d.release().Label()}
 	if d.relayCause == "" {
 		labels.Mode = string(d.config.Load().NodeEffect(RuleNames()))
-	}
-	if d.options.ConfigFile != "" {
-		release, _ := os.ReadFile(filepath.Join(filepath.Dir(d.options.ConfigFile), ReleaseFile)) // only the chart writes one
-		labels.Release = string(release)
 	}
 	return labels
 }

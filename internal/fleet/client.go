@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -44,7 +43,7 @@ func (c Client) At(method, group, namespace, resource string) *rest.Request {
 	}
 	request := c.Verb(method).AbsPath(prefix, group).NamespaceIfScoped(namespace, namespace != "").Resource(resource)
 	if method != http.MethodGet {
-		request.MaxRetries(0).SetHeader("Content-Type", runtime.ContentTypeJSON) // a retry would be a write that nothing paces
+		request.MaxRetries(0).SetHeader("Content-Type", runtime.ContentTypeJSON) // its users have their own retries
 	}
 	return request
 }
@@ -87,37 +86,29 @@ func Each[T any](ctx context.Context, request func() *rest.Request, visit func(T
 	}
 }
 
-// PodEndings begins a request for those of a namespace, or of all.
-func (c Client) PodEndings(method, namespace string) *rest.Request {
-	return c.At(method, api.GroupVersion, namespace, "podendings")
+// Own begins a request for one of crishim's resources, in a namespace or in all.
+func (c Client) Own(method, namespace, resource string) *rest.Request {
+	return c.At(method, api.GroupVersion, namespace, resource)
 }
 
-// Kept returns a workload's objects from the server's cache. If that is stale, Store meets a conflict.
+// Kept returns a workload's PodEndings.
 func (c Client) Kept(ctx context.Context, namespace, workload string) ([]api.PodEnding, error) {
 	var kept list[api.PodEnding]
-	request := c.PodEndings(http.MethodGet, namespace).Param("labelSelector", workloadLabel+"="+stem(workload)).Param("resourceVersion", "0")
-	err := Send(ctx, request, nil, &kept)
+	err := Send(ctx, c.Own(http.MethodGet, namespace, PodEndings).Param("labelSelector", workloadLabel+"="+stem(workload)), nil, &kept)
 	return kept.Items, err
 }
 
-// Count returns how many objects there are in all.
-func (c Client) Count(ctx context.Context) (int, error) {
-	var first list[struct{}]
-	err := Send(ctx, c.PodEndings(http.MethodGet, "").Param("limit", "1").SetHeader("Accept", MetadataOnly), nil, &first)
-	return len(first.Items) + int(*cmp.Or(first.RemainingItemCount, new(int64))), err
-}
-
-// Store writes what Place returned.
-func (c Client) Store(ctx context.Context, object *api.PodEnding) error {
-	if object.ResourceVersion == "" {
-		return Send(ctx, c.PodEndings(http.MethodPost, object.Namespace), object, nil)
+// Store creates one of crishim's objects, or replaces it if it has a resource version.
+func (c Client) Store(ctx context.Context, resource string, object metav1.Object) error {
+	if object.GetResourceVersion() == "" {
+		return Send(ctx, c.Own(http.MethodPost, object.GetNamespace(), resource), object, nil)
 	}
-	return Send(ctx, c.PodEndings(http.MethodPut, object.Namespace).Name(object.Name), object, nil)
+	return Send(ctx, c.Own(http.MethodPut, object.GetNamespace(), resource).Name(object.GetName()), object, nil)
 }
 
 // Remove deletes an object, unless it has changed since it was read.
-func (c Client) Remove(ctx context.Context, object metav1.ObjectMeta) error {
-	return Send(ctx, c.PodEndings(http.MethodDelete, object.Namespace).Name(object.Name), metav1.DeleteOptions{
+func (c Client) Remove(ctx context.Context, resource string, object metav1.ObjectMeta) error {
+	return Send(ctx, c.Own(http.MethodDelete, object.Namespace, resource).Name(object.Name), metav1.DeleteOptions{
 		TypeMeta:      metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
 		Preconditions: &metav1.Preconditions{ResourceVersion: &object.ResourceVersion},
 	}, nil)

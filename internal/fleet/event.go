@@ -24,6 +24,7 @@ type Notice struct {
 	Namespace string    `json:"namespace"`
 	Pod       string    `json:"pod"`
 	UID       string    `json:"uid"`
+	Workload  string    `json:"workload,omitempty"`
 	Reason    string    `json:"reason"`
 	Message   string    `json:"message"`
 	At        time.Time `json:"at"`
@@ -33,7 +34,7 @@ type Notice struct {
 func NoticeOf(e api.Ending, problems []api.Finding) Notice {
 	lead := problems[0]
 	n := Notice{
-		Name: api.ValidName(e.Pod) + "." + api.Hash(e.UID, lead.Kind, lead.At.Unix()), Namespace: e.Namespace, Pod: e.Pod, UID: e.UID,
+		Name: api.ValidName(e.Pod) + "." + api.Hash(e.UID, lead.Kind, lead.At.Unix()), Namespace: e.Namespace, Pod: e.Pod, UID: e.UID, Workload: e.Workload,
 		Reason: strings.ReplaceAll(cases.Title(language.English).String(lead.Kind), "-", ""), At: lead.At,
 	}
 	switch {

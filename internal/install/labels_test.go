@@ -47,14 +47,3 @@ func TestUninstallFinishesWithoutTheAPIServerAndUnlabelsWhenRunAgain(t *testing.
 		}
 	}, plain, joined)
 }
-
-func TestOnlyPodsThatATaintKeepsOffMakeANodeBusy(t *testing.T) {
-	onNode(t, func(n *node) {
-		for kind, busy := range map[string]bool{"DaemonSet": false, "Node": false, "ReplicaSet": true} {
-			n.pods = parsePods(n.T, "metadata: {ownerReferences: [{controller: true, kind: "+kind+"}]}")
-			if found, err := n.Survey(n.Context()); err != nil || found.Busy != busy {
-				n.Errorf("a %s's pod: %+v, %v", kind, found, err)
-			}
-		}
-	}, plain, joined)
-}

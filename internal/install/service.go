@@ -41,7 +41,8 @@ func (h Host) startCrishim(ctx context.Context, p plan, options Options) error {
 		case status.PID == leaving:
 			return status.Pending != nil && time.Since(began) >= changeOverLimit
 		}
-		return status.Relay != "" || options.Mode == "" || options.Mode == string(status.Mode)
+		// A release's proxy may have fetched its own mode by now.
+		return status.Relay != "" || options.Release != "" || options.Mode == "" || options.Mode == string(status.Mode)
 	})
 	switch {
 	case err != nil:

@@ -34,6 +34,9 @@ func flagFacts(help string) (facts []string) {
 func TestSubcommandsAndFlags(t *testing.T) {
 	dependOnSources(t)
 	for _, page := range slices.Concat(helpPages(t, fixtures+"help.txtar"), helpPages(t, second+"help.txtar")) {
+		if page.Name == "node-installer" { // which is hidden, and only the chart of the same release runs
+			continue
+		}
 		help := output(t, append(strings.Fields(page.Name), "--help")...)
 		if !strings.Contains(help, "Usage:\n  crishim "+page.Name) {
 			t.Errorf("there is no crishim %s", page.Name)

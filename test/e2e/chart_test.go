@@ -11,13 +11,14 @@ import (
 	"strings"
 	"testing"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"sigs.k8s.io/yaml"
+
+	"github.com/crishim/crishim/internal/node/watch"
 )
 
 // The tests in this file need helm, and no node.
@@ -76,12 +77,24 @@ func (all manifests) text(kind string) (text string) {
 	return text
 }
 
-func (all manifests) pod(t *testing.T) corev1.PodSpec {
+// pod returns that of the DaemonSet or Deployment whose name ends so.
+func (all manifests) pod(t *testing.T, suffix string) corev1.PodTemplateSpec {
 	t.Helper()
-	var set appsv1.DaemonSet
-	must(t, yaml.UnmarshalStrict([]byte(all.text("DaemonSet")), &set))
-	return set.Spec.Template.Spec
+	for _, one := range all {
+		if (one.Kind == "DaemonSet" || one.Kind == "Deployment") && strings.HasSuffix(one.Name, suffix) && (suffix != agentPod || !strings.Contains(one.Name, "-")) {
+			var workload struct {
+				Spec struct{ Template corev1.PodTemplateSpec }
+			}
+			must(t, yaml.Unmarshal([]byte(one.text), &workload))
+			return workload.Spec.Template
+		}
+	}
+	t.Fatalf("the chart has no pod %q", suffix)
+	return corev1.PodTemplateSpec{}
 }
+
+// The ends of their names.
+const agentPod, installerPod, controllerPod = "", "-installer", "-controller"
 
 func (all manifests) clusterScoped() (names []string) {
 	for _, one := range all {
@@ -90,10 +103,6 @@ func (all manifests) clusterScoped() (names []string) {
 		}
 	}
 	return names
-}
-
-func variable(container corev1.Container, name string) string {
-	return container.Env[slices.IndexFunc(container.Env, func(v corev1.EnvVar) bool { return v.Name == name })].Value
 }
 
 func TestChartRendersAlikeWithoutItsNewerValues(t *testing.T) {
@@ -132,6 +141,7 @@ func TestChartRefusesAndNamesBadValues(t *testing.T) {
 		"podMonitor.interval=soon":                              "interval",
 		"agent.enable=false":                                    "enable",
 		"agent.resources.limits.memory=lots":                    "memory",
+		"controller.replicas=0":                                 "replicas",
 		"maxUnavailable=0":                                      "maxUnavailable",
 	} {
 		if out, err := helm("template", chart, "--set", values); err == nil || !strings.Contains(out, want) {
@@ -144,62 +154,77 @@ func TestChartRefusesAndNamesBadValues(t *testing.T) {
 	outside(t, nil, tools.Bin("helm"), "lint", "--strict", chart, "--set", "startupTaint=a/b,podMonitor.enabled=true,prometheusRule.enabled=true")
 	render(t, chart, "r", "action=uninstall,config.mode=enforce,config.grace.max=banana,metricsAddress=x") // the way out stays open
 
-	agreeing := render(t, chart, "r", "mode=enforce,config.Mode=Enforce,config.keepLogs=false").pod(t)
-	if got := variable(agreeing.InitContainers[0], "CRISHIM_CONFIG"); got != "keepLogs: false\nmode: enforce\n" {
-		t.Errorf("the configuration is %q", got)
+	if agreeing := render(t, chart, "r", "mode=enforce,config.Mode=Enforce,config.keepLogs=false").text("ConfigMap"); !strings.Contains(agreeing, `"keepLogs: false\nmode: enforce\n"`) {
+		t.Errorf("the configuration is %s", agreeing)
 	}
 }
 
 func TestChartAsksForNoMoreThanItUses(t *testing.T) {
 	t.Parallel()
 	bare := render(t, chart, "r", "agent.enabled=false")
-	if pod := bare.pod(t); bare.clusterScoped() != nil || pod.PriorityClassName != "" || pod.Containers[0].Env != nil {
-		t.Errorf("without the agent: %v, and %v", bare.clusterScoped(), pod.Containers[0].Env)
+	if pod := bare.pod(t, agentPod).Spec; pod.PriorityClassName != "" || *pod.AutomountServiceAccountToken || len(pod.Volumes) != 1 ||
+		bare.text("CustomResourceDefinition") != "" || strings.Count(bare.text("ClusterRole"), "verbs:") != 1 {
+		t.Errorf("without the agent: %+v\n%s", pod, bare.text("ClusterRole"))
 	}
-	usual := render(t, chart, "r", "")
-	if strings.Contains(usual.text("ClusterRole"), "nodes") || !strings.Contains(usual.text("PriorityClass"), "preemptionPolicy: Never") {
-		t.Errorf("by default:\n%s%s", usual.text("ClusterRole"), usual.text("PriorityClass"))
+	if usual := render(t, chart, "r", ""); !strings.Contains(usual.text("PriorityClass"), "preemptionPolicy: Never") {
+		t.Errorf("by default:\n%s", usual.text("PriorityClass"))
+	}
+	if old := render(t, chart, "r", "", "--kube-version", "1.29.0"); strings.Contains(old.text("Role"), "pods/exec") {
+		t.Error("there is a right to exec, and no policy to narrow it")
 	}
 	for values, want := range map[string]string{
 		"":                              "",
 		"metricsAddress=127.0.0.1:9464": "--metrics-address=127.0.0.1:9465",
-		"metricsAddress=[::]:9464":      "--metrics-address=[::]:9465",
+		"metricsAddress=10.0.0.1:9464":  "--metrics-address=:9465",
 		"podMonitor.enabled=true":       "--metrics-address=:9465",
 		"podMonitor.enabled=true,agent.metricsPort=0": "",
 	} {
-		if args := strings.Fields(render(t, chart, "r", values).pod(t).Containers[0].Env[0].Value); strings.Join(args[1:], " ") != want {
+		if args := render(t, chart, "r", values).pod(t, agentPod).Spec.Containers[0].Args; strings.Join(args[2:], " ") != want {
 			t.Errorf("with %q, the agent has %q", values, args)
 		}
 	}
 }
 
-func TestChartNeverSharesProcesses(t *testing.T) {
+func TestChartKeepsPrivilegeToTheInstaller(t *testing.T) {
 	t.Parallel()
 	for _, values := range []string{"", "agent.enabled=false", "action=uninstall", "mode=enforce,startupTaint=a/b,podMonitor.enabled=true"} {
-		if pod := render(t, chart, "r", values).pod(t); pod.HostPID || pod.HostIPC || pod.ShareProcessNamespace != nil {
-			t.Errorf("with %q, the chart's pod shares processes", values)
+		all := render(t, chart, "r", values)
+		for _, name := range []string{agentPod, controllerPod, installerPod} {
+			pod := all.pod(t, name).Spec
+			if pod.HostPID || pod.HostIPC || pod.ShareProcessNamespace != nil || *pod.Containers[0].SecurityContext.AllowPrivilegeEscalation ||
+				(pod.HostNetwork || len(pod.InitContainers) > 0) != (name == installerPod) {
+				t.Errorf("with %q, the pod r%s has too much: %+v", values, name, pod)
+			}
 		}
 	}
 }
 
-func TestChartReleasesShareOnlyTheCRD(t *testing.T) {
+func TestChartChangesNoPodForAConfiguration(t *testing.T) {
 	t.Parallel()
-	first, other := render(t, chart, "a", "startupTaint=t").clusterScoped(), render(t, chart, "a", "startupTaint=t", "--namespace", "other").clusterScoped()
-	if shared := slices.DeleteFunc(first, func(name string) bool { return !slices.Contains(other, name) }); !slices.Equal(shared, []string{"CustomResourceDefinition/podendings.crishim.io"}) {
+	before, after := render(t, chart, "r", ""), render(t, chart, "r", "mode=enforce,config.keepLogs=true")
+	if before.text("DaemonSet")+before.text("Deployment") != after.text("DaemonSet")+after.text("Deployment") || before.text("ConfigMap") == after.text("ConfigMap") {
+		t.Error("a change of configuration should change its ConfigMap, and no pod")
+	}
+}
+
+func TestChartReleasesShareOnlyTheCRDs(t *testing.T) {
+	t.Parallel()
+	first, other := render(t, chart, "a", "startupTaint=t").clusterScoped(), render(t, chart, "a", "startupTaint=t,agent.crd=false", "--namespace", "other").clusterScoped()
+	if shared := slices.DeleteFunc(first, func(name string) bool { return !slices.Contains(other, name) }); len(shared) > 0 {
 		t.Errorf("both make %v", shared)
 	}
-	long := render(t, chart, strings.Repeat("r", 53), "", "--namespace", strings.Repeat("n", 63)).pod(t)
-	if label := variable(long.InitContainers[0], "CRISHIM_RELEASE"); validation.IsValidLabelValue(label) != nil {
-		t.Errorf("%q cannot be a label", label)
+	name, namespace := strings.Repeat("r", 53), strings.Repeat("n", 63)
+	label := watch.Release(namespace + "." + name).Label()
+	if long := render(t, chart, name, "action=uninstall", "--namespace", namespace); validation.IsValidLabelValue(label) != nil || !strings.Contains(long.text("DaemonSet"), label) {
+		t.Errorf("a node's label %q is invalid, or not the chart's", label)
 	}
 }
 
 func TestChartUninstallsFromItsOwnNodesAlone(t *testing.T) {
 	t.Parallel()
-	selects := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: render(t, chart, "r", "action=uninstall,nodeSelector.pool=1").pod(t)})
-	release := "crishim.io/release=" + variable(render(t, chart, "r", "").pod(t).InitContainers[0], "CRISHIM_RELEASE")
+	selects := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: render(t, chart, "r", "action=uninstall,nodeSelector.pool=1").pod(t, agentPod).Spec})
 	for text, want := range map[string]bool{
-		"crishim.io/install=true,pool=1": true, release: true, "pool=1": false, "crishim.io/version=1,crishim.io/release=default.other": false,
+		"crishim.io/install=true,pool=1": true, "crishim.io/release=default.r": true, "pool=1": false, "crishim.io/version=1,crishim.io/release=default.other": false,
 	} {
 		set, err := labels.ConvertSelectorToLabelsMap(text)
 		must(t, err)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aymanbagabas/go-udiff"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/crishim/crishim/test/node"
@@ -32,11 +33,15 @@ func upgradeAndShareTheCRD(m machine) {
 	m.sh(helm + "upgrade a " + now + " --reuse-values --set config.mode=observe")
 	must(m, getCRD())
 
-	m.sh(helm + "install b " + now + " --set nodeSelector.pool=b && " + helm + "upgrade a " + now + " --reuse-values")
+	m.sh(helm + "install b " + now + " --set nodeSelector.pool=b,agent.crd=false && " + helm + "upgrade a " + now + " --reuse-values")
 	for release, owns := range map[string]bool{"a": true, "b": false} {
 		if strings.Contains(m.sh(helm+"get manifest "+release), "kind: CustomResourceDefinition") != owns {
 			m.Errorf("whether %s has the CRD should be %v", release, owns)
 		}
+	}
+	// Argo CD renders with no cluster.
+	if applied, offline := m.sh(helm+"get manifest a"), m.sh(helm+"template a "+now+" --set config.mode=observe"); strings.TrimSpace(applied) != strings.TrimSpace(offline) {
+		m.Errorf("the chart renders otherwise with a cluster:\n%s", udiff.Unified("applied", "offline", applied, offline))
 	}
 	m.sh(helm + "uninstall a && " + helm + "upgrade b " + now + " --reuse-values && " + helm + "uninstall b")
 

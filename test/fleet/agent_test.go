@@ -18,7 +18,10 @@ import (
 func (p proof) agentProcesses(n *node.Node) []string {
 	p.Helper()
 	id := strings.TrimPrefix(p.awaitChartPod(n, "to run", isRunning).Status.ContainerStatuses[0].ContainerID, "containerd://")
-	return submatches(`(?m)^(\d+)`, p.onNode(n, "ctr -n k8s.io tasks ps "+id))
+	// Not ctr tasks ps: on cgroup v1, a reload of systemd empties the cgroup that it reads.
+	first := strings.Fields(lineWith(p.onNode(n, "ctr -n k8s.io tasks ls"), id))[1]
+	others := p.onNode(n, `ls -l /proc/[0-9]*/ns/pid 2>/dev/null | grep -F "$(readlink /proc/`+first+`/ns/pid)"`)
+	return append([]string{first}, slices.DeleteFunc(submatches(`/proc/(\d+)/`, others), func(pid string) bool { return pid == first })...)
 }
 
 // checkPrivileges asks each node's kernel about its agent.
@@ -30,6 +33,7 @@ func (p proof) checkPrivileges() {
 		p.expectText("the agent's status on "+n.Hostname, p.onNode(n, "cat "+process+"/status"),
 			"Uid:\t65534\t65534\t65534\t65534\n", "CapPrm:"+none, "CapEff:"+none, "CapBnd:"+none, "CapAmb:"+none, "NoNewPrivs:\t1\n")
 
+		p.expectNoHostNamespace(n, process)
 		mounts := p.onNode(n, "cat "+process+"/mounts")
 		for _, path := range []string{"/", "/var/lib/crishim"} {
 			p.expectText("the agent's mount of "+path, lineWith(mounts, path), " ro,")
@@ -39,11 +43,6 @@ func (p proof) checkPrivileges() {
 				p.Errorf("the agent on %s has %s", n.Hostname, path)
 			}
 		}
-	}
-	// Its account may remove the startup taint, and do nothing else to a Node.
-	for _, change := range []string{"label node node-1 pool-", "taint node node-1 other=true:PreferNoSchedule", "cordon node-1"} {
-		r := p.try("admin", strings.Fields("kubectl "+change+" --dry-run=server --as system:serviceaccount:"+releaseNamespace+":crishim")...)
-		p.expectText("the answer to "+change, r.stderr, "a crishim pod may")
 	}
 }
 
@@ -60,7 +59,7 @@ func (p proof) followLogs() {
 		}
 	}
 	p.awaitScrapes()
-	follow, err := p.plane.Serve("follow", "kubectl", "crishim", "logs", "--follow", "--pod", "shop/tidy", "--kubeconfig", p.plane.File("admin.kubeconfig"))
+	follow, err := p.plane.Serve("follow", "kubectl", "crishim", "logs", "--follow", "--pod", "shop/tidy", "--agent-namespace", releaseNamespace, "--kubeconfig", p.plane.File("reader.kubeconfig"))
 	must(p, err)
 	awaitProcesses(2)
 	p.kubectl("delete pod -n shop tidy")
@@ -90,7 +89,7 @@ func (p proof) replaceAgent() {
 	p.kubectl("delete pod -n", releaseNamespace, old.Name)
 	must(p, follow.Wait())
 	p.kubectl("delete pod -n shop during")
-	if agents := p.pods(releaseNamespace, "", "spec.nodeName=node-1"); len(agents) > 0 || len(p.events()["during"]) > 0 {
+	if agents := p.pods(releaseNamespace, agentPods, "spec.nodeName=node-1"); len(agents) > 0 || len(p.events()["during"]) > 0 {
 		p.Fatal("node-1 was not without an agent")
 	}
 	must(p, p.plane.Scheduler.Signal(syscall.SIGCONT))

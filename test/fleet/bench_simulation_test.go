@@ -5,13 +5,13 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -27,41 +28,51 @@ import (
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/fleet/agent"
-	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/test/node"
 )
 
-// simulation is a real API server with the chart installed, and the real agent of each
-// node in this process. Each has its own call log and connection, and the chart's rights.
+// auditPolicy logs each write of the chart's accounts. A review of a token is none, since it stores nothing.
+const auditPolicy = `{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [
+  {"level": "None", "resources": [{"group": "authentication.k8s.io"}]},
+  {"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": ["create", "update", "patch", "delete"]}]}`
+
+// simulation is a real API server with the chart installed, the real controller, and the real agent of
+// each node in this process. Each agent has its own call log, token and connection, and the chart's rights.
 type simulation struct {
 	*testing.B
-	plane         *node.ControlPlane
-	admin         fleet.Client
-	dirs          []string
-	agents        []*agent.Agent
-	writes, reads tally
+	plane      *node.ControlPlane
+	admin      fleet.Client
+	controller *node.Service
+	root       string
+	dirs       []string
+	agents     []*agent.Agent
 }
 
 func startSimulation(b *testing.B, nodes int) *simulation {
 	_, err := node.Fetch(os.Stderr, "bench")
-	must(b, err)
-	plane, err := node.StartControlPlane(tools, node.PlaneOptions{Name: "fleet-bench", Versions: node.Pairs()[0]})
+	must(b, cmp.Or(err, tools.Build(os.Stderr, "kubectl-crishim"), tools.Build(os.Stderr, "crishim-controller")))
+	policy, log := filepath.Join(tools.Cache, "audit-policy.json"), filepath.Join(tools.Cache, "runs/fleet-bench/audit.log")
+	must(b, os.WriteFile(policy, []byte(auditPolicy), 0o600))
+	plane, err := node.StartControlPlane(tools, node.PlaneOptions{
+		Name: "fleet-bench", Versions: node.Pairs()[0], APIServerFlags: []string{"--audit-policy-file", policy, "--audit-log-path", log},
+	})
 	must(b, err)
 	b.Cleanup(plane.Close)
-	must(b, tools.Build(os.Stderr, "kubectl-crishim"))
 	s := &simulation{B: b, plane: plane}
 	s.admin, err = fleet.NewClient(plane.Config())
 	must(b, err)
-	root, err := os.MkdirTemp("/dev/shm", "crishim") // real nodes do not share a disk
+	s.root, err = os.MkdirTemp("/dev/shm", "crishim") // real nodes do not share a disk
 	must(b, err)
-	b.Cleanup(func() { _ = os.RemoveAll(root) })
+	b.Cleanup(func() { _ = os.RemoveAll(s.root) })
 	for i := range nodes {
-		s.dirs = append(s.dirs, filepath.Join(root, fmt.Sprint("node-", i)))
+		s.dirs = append(s.dirs, filepath.Join(s.root, fmt.Sprint("node-", i)))
 		must(b, os.MkdirAll(filepath.Join(s.dirs[i], "agent"), 0o700))
 	}
 	s.run("helm", "install", "crishim", filepath.Join(tools.Checkout, "deploy/helm/crishim"), "--namespace", releaseNamespace, "--create-namespace")
-	s.run("kubectl", "wait", "--for=condition=Established", "crd/podendings.crishim.io")
-	s.addNodes(root)
+	s.run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+	s.addNodes()
+	s.addWorkloads()
+	s.startController()
 	return s
 }
 
@@ -82,35 +93,65 @@ func (s *simulation) times(n int, job func(i int) error) {
 	must(s, jobs.Wait())
 }
 
-// addNodes does what the controllers and the kubelets would.
-func (s *simulation) addNodes(root string) {
+// addNodes does what the DaemonSet's controller and the kubelets would. The pods have no revision, so nothing is installed.
+func (s *simulation) addNodes() {
 	ctx := s.Context()
-	kubelet, err := s.plane.ListenAsKubelet()
-	must(s, err)
-	server := &http.Server{Handler: standInKubelet(root)}
-	go server.Serve(kubelet) //nolint:errcheck // the report tells
-	s.Cleanup(func() { _ = server.Close() })
-
 	var set appsv1.DaemonSet
 	must(s, fleet.Send(ctx, s.admin.At(http.MethodGet, "apps/v1", releaseNamespace, "daemonsets").Name("crishim"), nil, &set))
-	set.Status.DesiredNumberScheduled = int32(len(s.dirs))
-	must(s, fleet.Send(ctx, s.admin.At(http.MethodPut, "apps/v1", releaseNamespace, "daemonsets").Name("crishim").SubResource("status"), set, nil))
-	s.times(teams, func(i int) error {
-		return s.plane.API.Post().Resource("namespaces").Body(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team(i)}}).Do(ctx).Error()
-	})
 	s.times(len(s.dirs), func(i int) error {
 		name := filepath.Base(s.dirs[i])
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: maps.Clone(set.Spec.Template.Labels)}, Spec: *set.Spec.Template.Spec.DeepCopy()}
 		pod.Spec.NodeName = name
-		err := cmp.Or(s.plane.AddStandIn(name, nil, kubelet), s.plane.API.Post().Namespace(releaseNamespace).Resource("pods").Body(pod).Do(ctx).Into(pod))
-		pod.Status.Phase = corev1.PodRunning
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "agent", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
-		return cmp.Or(err, s.plane.API.Put().Namespace(releaseNamespace).Resource("pods").Name(name).SubResource("status").Body(pod).Do(ctx).Error())
+		token := authenticationv1.TokenRequest{
+			TypeMeta: metav1.TypeMeta{APIVersion: "authentication.k8s.io/v1", Kind: "TokenRequest"},
+			Spec:     authenticationv1.TokenRequestSpec{Audiences: []string{fleet.Audience}, BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: name}},
+		}
+		err := cmp.Or(s.plane.AddStandIn(name, nil), s.plane.API.Post().Namespace(releaseNamespace).Resource("pods").Body(pod).Do(ctx).Error(),
+			fleet.Send(ctx, s.admin.At(http.MethodPost, "v1", releaseNamespace, "serviceaccounts").Name("crishim-agent").SubResource("token"), token, &token))
+		return cmp.Or(err, os.WriteFile(filepath.Join(s.dirs[i], "token"), []byte(token.Status.Token), 0o600))
 	})
 }
 
+// addWorkloads makes the Deployments and ReplicaSets that the controller looks up.
+func (s *simulation) addWorkloads() {
+	ctx := s.Context()
+	s.times(teams, func(i int) error {
+		return s.plane.API.Post().Resource("namespaces").Body(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: team(i)}}).Do(ctx).Error()
+	})
+	s.times(s.workloads(), func(i int) error {
+		labels := map[string]string{"app": "web"}
+		selector, template := &metav1.LabelSelector{MatchLabels: labels}, corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "web"}}},
+		}
+		deployment := appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("web-", i)}, Spec: appsv1.DeploymentSpec{Selector: selector, Template: template}}
+		if err := fleet.Send(ctx, s.admin.At(http.MethodPost, "apps/v1", team(i), "deployments"), deployment, &deployment); err != nil {
+			return err
+		}
+		return fleet.Send(ctx, s.admin.At(http.MethodPost, "apps/v1", team(i), "replicasets"), appsv1.ReplicaSet{
+			ObjectMeta: metav1.ObjectMeta{Name: deployment.Name + "-old", OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(&deployment, deployment.GroupVersionKind())}},
+			Spec:       appsv1.ReplicaSetSpec{Selector: selector, Template: template},
+		}, nil)
+	})
+}
+
+func (s *simulation) token(account string) string {
+	return s.run("kubectl", "create", "token", account, "--namespace", releaseNamespace)
+}
+
+func (s *simulation) startController() {
+	config := s.plane.Config()
+	kubeconfig := fmt.Sprintf(`{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+  "clusters": [{"name": "c", "cluster": {"server": %q, "certificate-authority": %q}}], "users": [{"name": "c", "user": {"token": %q}}]}`,
+		config.Host, s.plane.File("ca.crt"), s.token("crishim-controller"))
+	must(s, os.WriteFile(s.plane.File("controller.kubeconfig"), []byte(kubeconfig), 0o600))
+	var err error
+	s.controller, err = s.plane.Serve("controller", "crishim-controller", "--kubeconfig", s.plane.File("controller.kubeconfig"),
+		"--namespace", releaseNamespace, "--release", "crishim", "--revision", "bench-1", "--ip", s.plane.IP)
+	must(s, err)
+	s.run("kubectl", "wait", "--for=jsonpath={.data.address}", "configmap/crishim-controller", "--namespace", releaseNamespace)
+}
+
 func (s *simulation) startAgents() {
-	token := s.run("kubectl", "create", "token", "crishim", "--namespace", releaseNamespace, "--duration=2h")
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	s.Cleanup(func() { stop(); running.Wait() })
@@ -118,13 +159,16 @@ func (s *simulation) startAgents() {
 	logging.OutputPaths = []string{s.plane.File("agents.log")}
 	log, err := logging.Build()
 	must(s, err)
+	config := rest.AnonymousClientConfig(s.plane.Config())
+	config.BearerToken, config.Timeout = s.token("crishim-agent"), 15*time.Second
+	client, err := fleet.NewClient(config)
+	must(s, err)
 	for _, dir := range s.dirs {
-		config := rest.AnonymousClientConfig(s.plane.Config())
-		config.BearerToken, config.Timeout = token, 15*time.Second
-		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return counted{next, s} })
-		client, err := fleet.NewClient(config)
-		must(s, err)
-		a := agent.New(agent.Options{StateDir: dir, Node: filepath.Base(dir), Namespace: releaseNamespace, DaemonSet: "crishim", Client: client, Out: io.Discard, Log: log})
+		link := &agent.Link{API: client, Namespace: releaseNamespace, Release: "crishim", TokenFile: filepath.Join(dir, "token"), Dial: s.plane.Dial}
+		a := agent.New(agent.Options{
+			StateDir: dir, Node: filepath.Base(dir), Deliver: link.Deliver, Out: io.Discard, Log: log,
+			Health: func(context.Context) api.Health { return api.Health{Watch: "up"} },
+		})
 		s.agents = append(s.agents, a)
 		running.Go(func() { a.Run(ctx) })
 		time.Sleep(10 * time.Millisecond)
@@ -137,58 +181,32 @@ func (s *simulation) count(group, resource string) int {
 	return len(first.Items) + int(*cmp.Or(first.RemainingItemCount, new(int64)))
 }
 
-// fill adds copies of an ending with a held sidecar, each of a Job of its own on a node that is gone.
-func (s *simulation) fill(objects int) {
-	var model api.Ending
-	must(s, (&history.Sources{StateDir: s.dirs[0]}).Each(history.Scope{}, func(e api.Ending) {
-		if e.Changed {
-			model = e
+// watch visits each version of the objects of one of crishim's resources, until the benchmark ends.
+func watch[T any](s *simulation, resource string, visit func(T)) {
+	stream, err := s.admin.Own(http.MethodGet, "", resource).Param("watch", "true").Stream(s.Context())
+	must(s, err)
+	go func() {
+		defer stream.Close()
+		for decoder := json.NewDecoder(stream); ; {
+			var event struct{ Object T }
+			if decoder.Decode(&event) != nil {
+				return
+			}
+			visit(event.Object)
 		}
-	}))
-	s.times(objects, func(i int) error {
-		e := model
-		e.Namespace, e.Pod, e.Workload, e.Node = team(i), fmt.Sprint("old-", i), fmt.Sprint("job/old-", i), "gone"
-		return s.admin.Store(s.Context(), fleet.Place(e, nil))
-	})
+	}()
 }
 
-type counted struct {
-	http.RoundTripper
-	*simulation
-}
-
-func (c counted) RoundTrip(r *http.Request) (*http.Response, error) {
-	if r.Method == http.MethodGet {
-		c.reads.add()
-	} else {
-		c.writes.add()
+// writes returns how many the API server got from the chart's accounts, in all and in the busiest second.
+func (s *simulation) writes() (all, most int) {
+	bySecond := map[int64]int{}
+	for line := range strings.Lines(s.plane.Read("audit.log")) {
+		var event struct{ RequestReceivedTimestamp time.Time }
+		if json.Unmarshal([]byte(line), &event) == nil {
+			second := event.RequestReceivedTimestamp.Unix()
+			bySecond[second]++
+			all, most = all+1, max(most, bySecond[second])
+		}
 	}
-	return c.RoundTripper.RoundTrip(r)
-}
-
-// tally counts requests by the second in which they were sent.
-type tally struct {
-	mu       sync.Mutex
-	bySecond map[int64]int
-}
-
-func (t *tally) add() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.bySecond == nil {
-		t.bySecond = map[int64]int{}
-	}
-	t.bySecond[time.Now().Unix()]++
-}
-
-// take sums up, and begins anew.
-func (t *tally) take() (sum struct{ all, most, seconds int }) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	seconds := slices.Sorted(maps.Keys(t.bySecond))
-	for _, second := range seconds {
-		sum.all, sum.most, sum.seconds = sum.all+t.bySecond[second], max(sum.most, t.bySecond[second]), int(second-seconds[0])+1
-	}
-	t.bySecond = nil
-	return sum
+	return all, most
 }

@@ -32,6 +32,13 @@ const (
 // releaseNamespace has the chart's release.
 const releaseNamespace = "crishim-system"
 
+// The label selectors of its kinds of pod.
+const (
+	agentPods      = "app.kubernetes.io/name=crishim"
+	installerPods  = "app.kubernetes.io/name=crishim-installer"
+	controllerPods = "app.kubernetes.io/name=crishim-controller"
+)
+
 // patience bounds every wait. Nothing is judged by how long it takes.
 const patience = 90 * time.Second
 
@@ -111,7 +118,8 @@ func (c *cluster) saveState() {
 		_, _ = n.Run("cp", "-r", "/var/lib/crishim", "/var/log/pods", n.Dir)
 	}
 	state, _ := c.plane.As("admin", "kubectl", "get", "nodes,pods,events,podendings", "--all-namespaces", "-o", "wide").CombinedOutput()
-	_ = os.WriteFile(c.plane.File("state.txt"), state, 0o600)
+	objects, _ := c.plane.As("admin", "kubectl", "get", "configmaps,fleets,endingsummaries", "--all-namespaces", "-o", "yaml").CombinedOutput()
+	_ = os.WriteFile(c.plane.File("state.txt"), append(state, objects...), 0o600)
 }
 
 func (c *cluster) nodes() []*node.Node { return []*node.Node{c.node1, c.node2, c.node3} }
@@ -249,10 +257,22 @@ func (p proof) awaitNamedPod(namespace, name, what string, reached func(corev1.P
 	return p.awaitPod(namespace, "", "metadata.name="+name, what, reached)
 }
 
-// awaitChartPod waits for the pod that the chart has on a node.
+// awaitChartPod waits for the pod of a node's agent.
 func (p proof) awaitChartPod(n *node.Node, what string, reached func(corev1.Pod) bool) corev1.Pod {
 	p.Helper()
-	return p.awaitPod(releaseNamespace, "app.kubernetes.io/name=crishim", "spec.nodeName="+n.Hostname, what, reached)
+	return p.awaitPod(releaseNamespace, agentPods, "spec.nodeName="+n.Hostname, what, reached)
+}
+
+func (p proof) awaitInstaller(n *node.Node, what string, reached func(corev1.Pod) bool) corev1.Pod {
+	p.Helper()
+	return p.awaitPod(releaseNamespace, installerPods, "spec.nodeName="+n.Hostname, what, reached)
+}
+
+func anyPod(corev1.Pod) bool { return true }
+
+// isInstalled is for an agent's pod, which is Ready once its node is done.
+func isInstalled(pod corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 }
 
 // stateOf is the error for a pod that is not as it should be.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,7 +26,7 @@ const (
 
 // rollWeb restarts the Deployment web in some namespaces, and expects each one's order
 // of exits. The containers themselves tell that. It returns the pods that ended.
-func (p proof) rollWeb(orders map[string]string) (ended []corev1.Pod) {
+func (p proof) rollWeb(orders map[string]string, meanwhile func()) (ended []corev1.Pod) {
 	for namespace := range orders {
 		ended = append(ended, p.pods(namespace, "app=web", "")...)
 		p.kubectl("rollout restart deployment/web -n", namespace)
@@ -33,6 +34,7 @@ func (p proof) rollWeb(orders map[string]string) (ended []corev1.Pod) {
 	if len(ended) != 2*len(orders) {
 		p.Fatalf("there were %d pods to roll", len(ended))
 	}
+	meanwhile()
 	for _, pod := range ended {
 		p.awaitGone(pod.Namespace, pod.Name)
 		exits, err := os.ReadFile(p.nodeOf(pod).Inside("/run/exits/" + pod.Name))
@@ -51,7 +53,8 @@ func (p proof) awaitWeb(namespace string, shutdowns, sidecarFirst int, verdict a
 	p.Helper()
 	p.await("the report on "+namespace, func() error {
 		var workloads []api.Workload
-		p.decode(p.kubectl("crishim report -o json"), &workloads)
+		time.Sleep(time.Second)
+		p.decode(p.as("watcher", "kubectl", "crishim", "report", "-o", "json"), &workloads)
 		i := slices.IndexFunc(workloads, func(w api.Workload) bool { return w.Namespace == namespace && w.Name == "deployment/web" })
 		if i < 0 {
 			return errors.New("it lacks deployment/web")
@@ -66,20 +69,23 @@ func (p proof) awaitWeb(namespace string, shutdowns, sidecarFirst int, verdict a
 // observe rolls a Deployment that has a pod on each of two nodes, and reads of that with the plugin.
 func (p proof) observe() {
 	p.awaitScrapes()
-	ended := p.rollWeb(map[string]string{"shop": sidecarFirst})
+	p.addViewer("watcher", "")
+	ended := p.rollWeb(map[string]string{"shop": sidecarFirst}, func() {})
 	p.awaitWeb("shop", 2, 2, api.WouldGain)
 
 	report := p.kubectl("crishim report")
 	p.Log("\n" + report)
 	p.expectText("the report", report, "shop", "deployment/web", "istio-proxy")
-	p.kubectl("crishim report --html", p.plane.File("report.html"))
-	p.expectText("the page", p.plane.Read("report.html"), "<html", "deployment/web", "on 2 nodes", ended[0].Name, ended[1].Name)
+	p.kubectl("crishim report -n shop --html", p.plane.File("report.html"))
+	p.expectText("the page", p.plane.Read("report.html"), "<html", "deployment/web", "on 2 nodes", "shop/web-", "deleted in a rollout")
 
 	if told := p.kubectl("crishim explain -n shop", ended[0].Name); !strings.Contains(told, "Would have held istio-proxy's SIGTERM") || strings.Contains(told, "turned out not") {
 		p.Errorf("explain should tell of a hold, and not that it was in vain:\n%s", told)
 	}
 
-	status := p.kubectl("crishim status")
+	p.expectText("explain", p.as("watcher", "kubectl", "crishim", "explain", "-n", "shop", ended[0].Name), "deleted in a rollout of deployment/web")
+
+	status := p.awaitStatus("watcher", 0, "node-1 "+imageVersion, "node-2 "+imageVersion, "node-3 "+imageVersion).stdout
 	p.Log("\n" + status)
 	for _, n := range p.nodes() {
 		p.expectText("the status of "+n.Hostname, lineWith(status, n.Hostname), imageVersion, "observe")
@@ -98,34 +104,37 @@ func (p proof) observe() {
 	if !maps.Equal(observed, want) || sets.New(slices.Collect(maps.Values(want))...).Len() != 2 {
 		p.Errorf("the logs have the holds %v, and should have %v, on two nodes", observed, want)
 	}
-	p.expectText("the logs", p.kubectl("crishim logs -n shop"), ended[0].Name, ended[1].Name, "node-1", "node-2")
+	p.expectText("the logs", p.as("reader", "kubectl", "crishim", "logs", "-n", "shop", "--agent-namespace", releaseNamespace), ended[0].Name, ended[1].Name, "node-1", "node-2")
 }
 
-// enforceShop turns crishim on for one namespace, and rolls the same Deployment there and in another.
+// enforceShop turns crishim on for one namespace, and rolls the same Deployment there and in another. The controller is killed in that rollout.
 func (p proof) enforceShop() {
-	kubelets := func() (pids []string) {
+	running := func() (ids []string) {
 		for _, n := range p.nodes() {
-			pids = append(pids, p.kubeletPID(n))
+			ids = append(ids, p.kubeletPID(n), p.onNode(n, "systemctl show --value -p MainPID crishim"))
 		}
-		return pids
+		for _, pod := range p.pods(releaseNamespace, "", "") {
+			ids = append(ids, pod.Name)
+		}
+		return ids
 	}
-	before := kubelets()
-	p.helm("upgrade", "--reuse-values", "--set", "config.namespaces.shop.mode=enforce", "--set", "atOnce=3")
-	p.awaitRollout(releaseNamespace, "daemonset/crishim")
-	for _, n := range p.nodes() {
-		p.awaitLabels(n, map[string]string{"crishim.io/mode": "mixed"})
+	before := running()
+	p.helm("upgrade", "--reuse-values", "--set", "config.namespaces.shop.mode=enforce")
+	p.awaitMode("mixed", p.nodes()...)
+	if after := running(); !slices.Equal(before, after) {
+		p.Errorf("a process or a pod was replaced: %v became %v", before, after)
 	}
-	if after := kubelets(); !slices.Equal(before, after) {
-		p.Errorf("a kubelet was restarted: %v became %v", before, after)
-	}
-	for _, pod := range p.rollWeb(map[string]string{"shop": appFirst, "blog": sidecarFirst}) {
+	for _, pod := range p.rollWeb(map[string]string{"shop": appFirst, "blog": sidecarFirst}, p.killController) {
 		if pod.Namespace == "shop" {
 			p.orderly = append(p.orderly, pod.Name)
 		}
 	}
+}
+
+// countRollouts comes after the controller's successor has taken over. Each pod must count once.
+func (p proof) countRollouts() {
 	p.awaitWeb("shop", 4, 2, api.Enforced)
 	p.awaitWeb("blog", 2, 2, api.WouldGain)
-	p.Log("\n" + p.kubectl("crishim status"))
 }
 
 // lineWith returns the first line of a text that has a word, or "".

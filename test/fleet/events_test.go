@@ -20,7 +20,6 @@ var troubles = []struct{ pod, problem, says string }{
 	{"deaf", "unheard", "PID 1"},
 	{"hungry", "child-out-of-memory", "memory"},
 	{"busy", "late-requests", "after the app had closed its port"},
-	{"held", "killed-after-hold", " held "},
 }
 
 // events returns what crishim has posted in the namespace shop, by the pod's name.
@@ -80,7 +79,7 @@ func (p proof) endPodsBadly() {
 	for _, pod := range p.pods("shop", "", "") {
 		created[pod.Name] = pod
 	}
-	p.kubectl("delete pods -n shop stubborn deaf hungry busy held")
+	p.kubectl("delete pods -n shop stubborn deaf hungry busy held typo")
 	for _, trouble := range troubles {
 		event := p.awaitEvent(trouble.pod)
 		p.Logf("%s: %s: %s", trouble.pod, event.Reason, event.Message)
@@ -91,12 +90,16 @@ func (p proof) endPodsBadly() {
 		}
 		p.awaitPodEnding("admin", trouble.pod, "deleted", trouble.problem)
 	}
+	p.awaitPodEnding("admin", "held", "deleted")
+	if overran := p.kubectl("get podendings -n shop pod.held-0 -o jsonpath={.ending.overran.container}"); overran != "ship" {
+		p.Errorf("the PodEnding of held says that %q ran past the grace", overran)
+	}
 	p.Log("\n" + p.kubectl("get podendings --all-namespaces"))
 }
 
 // countEvents comes late, so that a second Event has had its time to appear, also from an agent that was replaced.
 func (p proof) countEvents() {
-	want := map[string]int{"tidy": 0, "before": 1, "during": 1, "after": 1, p.drained: 1}
+	want := map[string]int{"tidy": 0, "held": 0, "before": 1, "during": 1, "after": 1, p.drained: 1}
 	for _, trouble := range troubles {
 		want[trouble.pod] = 1
 	}
@@ -108,6 +111,9 @@ func (p proof) countEvents() {
 		if len(events[pod]) != count || (count == 1 && events[pod][0].Count > 1) {
 			p.Errorf("%s should have %d Events, and has %v", pod, count, events[pod])
 		}
+	}
+	if own := p.kubectl("get events --field-selector source=crishim,reason=BadAnnotation -o name -n", releaseNamespace); own != "" {
+		p.Errorf("crishim complains of its own pods: %s", own)
 	}
 	if row := lineWith(p.kubectl("get podendings -n shop"), "tidy"); row != "" {
 		p.Errorf("a clean ending that crishim did not change is kept: %s", row)

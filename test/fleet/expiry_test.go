@@ -16,7 +16,7 @@ ending: {v: 1, namespace: default, pod: %[1]s, node: long-gone, end: "%[2]s"}
 ---
 `
 
-// addOldPodEndings leaves two endings of a node that is gone, before any agent runs.
+// addOldPodEndings leaves two endings of a node that is gone. The next controller sweeps when it starts.
 func (p proof) addOldPodEndings() {
 	daysAgo := func(days int) string { return time.Now().AddDate(0, 0, -days).UTC().Format(time.RFC3339) }
 	objects := fmt.Sprintf(oldPodEnding, "eight-days-old", daysAgo(8)) + fmt.Sprintf(oldPodEnding, "six-days-old", daysAgo(6))

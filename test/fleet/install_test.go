@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,8 +16,8 @@ import (
 
 // The fault that fails an install, and what its error must say.
 const (
-	breakNode  = "mount -o bind,ro /usr/local/bin /usr/local/bin"
-	mendNode   = "umount /usr/local/bin"
+	breakNode  = "mount -o bind,ro /etc/systemd/system /etc/systemd/system"
+	mendNode   = "umount /etc/systemd/system"
 	brokenSays = "read-only file system"
 )
 
@@ -36,7 +37,7 @@ func (p proof) install() {
 // awaitFailedInstaller expects a broken node's pod to show the real error after so many restarts.
 func (p proof) awaitFailedInstaller(n *node.Node, restarts int32) corev1.Pod {
 	var failure *corev1.ContainerStateTerminated
-	pod := p.awaitChartPod(n, fmt.Sprintf("to fail after %d restarts", restarts), func(pod corev1.Pod) bool {
+	pod := p.awaitInstaller(n, fmt.Sprintf("to fail after %d restarts", restarts), func(pod corev1.Pod) bool {
 		if len(pod.Status.InitContainerStatuses) == 0 {
 			return false
 		}
@@ -78,14 +79,14 @@ func (p proof) startPods() {
 	}
 }
 
-// retry mends a broken node and deletes its pod, which is how an install is tried again.
+// retry mends a broken node and deletes its installer's pod, which is how an install is tried again.
 func (p proof) retry(n *node.Node) {
 	p.onNode(n, mendNode)
-	p.kubectl("delete pods -n", releaseNamespace, "--field-selector", "spec.nodeName="+n.Hostname)
-	p.awaitChartPod(n, "to run", isRunning)
+	p.kubectl("delete pods -n", releaseNamespace, "-l", installerPods, "--field-selector", "spec.nodeName="+n.Hostname)
+	p.awaitChartPod(n, "to be Ready", isInstalled)
 }
 
-// installPastFailure installs on node-1, which needs the one turn, while node-2 is still broken.
+// installPastFailure installs on node-1 while node-2 is still broken.
 func (p proof) installPastFailure() { p.retry(p.node1) }
 
 // keepError looks at node-2's installer again, when the kubelet no longer has the log of its first try.
@@ -109,6 +110,13 @@ func (p proof) finishInstall() {
 			p.Errorf("the kubelet of %s does not use crishim", n.Hostname)
 		}
 	}
+	p.await("the installers to go", func() error {
+		if left := p.pods(releaseNamespace, installerPods, ""); len(left) > 0 {
+			return stateOf(left[0])
+		}
+		return nil
+	})
+	p.startTeam()
 	p.Log("\n" + p.kubectl("get nodes -L crishim.io/version,crishim.io/mode"))
 	for _, pod := range append(p.pods("shop", "", ""), p.pods("blog", "", "")...) {
 		if slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.RestartCount > 0 }) {
@@ -148,20 +156,28 @@ func (p proof) expectNoCrishim(n *node.Node) {
 	}
 }
 
+// deleteRelease must leave the nodes observing.
+func (p proof) deleteRelease() {
+	p.as("admin", "helm", "uninstall", "crishim", "--namespace", releaseNamespace)
+	p.awaitMode("observe", p.node1, p.node2)
+	p.await("the Fleet to go", func() error {
+		if left := p.kubectl("get fleets -o name"); left != "" {
+			return errors.New(left)
+		}
+		return nil
+	})
+}
+
 // uninstall removes crishim from the two nodes that are left, of which one has lost the label that selected it.
 func (p proof) uninstall() {
-	agent := p.awaitChartPod(p.node2, "to run", isRunning)
 	p.kubectl("label node node-2 crishim.io/install-")
-	p.awaitGone(releaseNamespace, agent.Name)
-	p.awaitLabels(p.node2, map[string]string{"crishim.io/version": imageVersion}) // which shows that it still has crishim
-
-	p.helm("upgrade", "--reuse-values", "--set", "action=uninstall")
+	p.helm("install", "--values", testdata("values.yaml"), "--set", "action=uninstall,atOnce=2")
 	for _, n := range []*node.Node{p.node1, p.node2} {
 		p.awaitLabels(n, map[string]string{"crishim.io/version": "", "crishim.io/mode": ""})
 	}
+	p.awaitChartPod(p.node1, "to be Ready", isInstalled)
 	p.awaitRollout(releaseNamespace, "daemonset/crishim")
 	p.expectIsolated(p.node1) // the container that idles, as it does with agent.enabled=false
-	p.as("admin", "helm", "uninstall", "crishim", "--namespace", releaseNamespace)
 	for _, n := range []*node.Node{p.node1, p.node2} {
 		p.expectNoCrishim(n)
 		p.await(n.Hostname+" to be Ready", n.Ready)

@@ -3,8 +3,8 @@
 package fleet
 
 import (
+	"cmp"
 	"strings"
-	"sync"
 
 	"github.com/crishim/crishim/internal/api"
 )
@@ -20,30 +20,34 @@ func (p proof) drain() {
 	p.awaitPodEnding("admin", p.drained, "killed")
 }
 
-// loseNode turns node-3 off, and then deletes its Node.
+// loseNode turns node-3 off.
 func (p proof) loseNode() {
 	p.saveState()
 	p.node3.Close()
-	var asking sync.WaitGroup
-	for command, answer := range map[string]string{"report": "deployment/web", "status": "node-2", "logs": "stubborn"} {
-		asking.Go(func() {
-			r := p.try("admin", "kubectl", "crishim", command, "--node-timeout=10s")
-			if r.code != 3 || !strings.Contains(r.stderr, "1 of 3 nodes did not answer: node-3") || !strings.Contains(r.stdout, answer) {
-				p.Errorf("%s should give what the others have, name node-3 and exit with 3: %v", command, r)
-			}
-		})
+	r := p.try("admin", "kubectl", "crishim", "logs", "--node-timeout=5s")
+	if r.code != 3 || !strings.Contains(r.stderr, "1 of 3 nodes did not answer: node-3") || !strings.Contains(r.stdout, "stubborn") {
+		p.Errorf("logs should give what the others have, name node-3 and exit with 3: %v", r)
 	}
-	asking.Wait()
 	p.awaitValue(`count(ALERTS{alertname="CrishimDown", instance="node-3"})`, 1)
-	p.kubectl("delete node node-3")
 }
 
-// addViewer makes a user who has the role view in one namespace, and nothing else.
+// deleteLostNode first waits for the status to show it. Its endings must stay in the report.
+func (p proof) deleteLostNode() {
+	p.Log("\n", p.awaitStatus("watcher", 3, "1 of 3 nodes did not answer: node-3"))
+	p.kubectl("delete node node-3")
+	p.expectText("the report", p.as("watcher", "kubectl", "crishim", "report"), "deployment/checkout", "pod/tidy", "on 3 nodes")
+}
+
+// addViewer makes a user who has the role view in one namespace, or with "" in all, and nothing else.
 func (p proof) addViewer(user, namespace string) {
 	must(p, p.plane.AddUser(user))
-	p.kubectl("create rolebinding --clusterrole view", user, "--user", user, "-n", namespace)
+	if namespace == "" {
+		p.kubectl("create clusterrolebinding --clusterrole view", user, "--user", user)
+	} else {
+		p.kubectl("create rolebinding --clusterrole view", user, "--user", user, "-n", namespace)
+	}
 	p.await(user+" to have the role", func() error {
-		return p.plane.As(user, "kubectl", "auth", "can-i", "list", "pods", "-n", namespace).Run()
+		return p.plane.As(user, "kubectl", "auth", "can-i", "list", "pods", "-n", cmp.Or(namespace, "shop")).Run()
 	})
 }
 
@@ -54,17 +58,17 @@ func (p proof) askAsAppTeam() {
 
 	told := p.as("shopkeeper", "kubectl", "crishim", "explain", p.drained, "-n", "shop")
 	p.Log("\n" + told)
-	p.expectText("explain", told, p.drained, "evicted", "SIGKILL", "on node node-3")
+	p.expectText("explain", told, p.drained, "evicted in a drain of its node", "SIGKILL", "on node node-3")
 	var ending api.Ending
 	p.decode(p.as("shopkeeper", "kubectl", "crishim", "explain", "deployment/checkout", "-n", "shop", "-o", "json"), &ending)
 	if ending.Pod != p.drained || ending.Node != "node-3" || ending.Cause.Code != api.EvictedByAPI || ending.Outcome != api.Killed {
 		p.Errorf("explain has the wrong ending of the workload: %+v", ending)
 	}
-	if kept := p.as("shopkeeper", "kubectl", "get", "podendings,events", "-n", "shop", "-o", "yaml"); strings.Contains(kept, password) {
+	if kept := p.as("shopkeeper", "kubectl", "get", "podendings,endingsummaries,events", "-n", "shop", "-o", "yaml"); strings.Contains(kept, password) {
 		p.Error("a PodEnding or an Event has a value from the pod's environment or log")
 	}
 	// The administrator may ask the nodes too, and gets the same answer.
-	p.expectText("the administrator's explain", p.kubectl("crishim explain -n shop", p.drained), p.drained, "evicted", "on node node-3")
+	p.expectText("the administrator's explain", p.kubectl("crishim explain --node-timeout=2s -n shop", p.drained), p.drained, "evicted", "on node node-3")
 }
 
 // askAsOtherTeam tries every command on the namespace shop, as a user of blog.

@@ -72,13 +72,13 @@ func (p proof) countEndings() {
 		`crishim_kills_total{namespace="shop", workload="pod/stubborn"}`,
 		`crishim_grace_used_ratio_count{namespace="shop", workload="pod/stubborn"}`,
 		`crishim_restarts_total{namespace="shop", workload="pod/shaky", cause="crashed"}`,
-		`crishim_harms_total{namespace="shop", workload="pod/held"}`,
 	} {
 		p.awaitValue(fmt.Sprintf("sum(max_over_time(%[1]s[1h]) - min_over_time(%[1]s[1h]))", series), 1)
 	}
 	p.awaitValue(`count(increase(crishim_late_requests_total{namespace="shop", workload="pod/busy"}[1h]) > 0)`, 1)
-	p.awaitValue(`count(increase(crishim_harms_total[1h]) > 0)`, 1)
-	p.awaitValue(`sum(max_over_time(crishim_agent_writes_total{result="failed"}[1h])) or vector(0)`, 0)
+	p.awaitValue(`sum(crishim_harms_total{workload="pod/held"})`, 0)
+	p.awaitValue(`count(sum by (kind) (crishim_agent_writes_total{result="ok"}) > 0)`, 2)
+	p.awaitValue(`sum(crishim_agent_backlog + crishim_agent_dropped_total)`, 0)
 	p.awaitValue(`sum(crishim_agent_log_readable)`, 3)
 }
 

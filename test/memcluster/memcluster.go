@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,7 +24,6 @@ import (
 // Request is what one was for.
 type Request struct {
 	Method, Namespace, Resource, Name string
-	At                                time.Time
 }
 
 // Cluster is safe for concurrent use. The zero value is ready.
@@ -34,11 +32,7 @@ type Cluster struct {
 	// objects is by resource, and then by NAMESPACE/NAME.
 	objects map[string]map[string]*unstructured.Unstructured
 	version int
-	writes  []Request
-	reads   []Request
-	// stalledUntil is when it answers again.
-	stalledUntil time.Time
-	refuse       func(Request) *apierrors.StatusError
+	refuse  func(Request) *apierrors.StatusError
 }
 
 // Config reaches the cluster.
@@ -51,33 +45,6 @@ func (c *Cluster) Refuse(refuse func(Request) *apierrors.StatusError) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.refuse = refuse
-}
-
-// Writes returns every request but those that only read.
-func (c *Cluster) Writes() []Request {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clone(c.writes)
-}
-
-// Reads returns the other requests.
-func (c *Cluster) Reads() []Request {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Clone(c.reads)
-}
-
-// Stall keeps back the answers to all reads for a time.
-func (c *Cluster) Stall(d time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.stalledUntil = time.Now().Add(d)
-}
-
-func (c *Cluster) stallLeft() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return time.Until(c.stalledUntil)
 }
 
 // Put stores an object.
@@ -105,14 +72,11 @@ func (c *Cluster) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Body != nil {
 		body, _ = io.ReadAll(r.Body)
 	}
-	if r.Method == http.MethodGet {
-		time.Sleep(c.stallLeft())
-	}
 	parts, reply := apiPath.FindStringSubmatch(r.URL.Path), httptest.NewRecorder()
 	reply.Header().Set("Content-Type", "application/json")
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	answer, err := c.serve(Request{r.Method, parts[1], parts[2], parts[3], time.Now()}, r, decode(body))
+	answer, err := c.serve(Request{r.Method, parts[1], parts[2], parts[3]}, r, decode(body))
 	if err != nil {
 		status := err.Status()
 		status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
@@ -124,11 +88,6 @@ func (c *Cluster) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func (c *Cluster) serve(r Request, raw *http.Request, sent *unstructured.Unstructured) (any, *apierrors.StatusError) {
-	if r.Method != http.MethodGet {
-		c.writes = append(c.writes, r)
-	} else {
-		c.reads = append(c.reads, r)
-	}
 	var refused *apierrors.StatusError
 	if c.refuse != nil {
 		refused = c.refuse(r)
@@ -173,9 +132,9 @@ func (c *Cluster) store(resource string, object *unstructured.Unstructured) {
 	c.objects[resource][object.GetNamespace()+"/"+object.GetName()] = object
 }
 
-// list takes a selector of one KEY=VALUE.
+// list takes a selector of one KEY=VALUE or !KEY.
 func (c *Cluster) list(r Request, selector string) (items []map[string]any) {
-	label, value, _ := strings.Cut(selector, "=")
+	label, value, _ := strings.Cut(strings.TrimPrefix(selector, "!"), "=")
 	for _, key := range slices.Sorted(maps.Keys(c.objects[r.Resource])) {
 		if object := c.objects[r.Resource][key]; (r.Namespace == "" || strings.HasPrefix(key, r.Namespace+"/")) && (label == "" || object.GetLabels()[label] == value) {
 			items = append(items, object.Object)

@@ -1,5 +1,5 @@
-// Package agent follows a node's call log, and tells the cluster how its pods ended: as
-// JSON lines, metrics, Events and PodEnding objects. The proxy does not know of it.
+// Package agent follows a node's call log, and tells how its pods ended: in JSON lines and
+// metrics, and to the controller, which writes that into the cluster. The proxy does not know of it.
 package agent
 
 import (
@@ -22,20 +22,20 @@ import (
 
 const (
 	readEvery = 500 * time.Millisecond
-	saveEvery = 5 * time.Second
 	// lastExits is how long an agent that is told to stop waits for exits. It leaves the pods that still lack one to the next agent.
 	lastExits = 10 * time.Second
-	// lastWrites is how long an agent that is told to stop goes on writing, since its node may not come back.
-	lastWrites = 20 * time.Second
+	// lastOffers is how long an agent that is told to stop goes on delivering, since its node may not come back.
+	lastOffers = 20 * time.Second
 )
 
 // Options says which node an agent is of, and where it reports.
 type Options struct {
-	// StateDir has the call log, and the folder "agent" for the ledger.
+	// StateDir has the call log, and the folder "agent" for the agent's place.
 	StateDir, Node string
-	// Namespace and DaemonSet name the agents that share one rate of writes.
-	Namespace, DaemonSet string
-	Client               fleet.Client
+	// Deliver sends a request to the controller.
+	Deliver func(context.Context, fleet.Request) (fleet.Reply, error)
+	// Health asks the node's proxy.
+	Health func(context.Context) api.Health
 	// Out gets the JSON lines, and Log all else.
 	Out io.Writer
 	Log *zap.Logger
@@ -44,9 +44,10 @@ type Options struct {
 // Agent is one node's. Run it once.
 type Agent struct {
 	Options
-	ledger  *ledger
+	place   *place
 	metrics *metrics
-	writer  *writer
+	// woken tells the sender of new deliveries.
+	woken chan struct{}
 	// troubles keeps a lasting fault from filling the log.
 	troubles troubles
 
@@ -58,63 +59,59 @@ type Agent struct {
 	looking bool
 }
 
-// New reads the ledger, in which an earlier agent of this node left its place.
+// New goes on from the place that an earlier agent of this node has left.
 func New(options Options) *Agent {
-	a := &Agent{Options: options, reader: journal.NewReader(options.StateDir), lines: display.NewJSONEncoder(options.Out)}
+	a := &Agent{Options: options, reader: journal.NewReader(options.StateDir), lines: display.NewJSONEncoder(options.Out), woken: make(chan struct{}, 1)}
 	a.troubles.log = options.Log
 	var err error
-	if a.ledger, err = openLedger(filepath.Join(options.StateDir, "agent", "ledger.json"), time.Now()); err != nil {
-		a.Log.Warn("the ledger cannot be read, so the last week's endings are printed again", zap.Error(err))
+	if a.place, err = openPlace(filepath.Join(options.StateDir, "agent"), time.Now()); err != nil {
+		a.Log.Warn("the agent's place cannot be read, so the last week's endings are told again", zap.Error(err))
 	}
-	a.metrics, a.builder = newMetrics(a.ledger), diagnose.NewBuilder(diagnose.Options{}, a.take)
-	a.writer = newWriter(a)
+	a.metrics, a.builder = newMetrics(a.place), diagnose.NewBuilder(diagnose.Options{}, a.take)
 	return a
 }
 
 // Metrics serves them.
 func (a *Agent) Metrics() http.Handler { return a.metrics.handler() }
 
-// Backlog counts the writes that are yet to be made.
-func (a *Agent) Backlog() int { return a.ledger.backlog() }
+// Backlog counts the deliveries that are yet to be written.
+func (a *Agent) Backlog() int { return a.place.backlog() }
 
-// Run goes on until ctx ends, and then for up to lastExits and lastWrites.
+// Run goes on until ctx ends, and then for up to lastExits and lastOffers.
 func (a *Agent) Run(ctx context.Context) {
 	defer a.reader.Close()
-	writing, stopWriting := context.WithCancel(context.WithoutCancel(ctx))
-	defer stopWriting()
-	var writer sync.WaitGroup
-	writer.Go(func() { a.writer.run(writing) })
+	sending, stopSending := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopSending()
+	allRead := make(chan struct{})
+	var sender sync.WaitGroup
+	sender.Go(func() { a.send(sending, allRead) })
 
 	a.follow(ctx)
-	close(a.writer.allRead)
-	defer time.AfterFunc(lastWrites, stopWriting).Stop()
-	writer.Wait()
+	close(allRead)
+	defer time.AfterFunc(lastOffers, stopSending).Stop()
+	sender.Wait()
 	a.save()
 }
 
 func (a *Agent) follow(ctx context.Context) {
-	read, save := time.NewTicker(readEvery), time.NewTicker(saveEvery)
+	read := time.NewTicker(readEvery)
 	defer read.Stop()
-	defer save.Stop()
 	for a.read(); ; {
 		select {
 		case <-read.C:
 			a.read()
-		case <-save.C:
-			a.save()
 		case <-ctx.Done():
 			until := time.Now().Add(lastExits)
 			for a.read(); a.builder.AwaitsExit() && time.Now().Before(until); a.read() {
 				<-read.C
 			}
 			a.builder.LastLook()
-			a.save()
 			return
 		}
 	}
 }
 
-// read begins at the start of the log, since an ending is told from all its records. The ledger knows what is news.
+// read begins at the start of the log, since an ending is told from all its records. The place knows what is news.
 func (a *Agent) read() {
 	a.builder.Now = time.Now()
 	err := a.reader.Read(func(r journal.Record) error { a.builder.Add(r); return nil })
@@ -126,17 +123,23 @@ func (a *Agent) read() {
 }
 
 func (a *Agent) save() {
-	a.troubles.report("the ledger cannot be saved, so the next agent will print endings again", a.ledger.save())
+	a.troubles.report("the agent's place cannot be saved, so the next agent will tell of endings again", a.place.save())
 }
 
 func (a *Agent) take(e api.Ending) {
 	if e.Node = a.Node; worthTelling(e) && !ripe(e, a.builder.Now, !a.looking) {
 		return
 	}
-	if news, ok := a.ledger.enter(e, a.builder.Now); ok {
+	news, ok := a.place.enter(e, a.builder.Now)
+	if ok {
 		a.troubles.report("endings cannot be printed", a.lines.Encode(e))
 		a.metrics.count(e, news)
-		a.writer.wake()
+	}
+	if news.delivers {
+		select {
+		case a.woken <- struct{}{}:
+		default:
+		}
 	}
 }
 

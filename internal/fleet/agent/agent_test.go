@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/keptlogs"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
@@ -32,10 +34,10 @@ func TestEachEndingIsToldOnce(t *testing.T) {
 		"child":   {"0 profile app role: regular\n0 child-killed app count: 1", "child-out-of-memory", "ChildOutOfMemory", "memory", `crishim_agent_backlog 0`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, 3, func(w world) {
+			inWorld(t, func(w world) {
 				n := w.node("a")
 				n.log("web-0", test.script)
-				wait(10)
+				wait(15)
 				w.expect(min(len(test.problem), 1), min(len(test.reason), 1))
 				n.expectMetrics(test.metric)
 				wait(400)
@@ -66,7 +68,7 @@ func TestEachEndingIsToldOnce(t *testing.T) {
 }
 
 func TestACrashLoopIsOneObjectAndOneEvent(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		for i := range 4 {
 			n.log("web-0", calllog.Crash(i))
@@ -80,11 +82,14 @@ func TestACrashLoopIsOneObjectAndOneEvent(t *testing.T) {
 			w.Errorf("the object has %+v", e)
 		}
 		n.expectMetrics(`crishim_restarts_total{cause="crashed",` + web + `} 4`)
+		if got := w.reported(); got.Restarts != 4 || got.Shutdowns != 1 || !maps.Equal(got.Causes, map[api.CauseCode]int{api.Deleted: 1}) || got.Findings[0].Count != 4 {
+			w.Errorf("the summary has %+v", got)
+		}
 	})
 }
 
 func TestALateCauseCorrectsTheObject(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		_, uncaused, _ := strings.Cut(strings.TrimSpace(calllog.Killed), "\n")
 		n.log("web-0", uncaused)
@@ -94,11 +99,14 @@ func TestALateCauseCorrectsTheObject(t *testing.T) {
 		if w.expect(1, 1); w.objects()[0].Ending.Cause.Code != api.EvictedByNode || len(n.printed()) != 2 {
 			w.Errorf("the object has %+v, after %d lines", w.objects()[0].Ending.Cause, len(n.printed()))
 		}
+		if got := w.reported(); got.Killed != 1 || got.Shutdowns != 1 || !maps.Equal(got.Causes, map[api.CauseCode]int{api.EvictedByNode: 1}) {
+			w.Errorf("the summary has %+v", got)
+		}
 	})
 }
 
 func TestAPodThatIsNoLongerStuckIsNotKeptAsStuck(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("web-0", calllog.Clean+"\n0 finalizers - finalizers: [example.com/hold]")
 		wait(40)
@@ -110,11 +118,14 @@ func TestAPodThatIsNoLongerStuckIsNotKeptAsStuck(t *testing.T) {
 		if w.expect(1, 1); w.objects()[0].Ending.Outcome != api.Clean {
 			w.Errorf("it is still %s", w.objects()[0].Ending.Outcome)
 		}
+		if got := w.reported(); got.Stuck != 0 || got.Shutdowns != 1 || len(got.Findings) != 0 {
+			w.Errorf("the summary has %+v", got)
+		}
 	})
 }
 
 func TestNothingIsLostToAnOutageOrARestart(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		w.Refuse(func(memcluster.Request) *apierrors.StatusError { return apierrors.NewServiceUnavailable("away") })
 		n := w.node("a")
 		n.log("in-the-outage", calllog.Killed)
@@ -124,15 +135,56 @@ func TestNothingIsLostToAnOutageOrARestart(t *testing.T) {
 		wait(60)
 		w.Refuse(nil)
 		n.start()
-		wait(10)
+		wait(40)
 		if w.expect(2, 2); len(n.printed()) != 2 {
 			w.Errorf("it printed %d lines", len(n.printed()))
 		}
 	})
 }
 
+func TestEachEndingCountsOnceWheneverTheControllerDies(t *testing.T) {
+	for lives := range 8 {
+		inWorld(t, func(w world) {
+			n := w.node("a")
+			w.controller.mute.Store(lives%2 == 0)
+			for i := range 40 {
+				n.log(fmt.Sprint("web-", i), map[bool]string{true: calllog.Killed, false: calllog.Clean}[i%2 == 0])
+			}
+			time.Sleep(time.Duration(lives) * 900 * time.Millisecond)
+			w.controller.stop()
+			n.stop()
+			w.must(os.Remove(filepath.Join(n.dir, "calls.jsonl"))) // as if it had rotated
+			w.controller.mute.Store(false)
+			w.startController()
+			n.start()
+			wait(30)
+			w.expect(fleet.PerWorkload, 20)
+			if got := w.reported(); got.Shutdowns != 40 || got.Killed != 20 || n.agent.Backlog() != 0 {
+				w.Errorf("with a backlog of %d, the summary has %+v", n.agent.Backlog(), got)
+			}
+		})
+	}
+}
+
+func TestOnlyPublishedLogsLeaveTheNode(t *testing.T) {
+	inWorld(t, func(w world) {
+		n := w.node("a")
+		for pod, publish := range map[string]bool{"open": true, "closed": false} {
+			w.must(keptlogs.In(n.dir).Put(keptlogs.Entry{UID: "uid-" + pod, Exit: time.Now(), Lines: []string{"last words"}, Publish: publish}))
+			n.log(pod, calllog.Killed)
+		}
+		wait(15)
+		w.expect(2, 2)
+		for _, object := range w.objects() {
+			if strings.Contains(string(object.Logs), "last words") != (object.Ending.Pod == "open") {
+				w.Errorf("%s has the logs %s", object.Ending.Pod, object.Logs)
+			}
+		}
+	})
+}
+
 func TestAnAgentThatIsStoppedWritesWhatItHas(t *testing.T) {
-	inWorld(t, 500, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		wait(60)
 		for i := range 20 {
@@ -144,7 +196,7 @@ func TestAnAgentThatIsStoppedWritesWhatItHas(t *testing.T) {
 }
 
 func TestOneNamespaceHoldsUpNoOther(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
 			return map[string]*apierrors.StatusError{
 				"POST quota": apierrors.NewForbidden(schema.GroupResource{}, "", io.EOF), "POST gone": apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "gone"),
@@ -159,40 +211,35 @@ func TestOneNamespaceHoldsUpNoOther(t *testing.T) {
 		w.expect(1, 1)
 		n.expectMetrics("crishim_agent_backlog 2", "crishim_agent_dropped_total 2")
 		w.Refuse(nil)
-		wait(30)
+		wait(40)
 		w.expect(2, 2)
 	})
 }
 
-func TestALostLedgerRepeatsNoEvent(t *testing.T) {
+func TestALostPlaceRepeatsNoEvent(t *testing.T) {
 	for name, content := range map[string]string{"torn": `{"v":1,"entr`, "newer": `{"v":2}`, "null": `{"v":1,"entries":{"x":null}}`} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, 3, func(w world) {
+			inWorld(t, func(w world) {
 				n := w.node("a")
 				n.log("web-0", calllog.Killed)
 				wait(10)
 				n.stop()
-				w.must(os.WriteFile(filepath.Join(n.dir, "agent", "ledger.json"), []byte(content), 0o600))
+				w.must(os.WriteFile(filepath.Join(n.dir, "agent", placeFile), []byte(content), 0o600))
 				n.start()
 				wait(10)
 				w.expect(1, 1)
 				n.expectMetrics("crishim_agent_backlog 0")
+				if got := w.reported(); got.Shutdowns != 1 {
+					w.Errorf("the summary has %+v", got)
+				}
 			})
 		})
 	}
 }
 
-func TestALedgerOfVersion1Opens(t *testing.T) {
-	l, err := openLedger("testdata/ledger-1.json", time.Time{})
-	if en := l.Entries["shop/web-0/uid@2026-03-01T12:00:00Z"]; err != nil || l.Floor.IsZero() || en.Told != "a1" || en.Placed != "a0" || !en.HasEvent ||
-		en.Weight != 12 || en.LastDeath != "c1" || en.Announced["killed"].IsZero() || en.Notices[0].Reason != "Killed" {
-		t.Errorf("%v: %+v", err, en)
-	}
-}
-
-func TestAFullLedgerRepeatsNothing(t *testing.T) {
-	inWorld(t, 3, func(w world) {
-		l, _ := openLedger("", time.Now())
+func TestAFullPlaceRepeatsNothing(t *testing.T) {
+	inWorld(t, func(w world) {
+		l, _ := openPlace(w.TempDir(), time.Now())
 		for round, want := range []int{maxEntries + 10, 0} {
 			news := 0
 			for i := range maxEntries + 10 {
@@ -209,7 +256,7 @@ func TestAFullLedgerRepeatsNothing(t *testing.T) {
 }
 
 func TestWorkloadLabelsHaveACap(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		for i := range maxWorkloads + 7 {
 			calllog.Pod{Name: fmt.Sprint("p", i), Workload: fmt.Sprint("job/", i)}.Append(w, n.dir, calllog.Clean)

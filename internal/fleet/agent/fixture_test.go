@@ -3,41 +3,89 @@ package agent
 import (
 	"bytes"
 	"context"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/fleet"
+	"github.com/crishim/crishim/internal/fleet/store"
 	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/report"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
 
-// world is a cluster on a fake clock.
+// world is a cluster on a fake clock, with the controller's store.
 type world struct {
 	*testing.T
 	*memcluster.Cluster
+	controller *controller
 }
 
-// inWorld runs a test in a cluster whose DaemonSet is for so many nodes.
-func inWorld(t *testing.T, nodes int, test func(w world)) {
+// controller is away while it has no store.
+type controller struct {
+	store atomic.Pointer[store.Store]
+	stop  func()
+	// mute has it take requests, and lose its replies.
+	mute atomic.Bool
+}
+
+func inWorld(t *testing.T, test func(w world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := world{t, &memcluster.Cluster{}}
-		w.Put("daemonsets", map[string]any{
-			"metadata": map[string]string{"namespace": "system", "name": "crishim"}, "status": map[string]int{"desiredNumberScheduled": nodes},
-		})
+		w := world{t, &memcluster.Cluster{}, &controller{}}
+		w.startController()
+		t.Cleanup(func() { w.controller.stop() })
 		test(w)
 	})
+}
+
+func (w world) startController() {
+	client, err := fleet.NewClient(w.Config())
+	w.must(err)
+	s := store.New(client, func(string) *corev1.Node { return nil }, logr.Discard())
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { _ = s.Start(ctx) })
+	w.controller.stop = func() { w.controller.store.Store(nil); cancel(); running.Wait() }
+	w.controller.store.Store(s)
+}
+
+func (n *testNode) deliver(ctx context.Context, request fleet.Request) (fleet.Reply, error) {
+	s := n.controller.store.Load()
+	if s == nil {
+		return nil, io.EOF
+	}
+	reply, err := s.Take(ctx, n.name, request)
+	if n.controller.mute.Load() {
+		return nil, io.EOF
+	}
+	return reply, err
+}
+
+// reported returns the one workload of the summaries.
+func (w world) reported() api.Workload {
+	w.Helper()
+	var r report.Report
+	for _, object := range memcluster.All[api.EndingSummary](w.Cluster, fleet.Summaries) {
+		r.AddSummary(object.Namespace, object.Summary, time.Time{})
+	}
+	if len(r.Workloads()) != 1 {
+		w.Fatalf("the summaries have %d workloads", len(r.Workloads()))
+	}
+	return r.Workloads()[0].Workload
 }
 
 func (w world) must(err error) {
@@ -78,9 +126,7 @@ func (w world) node(name string) *testNode {
 }
 
 func (n *testNode) start() {
-	client, err := fleet.NewClient(n.Config())
-	n.must(err)
-	n.agent = New(Options{StateDir: n.dir, Node: n.name, Namespace: "system", DaemonSet: "crishim", Client: client, Out: n, Log: zap.NewNop()})
+	n.agent = New(Options{StateDir: n.dir, Node: n.name, Deliver: n.deliver, Health: func(context.Context) api.Health { return api.Health{} }, Out: n, Log: zap.NewNop()})
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.agent.Run(ctx) })

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/fleet"
 )
 
 const (
@@ -34,7 +35,7 @@ type metrics struct {
 	labelled *simplelru.LRU[workload, time.Time]
 }
 
-func newMetrics(l *ledger) *metrics {
+func newMetrics(p *place) *metrics {
 	m := &metrics{ofAgent: prometheus.NewRegistry(), ofPods: prometheus.NewRegistry()}
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(m.ofPods).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, append([]string{"namespace", "workload"}, labels...))
@@ -55,17 +56,17 @@ func newMetrics(l *ledger) *metrics {
 
 	m.ofAgent.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	auto := promauto.With(m.ofAgent)
-	m.writes = auto.NewCounterVec(prometheus.CounterOpts{Name: "crishim_agent_writes_total", Help: "Writes to the API server."}, []string{"kind", "result"})
-	for _, kind := range []string{"PodEnding", "Event", "Lease", "expiry"} {
-		for _, result := range []string{"ok", "conflict", "failed"} {
+	m.writes = auto.NewCounterVec(prometheus.CounterOpts{Name: "crishim_agent_writes_total", Help: "Deliveries that the controller has written, and tries at one that failed."}, []string{"kind", "result"})
+	for _, kind := range []string{"PodEnding", "Event"} {
+		for _, result := range []string{"ok", "failed"} {
 			m.writes.WithLabelValues(kind, result)
 		}
 	}
 	m.readable = auto.NewGauge(prometheus.GaugeOpts{Name: "crishim_agent_log_readable", Help: "Whether the call log could be read."})
 	auto.NewGaugeFunc(prometheus.GaugeOpts{Name: "crishim_agent_backlog", Help: "Events and PodEndings that are yet to be written."},
-		func() float64 { return float64(l.backlog()) })
+		func() float64 { return float64(p.backlog()) })
 	auto.NewCounterFunc(prometheus.CounterOpts{Name: "crishim_agent_dropped_total", Help: "Events and PodEndings that were given up."},
-		func() float64 { return float64(l.droppedWrites()) })
+		func() float64 { return float64(p.droppedDeliveries()) })
 	return m
 }
 
@@ -74,6 +75,12 @@ func (m *metrics) handler() http.Handler {
 }
 
 func (m *metrics) setReadable(readable bool) { m.readable.Set(map[bool]float64{true: 1}[readable]) }
+
+func (m *metrics) countWrites(deliveries []fleet.Delivery, result string) {
+	for _, d := range deliveries {
+		m.writes.WithLabelValues(map[bool]string{true: "Event", false: "PodEnding"}[d.Notice != nil], result).Inc()
+	}
+}
 
 // count adds what is new in an account of an ending.
 func (m *metrics) count(e api.Ending, n news) {

@@ -20,7 +20,7 @@ import (
 const tornDown = "\n0 teardown - code: teardown-began\n0 teardown - code: teardown-done"
 
 func TestALongHookWithinItsGraceIsNoProblem(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("web-0", "0 cause - code: pod-delete, asked: 120, count: 1\n0 profile app role: regular, grace: 120, handler: exec\n0 hook-began app")
 		wait(70)
@@ -33,7 +33,7 @@ func TestALongHookWithinItsGraceIsNoProblem(t *testing.T) {
 }
 
 func TestAStepOfTheClockRepeatsNothing(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("killed", calllog.Killed)
 		n.log("crashing", calllog.Crash(0))
@@ -50,7 +50,7 @@ func TestAStepOfTheClockRepeatsNothing(t *testing.T) {
 }
 
 func TestALogThatHasRotatedSpoilsNoObject(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("web-0", calllog.Crash(0))
 		wait(20)
@@ -69,7 +69,7 @@ func TestALogThatHasRotatedSpoilsNoObject(t *testing.T) {
 }
 
 func TestAnEndingThatItsNextSandboxFollowsAtOnceIsTold(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		_, uncaused, _ := strings.Cut(strings.TrimSpace(calllog.Killed), "\n")
 		n.log("static", uncaused+"\n0 profile app#next role: regular")
@@ -79,7 +79,7 @@ func TestAnEndingThatItsNextSandboxFollowsAtOnceIsTold(t *testing.T) {
 }
 
 func TestAFinishedPodIsNotStuckOnceItsFinalizerHasGone(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("job", "-9 profile app role: regular, restartPolicy: Never\n0 exited app exitCode: 0"+tornDown)
 		wait(400)
@@ -94,7 +94,7 @@ func TestAFinishedPodIsNotStuckOnceItsFinalizerHasGone(t *testing.T) {
 }
 
 func TestAStoppingAgentTriesAgain(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n, refusals := w.node("a"), 2
 		w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
 			if r.Method == http.MethodPost && r.Resource == "podendings" && refusals > 0 {
@@ -124,7 +124,7 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 		"the second of them": {"\n0 exited app exitCode: 137", "-8 exited worker exitCode: 137"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, 3, func(w world) {
+			inWorld(t, func(w world) {
 				n := w.node("a")
 				n.log("web-0", stopped+exits.early+tornDown)
 				wait(8)
@@ -138,7 +138,7 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 		})
 	}
 	t.Run("never", func(t *testing.T) {
-		inWorld(t, 3, func(w world) {
+		inWorld(t, func(w world) {
 			w.node("a").log("web-0", stopped+tornDown)
 			wait(12)
 			w.expect(1, 1)
@@ -147,7 +147,7 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 }
 
 func TestAStoppingAgentWaitsForAnExit(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("web-0", `
 			-4 cause - code: pod-delete, asked: 4, count: 1
@@ -173,7 +173,7 @@ func TestAStoppingAgentWaitsForAnExit(t *testing.T) {
 
 // The proxy records no delete of a pod that has nothing running: only its finalizers.
 func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("job", "-9 profile app role: regular, restartPolicy: Never\n0 exited app exitCode: 0"+tornDown)
 		wait(400)
@@ -198,7 +198,7 @@ func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
 }
 
 func TestAnEndingCountsAfterALongTeardown(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n := w.node("a")
 		n.log("web-0", strings.Replace(calllog.Killed, "code: teardown-done", "code: teardown-failed, count: 1", 1))
 		wait(3700)
@@ -209,7 +209,7 @@ func TestAnEndingCountsAfterALongTeardown(t *testing.T) {
 }
 
 func TestTheLinesOfACrashLoopHaveEachDeath(t *testing.T) {
-	inWorld(t, 3, func(w world) {
+	inWorld(t, func(w world) {
 		n, query := w.node("a"), history.Query{At: time.Now()}
 		for i := range 30 {
 			n.log("web-0", calllog.Crash(i))

@@ -12,10 +12,14 @@ import (
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/keptlogs"
 )
 
 func (c *cluster) explainCommand() *cobra.Command {
-	var options cli.Explain
+	var (
+		options  cli.Explain
+		withLogs bool
+	)
 	command := &cobra.Command{
 		Use:   "explain POD",
 		Short: "Say why a pod's containers died, and what to change",
@@ -37,34 +41,48 @@ POD is a pod's name, the start of one, or a workload such as deployment/web. It 
 			if atHome {
 				options.Namespace = c.home
 			}
-			endings, err := c.search(command.Context(), &options.Query)
+			endings, kept, err := c.search(command.Context(), &options.Query)
 			if named, ok := options.InNamedNamespace(); err != nil && atHome && ok {
-				if found, namedErr := c.search(command.Context(), &named); namedErr == nil {
-					endings, err = found, nil
+				if found, namedKept, namedErr := c.search(command.Context(), &named); namedErr == nil {
+					endings, kept, err = found, namedKept, nil
 				}
 			}
 			if err != nil {
 				return err
 			}
-			return options.Print(command.OutOrStdout(), endings, nil)
+			var logs []keptlogs.Entry
+			if withLogs {
+				if logs, err = kept.logsOf(endings[0]); logs == nil && err == nil {
+					c.note(`this pod has published no logs. With crishim.io/keep-logs: "publish" it does after a bad end, unless its node forbids that`)
+				}
+			}
+			return errors.Join(err, options.Print(command.OutOrStdout(), endings, logs))
 		},
 	}
 	options.AddFlags(command)
+	command.Flags().BoolVar(&withLogs, "logs", false, "also print the output that the pod has published")
 	return command
 }
 
-func (c *cluster) search(ctx context.Context, q *history.Query) ([]api.Ending, error) {
+func (c *cluster) search(ctx context.Context, q *history.Query) ([]api.Ending, published, error) {
 	search := history.NewSearch(q)
-	keptErr := c.readKept(ctx, q.Namespace, search.Add)
-	nodes, _, err := c.findNodes(ctx)
+	kept, err := c.readEndings(ctx, q.Namespace, search.Add)
+	endings, err := c.searchNodes(ctx, search, kept, err)
+	return endings, kept, err
+}
+
+// searchNodes goes on with a search of the cluster's objects, if the user may ask the nodes.
+func (c *cluster) searchNodes(ctx context.Context, search *history.Search, kept published, keptErr error) ([]api.Ending, error) {
+	q := search.Query
+	nodes, err := c.findNodes(ctx)
 	onlyKept := errors.Is(err, errNotAllowed) || (err == nil && len(nodes) == 0)
 	switch {
 	case keptErr != nil && (onlyKept || err != nil):
 		return nil, keptErr
 	case onlyKept && search.Found() == nil:
-		return nil, cli.NotFound("%s has %s\nOnly its PodEndings were read, %s.", place(q.Namespace), search.Missing(), whatIsKept)
+		return nil, cli.NotFound("%s has %s\nOnly its objects were read, %s.", place(q.Namespace), search.Missing(), whatIsKept)
 	case onlyKept:
-		c.note("only the PodEndings were read, %s", whatIsKept)
+		c.note("only the cluster's objects were read, %s", whatIsKept)
 		return search.Found(), nil
 	case err != nil:
 		return nil, err
@@ -78,7 +96,7 @@ func (c *cluster) search(ctx context.Context, q *history.Query) ([]api.Ending, e
 	if !q.At.IsZero() {
 		args = append(args, "--at="+q.At.Format(time.RFC3339Nano))
 	}
-	c.askEndings(ctx, nodes, append(args, "--", q.Typed), search.Add)
+	c.askEndings(ctx, nodes, append(args, "--", q.Typed), func(e api.Ending) { search.Add(kept.complete(e)) })
 	if search.Found() == nil {
 		return nil, errors.Join(cli.NotFound("%s has %s", place(q.Namespace), search.Missing()), unanswered(nodes))
 	}

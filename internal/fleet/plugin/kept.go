@@ -17,29 +17,99 @@ import (
 	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/history"
+	"github.com/crishim/crishim/internal/keptlogs"
 )
 
-// whatIsKept ends a sentence on the PodEndings.
-var whatIsKept = fmt.Sprintf("which have up to %d endings of a workload from the last week: those that went wrong, or that crishim changed or would have", fleet.PerWorkload)
+// whatIsKept ends a sentence on the PodEndings and summaries.
+var whatIsKept = fmt.Sprintf("which have a workload's latest ending, and up to %d from the last week that went wrong, or that crishim changed or would have", fleet.PerWorkload)
 
-// readKept visits the endings in a namespace's PodEndings, or in all, of the nodes that were asked for.
-func (c *cluster) readKept(ctx context.Context, namespace string, visit func(api.Ending)) error {
+// errNoObjects is for a cluster that lacks the CRDs.
+var errNoObjects = errors.New("this cluster has no PodEndings or summaries: crishim's chart installs them, with its agent")
+
+// readKept visits a namespace's PodEndings, or all, of the nodes that were asked for. The label selector may be empty.
+func (c *cluster) readKept(ctx context.Context, namespace, selector string, visit func(api.PodEnding)) error {
+	return readOwn(ctx, c, namespace, fleet.PodEndings, selector, func(object api.PodEnding) (int, bool) {
+		return object.Ending.Version, object.Ending.Namespace == object.Namespace
+	}, func(object api.PodEnding) {
+		if c.wants(object.Ending.Node) {
+			visit(object)
+		}
+	})
+}
+
+// readSummaries visits those of a namespace, or all.
+func (c *cluster) readSummaries(ctx context.Context, namespace string, visit func(api.EndingSummary)) error {
+	return readOwn(ctx, c, namespace, fleet.Summaries, "", func(object api.EndingSummary) (int, bool) {
+		return object.Summary.Version, !slices.ContainsFunc(object.Summary.Endings(), func(e api.Ending) bool { return e.Namespace != object.Namespace })
+	}, visit)
+}
+
+// readOwn passes over the objects that are too new, or that speak of another namespace than their own.
+func readOwn[T any](ctx context.Context, c *cluster, namespace, resource, selector string, check func(T) (version int, valid bool), visit func(T)) error {
 	var skipped history.Skipped
-	err := fleet.Each(ctx, func() *rest.Request { return c.client.PodEndings(http.MethodGet, namespace) }, func(item json.RawMessage) {
-		var object api.PodEnding
-		switch err := json.Unmarshal(item, &object); {
-		case object.Ending.Version > api.Version:
+	err := fleet.Each(ctx, func() *rest.Request {
+		return c.client.Own(http.MethodGet, namespace, resource).Param("labelSelector", selector)
+	}, func(item json.RawMessage) {
+		var object T
+		err := json.Unmarshal(item, &object)
+		switch version, valid := check(object); {
+		case version > api.Version:
 			skipped.Newer++
-		case err != nil || object.Ending.Namespace != object.Namespace:
+		case err != nil || !valid:
 			skipped.Damaged++
-		case len(c.nodes) == 0 || slices.Contains(c.nodes, object.Ending.Node):
-			visit(object.Ending)
+		default:
+			visit(object)
 		}
 	})
 	if cli.TellSkipped(c.command, skipped); apierrors.IsNotFound(err) {
-		return errors.New("this cluster has no PodEndings: crishim's chart installs them, with its agent")
+		return errNoObjects
 	}
 	return err
+}
+
+func (c *cluster) wants(node string) bool { return len(c.nodes) == 0 || slices.Contains(c.nodes, node) }
+
+// published is what the cluster's objects have of some pods, by their UID, beyond what their nodes know.
+type published map[string]api.PodEnding
+
+// readEndings visits all the endings that a namespace's objects have whole.
+func (c *cluster) readEndings(ctx context.Context, namespace string, visit func(api.Ending)) (published, error) {
+	all := published{}
+	take := func(object api.PodEnding) {
+		e := object.Ending
+		all[e.UID] = api.PodEnding{Logs: object.Logs, Ending: api.Ending{Namespace: e.Namespace, Workload: e.Workload, Through: e.Through, Cause: e.Cause, End: e.End}}
+		visit(e)
+	}
+	err := c.readSummaries(ctx, namespace, func(object api.EndingSummary) {
+		for _, e := range object.Summary.Endings() {
+			if c.wants(e.Node) {
+				take(api.PodEnding{Ending: e})
+			}
+		}
+	})
+	if err != nil && !errors.Is(err, errNoObjects) { // a chart from before summaries still has PodEndings
+		return nil, err
+	}
+	err = c.readKept(ctx, namespace, "", take)
+	return all, err
+}
+
+// complete adds to a node's account the workload, and what the deletion was for.
+func (p published) complete(e api.Ending) api.Ending {
+	if kept := p[e.UID].Ending; kept.Namespace == e.Namespace {
+		if e.Workload, e.Through = kept.Workload, kept.Through; kept.Cause.Code == e.Cause.Code && kept.End.Equal(e.End) {
+			e.Cause = kept.Cause
+		}
+	}
+	return e
+}
+
+// logsOf returns nil if the pod has published none.
+func (p published) logsOf(e api.Ending) (logs []keptlogs.Entry, err error) {
+	if data := p[e.UID].Logs; data != nil {
+		err = json.Unmarshal(data, &logs)
+	}
+	return logs, err
 }
 
 // askEndings visits what `crishim endings` prints on each node, one ending at a time.

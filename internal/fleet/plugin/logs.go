@@ -41,9 +41,14 @@ func (c *cluster) logsCommand() *cobra.Command {
 			if options.Pod == "" && options.Since.IsZero() && options.Until.IsZero() {
 				options.Since = time.Now().Add(-defaultAge)
 			}
-			nodes, _, err := c.connectToNodes(command)
+			if err := c.connect(command); err != nil {
+				return err
+			}
+			nodes, err := c.findNodes(command.Context())
 			if err != nil {
 				return err
+			} else if len(nodes) == 0 {
+				return errNoNodes
 			}
 			printer := options.Printer(command.OutOrStdout(), true)
 			if options.Follow {

@@ -26,22 +26,20 @@ const (
 )
 
 // errNotAllowed is for a user who may not ask the nodes.
-var errNotAllowed = errors.New("you may not ask the nodes, which takes the rights to list crishim's pods and to exec into them. " +
-	"If you have those only in crishim's namespace, name it with --agent-namespace")
+var errNotAllowed = errors.New("you may not ask the nodes, which takes the chart's role RELEASE-logs. " +
+	"If you have that, name its namespace with --agent-namespace")
 
 // node is one that has crishim or its pod.
 type node struct {
 	name string
-	// version and mode are its labels.
-	version, mode string
 	// namespace and pod are its agent's.
 	namespace, pod string
 	// err is why it cannot be asked, or did not answer.
 	err error
 }
 
-// findNodes returns them by name, and counts the nodes that have no crishim.
-func (c *cluster) findNodes(ctx context.Context) (nodes []*node, without int, err error) {
+// findNodes returns them by name.
+func (c *cluster) findNodes(ctx context.Context) (nodes []*node, err error) {
 	byName := map[string]*node{}
 	err = fleet.Each(ctx, func() *rest.Request {
 		return c.client.At(http.MethodGet, "v1", c.agentNamespace, "pods").Param("labelSelector", agentSelector)
@@ -51,23 +49,23 @@ func (c *cluster) findNodes(ctx context.Context) (nodes []*node, without int, er
 		}
 	})
 	if apierrors.IsForbidden(err) {
-		return nil, 0, errNotAllowed
+		return nil, errNotAllowed
 	} else if err != nil {
-		return nil, 0, fmt.Errorf("find crishim's pods: %w", err)
+		return nil, fmt.Errorf("find crishim's pods: %w", err)
 	}
 	if err := c.mayExec(ctx, byName); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	if without, err = c.addLabels(ctx, byName); err != nil {
+	if err := c.addWithoutAgent(ctx, byName); err != nil && !apierrors.IsForbidden(err) {
 		c.note("nodes that have crishim and no agent are not named, since the Nodes cannot be listed: %v", err)
 	}
 	if len(c.nodes) == 0 {
-		return slices.SortedFunc(maps.Values(byName), func(a, b *node) int { return cmp.Compare(a.name, b.name) }), without, nil
+		return slices.SortedFunc(maps.Values(byName), func(a, b *node) int { return cmp.Compare(a.name, b.name) }), nil
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(c.nodes))) {
 		nodes = append(nodes, cmp.Or(byName[name], &node{name: name, err: errors.New("no such node has crishim")}))
 	}
-	return nodes, 0, nil
+	return nodes, nil
 }
 
 // agentOf returns nil for a pod that only has the label. Any team can make one of
@@ -107,19 +105,13 @@ func (c *cluster) mayExec(ctx context.Context, nodes map[string]*node) error {
 	return nil
 }
 
-func (c *cluster) addLabels(ctx context.Context, nodes map[string]*node) (without int, err error) {
-	err = fleet.Each(ctx, func() *rest.Request {
+// addWithoutAgent adds the nodes that have crishim and cannot be asked.
+func (c *cluster) addWithoutAgent(ctx context.Context, nodes map[string]*node) error {
+	return fleet.Each(ctx, func() *rest.Request {
 		return c.client.At(http.MethodGet, "v1", "", "nodes").SetHeader("Accept", fleet.MetadataOnly)
 	}, func(object metav1.PartialObjectMetadata) {
-		n := nodes[object.Name]
-		if n == nil && object.Labels[watch.VersionLabel] == "" {
-			without++
-			return
+		if nodes[object.Name] == nil && object.Labels[watch.VersionLabel] != "" {
+			nodes[object.Name] = &node{name: object.Name, err: errors.New("it has crishim, and no agent")}
 		}
-		if n == nil {
-			n = &node{name: object.Name, err: errors.New("it has crishim, and no agent")}
-		}
-		n.version, n.mode, nodes[n.name] = object.Labels[watch.VersionLabel], object.Labels[watch.ModeLabel], n
 	})
-	return without, err
 }

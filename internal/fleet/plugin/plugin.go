@@ -1,5 +1,5 @@
-// Package plugin is kubectl crishim. It reads PodEnding objects, and asks each node by an exec
-// in its agent's pod. So the API server authorises every read, and no agent serves a port.
+// Package plugin is kubectl crishim. It reads the objects that the controller writes, and for the call
+// log it asks each node by an exec in its agent's pod. So the API server authorises every read.
 package plugin
 
 import (
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // the auth providers that kubectl has, such as oidc
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -42,10 +43,10 @@ func (c *cluster) root() *cobra.Command {
 		Use:         "kubectl-crishim",
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl crishim"},
 		Short:       "Ask a cluster why its pods died",
-		Long: `Ask a cluster why its pods died. With the view role in a namespace, it reads the PodEnding
-objects there. Whoever may exec into crishim's pods also gets the whole log of every node.
+		Long: `Ask a cluster why its pods died. The role view is enough for explain, report and status.
+The chart's role RELEASE-logs also opens the call log of every node.
 
-Exit codes: 0 success, 1 failure, 2 wrong usage, 3 a node is unhealthy or did not answer, 4 no such pod.`,
+Exit codes: 0 success, 1 failure, 2 wrong usage, 3 a node is unhealthy or did not answer, or a rehearsal went wrong, 4 no such pod.`,
 		Example: `  kubectl crishim explain web-7d9f8b6c5-x2x2x -n shop
   kubectl crishim report --since 7d --html report.html
   kubectl crishim status`,
@@ -60,7 +61,7 @@ Exit codes: 0 success, 1 failure, 2 wrong usage, 3 a node is unhealthy or did no
 	flags.StringSliceVar(&c.nodes, "node", nil, "ask only these nodes")
 	flags.StringVar(&c.agentNamespace, "agent-namespace", "", "where crishim's pods are (default: look in every namespace)")
 	flags.DurationVar(&c.nodeTimeout, "node-timeout", 30*time.Second, "give up on a node that sends nothing for this long")
-	root.AddCommand(c.explainCommand(), c.reportCommand(), c.statusCommand(), c.logsCommand(),
+	root.AddCommand(c.explainCommand(), c.reportCommand(), c.statusCommand(), c.logsCommand(), c.rehearseCommand(), c.pauseCommand(), c.resumeCommand(),
 		cli.PlanCommand("kubectl crishim", &c.overrides.Context.Namespace), cli.VersionCommand())
 	return root
 }

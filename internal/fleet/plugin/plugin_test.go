@@ -27,16 +27,18 @@ import (
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/watch"
+	"github.com/crishim/crishim/internal/report"
 	"github.com/crishim/crishim/test/calllog"
 	"github.com/crishim/crishim/test/memcluster"
 )
 
 // world has nodes a and b, on each of which a pod of shop/deployment/web was killed and another ended well.
-// A third was killed on a node that is gone. The three kills are PodEndings.
+// A third was killed on a node that is gone. The three kills are PodEndings, and the summary has all five.
 type world struct {
 	*testing.T
 	memcluster.Cluster
-	dirs map[string]string
+	dirs    map[string]string
+	summary api.EndingSummary
 	// silent is a node that never answers, and cut one whose stream breaks.
 	silent, cut string
 	mu          sync.Mutex
@@ -59,8 +61,17 @@ func inWorld(t *testing.T, test func(w *world)) {
 			}
 		}
 		w.addPod("intruder", "a", "/tmp")
+		for name, dir := range w.dirs {
+			_ = (&history.Sources{StateDir: dir}).Each(history.Scope{}, func(e api.Ending) { e.Node = name; w.sum(e) })
+		}
 		test(w)
 	})
+}
+
+func (w *world) sum(e api.Ending) {
+	report.Sum(&w.summary.Summary, e, nil)
+	fleet.Seal(&w.summary, e.Namespace)
+	w.Put(fleet.Summaries, w.summary)
 }
 
 func (w *world) addPod(namespace, node, hostPath string) {
@@ -132,12 +143,12 @@ func (w *world) expect(line string, code int, words ...string) string {
 func TestATeamNeedsOnlyItsNamespace(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.onlyIn("shop")
-		w.expect("explain web-killed-gone", 0, "app had not exited 4 s after its SIGTERM", "only the PodEndings were read")
-		w.expect("explain deploy/web -n shop", 0, "shop/web-killed-b UID")
-		w.expect("explain web-clean-a", cli.ExitNotFound, "Only its PodEndings were read")
-		w.expect("report", 0, "deployment/web 3 ", "the counts are too low")
-		w.expect("status", cli.ExitFailed, "you may not ask the nodes", "--agent-namespace")
-		w.expect("logs", cli.ExitFailed, "you may not ask the nodes")
+		w.expect("explain web-killed-gone", 0, "app had not exited 4 s after its SIGTERM", "only the cluster's objects were read")
+		w.expect("explain deploy/web -n shop", 0, "shop/web-clean-b", "web-killed-b")
+		w.expect("explain web-clean-a", cli.ExitNotFound, "Only its objects were read")
+		w.expect("report", 0, "deployment/web 5 ", "!too low")
+		w.expect("status", cli.ExitFailed, "you may not see the nodes")
+		w.expect("logs", cli.ExitFailed, "you may not ask the nodes", "--agent-namespace")
 		w.onlyIn("other")
 		w.expect("explain shop/web-killed-gone", cli.ExitFailed, "forbidden", "!SIGTERM")
 		w.expect("report -n shop", cli.ExitFailed, "forbidden", "!deployment/web")
@@ -150,16 +161,21 @@ func TestATeamNeedsOnlyItsNamespace(t *testing.T) {
 func TestAReportCountsEachEndingOnce(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.expect("report", 0, "on 3 nodes", "deployment/web 5 ", "(3 times)", "!too low")
+		if len(w.asked) > 0 {
+			w.Errorf("it asked %v", w.asked)
+		}
+		w.expect("report --fail-on killed", cli.ExitUnhealthy, "killed 3 times, last in shop/web-killed-b")
+		w.expect("report --since 30s --fail-on killed", 0, "Summaries count by the hour")
+		w.expect("report --node a", 0, "on node a", "deployment/web 2 ")
 		if slices.Contains(w.asked, "intruder/a") {
 			w.Error("it believed a pod that only has the label")
 		}
-		w.expect("report --node a", 0, "on node a", "deployment/web 2 ")
 		w.cut = "a"
-		w.expect("report", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
+		w.expect("report --node a,b", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
 		w.expect("logs", cli.ExitUnhealthy, "node a did not answer: its answer was cut off")
 		w.silent, w.cut = "b", ""
-		w.expect("report", cli.ExitUnhealthy, "deployment/web 4 ", "node b did not answer: it sent nothing for 30s", "asked 1 of 2 nodes", "!nodes crishim: asked")
-		w.expect("report --html", cli.ExitUnhealthy, `<p class="bad">The counts are too low, since 1 of 2 nodes did not answer: b.`)
+		w.expect("report --node a,b", cli.ExitUnhealthy, "deployment/web 3 ", "node b did not answer: it sent nothing for 30s", "asked 1 of 2 nodes", "!nodes crishim: asked")
+		w.expect("report --node a,b --html", cli.ExitUnhealthy, `<p class="bad">The counts are too low, since 1 of 2 nodes did not answer: b.`)
 	})
 }
 
@@ -172,22 +188,27 @@ func TestExplainNeedsNoNodeName(t *testing.T) {
 		w.expect("explain web-killed-gone -o json", 0, `"node": "gone"`)
 		w.expect("explain web-clean-b -n other", cli.ExitNotFound, "namespace other has no ending")
 		w.expect("explain web-clean-b -n other -A", 0)
-		w.silent = "b"
-		w.expect("explain web-clean-b", cli.ExitNotFound, "1 of 2 nodes did not answer: b")
+		w.silent = "a"
+		w.expect("explain web-clean-a", cli.ExitNotFound, "1 of 2 nodes did not answer: a")
 	})
 }
 
 func TestStatusAndLogsCoverEveryNode(t *testing.T) {
 	inWorld(t, func(w *world) {
-		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "plain"}})
-		w.expect("status", cli.ExitUnhealthy, "a 1.2.3 observe up 0 ok", `the watch is down\x1b`, "1 of 2 nodes are unhealthy", "Nodes without crishim: 1", "!did not answer")
+		w.Put(fleet.Fleets, api.Fleet{ObjectMeta: metav1.ObjectMeta{Name: "system.crishim"}, Updated: time.Now(), Without: 1, Nodes: []api.FleetNode{
+			{Node: "a", Version: "1.2.3", Mode: "observe", Health: api.Health{Watch: "up"}},
+			{Node: "b", Health: api.Health{Problems: []string{"the watch is down\x1b[2J"}}},
+			{Node: "new", Install: "waiting", Health: api.Health{Error: "no crishim answers"}},
+		}})
+		w.expect("status", cli.ExitUnhealthy, "a 1.2.3 observe up 0 ok", `the watch is down\x1b`, "new - - - - install waiting", "1 of 3 nodes are unhealthy", "Nodes without crishim: 1", "!did not answer")
 		w.expect("status --node a", 0, "No pod is ending")
 		w.expect("status --node typo", cli.ExitUnhealthy, "no such node has crishim")
 		if out := w.expect("logs", 0, "NODE TIME"); strings.LastIndex(out, "\na ") > strings.Index(out, "shop/web-clean-b") || !strings.Contains(out, "\na ") {
 			w.Errorf("the lines are not in the order of time:\n%s", out)
 		}
 		w.Put("nodes", corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "left", Labels: map[string]string{watch.VersionLabel: "0.1.0", watch.ModeLabel: "enforce"}}})
-		w.expect("status", cli.ExitUnhealthy, "left 0.1.0 enforce - - no answer: it has crishim, and no agent")
+		time.Sleep(staleAfter)
+		w.expect("status", cli.ExitUnhealthy, "the controller of system.crishim is away")
 		w.expect("logs --follow", cli.ExitUnhealthy, "shop/web-clean-a", "shop/web-clean-b", "node left did not answer")
 	})
 }
@@ -200,7 +221,7 @@ func TestAPodEndingOutweighsALogThatHasRotated(t *testing.T) {
 			w.Fatal(err)
 		}
 		w.expect("explain web-killed-a", 0, "app had not exited 4 s after its SIGTERM", "!Other endings")
-		w.expect("report", 0, "deployment/web 5 ", "(3 times)")
+		w.expect("report --node a,b", 0, "deployment/web 4 ", "(2 times)")
 	})
 }
 
@@ -229,6 +250,32 @@ func TestSinceLeavesOutEarlierRestarts(t *testing.T) {
 				w.Put("podendings", fleet.Place(e, nil))
 			}
 		})
-		w.expect("report --since 90m -o json", 0, `"restarts": 2,`)
+		w.expect("report --node a --since 90m -o json", 0, `"restarts": 2,`)
+	})
+}
+
+func TestPodEndingsFromBeforeSummariesCountOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for i, object := range memcluster.All[api.PodEnding](&w.Cluster, fleet.PodEndings) {
+			if delete(object.Labels, fleet.SummedLabel); i == 0 {
+				object.Ending.Node = "gone-before-the-upgrade"
+			}
+			w.Put(fleet.PodEndings, object)
+		}
+		w.expect("report", 0, "on 4 nodes", "deployment/web 6 ", "(4 times)")
+	})
+}
+
+func TestExplainHasWhatOnlyTheClusterKnows(t *testing.T) {
+	inWorld(t, func(w *world) {
+		object := memcluster.All[api.PodEnding](&w.Cluster, fleet.PodEndings)[1]
+		object.Ending.Workload, object.Ending.Through, object.Ending.Cause.Text = "kafka/main", []string{"statefulset/broker"}, "The pod was deleted in a rollout"
+		object.Logs = json.RawMessage(`[{"container": "app", "lines": ["last words\u001b[2J"]}]`)
+		w.Put(fleet.PodEndings, object)
+		w.expect("explain web-killed-a --logs", 0, "deleted in a rollout", "kafka/main", `last words\x1b`)
+		w.expect("explain web-killed-a", 0, "!last words")
+		w.expect("explain web-killed-b --logs", 0, "has published no logs")
+		w.expect("explain shop/kafka/main", 0, "web-killed-a")
+		w.expect("explain sts/broker", 0, "web-killed-a")
 	})
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/crishim/crishim/internal/api"
 	"github.com/crishim/crishim/internal/cli"
+	"github.com/crishim/crishim/internal/display"
+	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/history"
 	"github.com/crishim/crishim/internal/report"
 )
@@ -28,7 +30,15 @@ func (c *cluster) reportCommand() *cobra.Command {
 				return err
 			}
 			options.Namespace = c.namespace()
-			summary, nodes, err := c.report(command.Context(), options.Scope)
+			gather := c.reportOfSummaries
+			if len(c.nodes) > 0 { // a summary does not count by node
+				gather = c.reportOfNodes
+			}
+			summary, nodes, err := gather(command.Context(), options.Scope)
+			if apierrors.IsForbidden(err) && options.Namespace == "" && !c.allNamespaces {
+				options.Namespace = c.home
+				summary, nodes, err = gather(command.Context(), options.Scope)
+			}
 			if err != nil {
 				return err
 			}
@@ -39,20 +49,50 @@ func (c *cluster) reportCommand() *cobra.Command {
 	return command
 }
 
+// reportOfSummaries asks no node.
+func (c *cluster) reportOfSummaries(ctx context.Context, scope history.Scope) (*report.Report, []*node, error) {
+	var (
+		summary = &report.Report{}
+		// summed has each namespace with each node whose endings there are in the summaries.
+		summed  = map[[2]string]bool{}
+		rounded bool
+	)
+	err := c.readSummaries(ctx, scope.Namespace, func(object api.EndingSummary) {
+		summary.AddSummary(object.Namespace, object.Summary, scope.Since)
+		for node := range object.Summary.Nodes {
+			summed[[2]string{object.Namespace, node}] = true
+		}
+		rounded = rounded || slices.ContainsFunc(object.Summary.Hours, func(h api.Hour) bool { return h.From.Before(scope.Since) && !h.To.Before(scope.Since) })
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	if rounded {
+		summary.Caveats = append(summary.Caveats, "Summaries count by the hour, so the counts begin at "+display.Time(scope.Since.Truncate(time.Hour))+".")
+	}
+	// A node that left before there were summaries has only its PodEndings.
+	return summary, nil, c.readKept(ctx, scope.Namespace, "!"+fleet.SummedLabel, func(object api.PodEnding) {
+		if e := object.Ending; !summed[[2]string{e.Namespace, e.Node}] && scope.Has(e) {
+			summary.Add(e)
+		}
+	})
+}
+
 // keptEnding waits, as JSON, which is small, to see whether its node tells of it.
 type keptEnding struct {
 	api.Stamp
 	data []byte
 }
 
-// report takes each ending from its node, and from the PodEndings where the node no longer has all of it.
-func (c *cluster) report(ctx context.Context, scope history.Scope) (*report.Report, []*node, error) {
-	nodes, _, err := c.findNodes(ctx)
+// reportOfNodes takes each ending from its node, and from the PodEndings where the node no longer has all of it.
+func (c *cluster) reportOfNodes(ctx context.Context, scope history.Scope) (*report.Report, []*node, error) {
+	nodes, err := c.findNodes(ctx)
 	if err != nil && !errors.Is(err, errNotAllowed) {
 		return nil, nil, err
 	}
 	summary, kept := &report.Report{}, map[string][]keptEnding{}
-	keep := func(e api.Ending) {
+	keep := func(object api.PodEnding) {
+		e := object.Ending
 		if data, err := json.Marshal(e); err == nil && scope.Has(e) {
 			stamp := e.Stamp()
 			if !scope.Since.IsZero() && len(e.History) > 0 && (e.History[0].Exit.Before(scope.Since) || e.Restarts > len(e.History)) {
@@ -61,11 +101,7 @@ func (c *cluster) report(ctx context.Context, scope history.Scope) (*report.Repo
 			kept[stamp.Pod] = append(kept[stamp.Pod], keptEnding{stamp, data})
 		}
 	}
-	keptErr := c.readKept(ctx, scope.Namespace, keep)
-	if apierrors.IsForbidden(keptErr) && len(nodes) == 0 && scope.Namespace == "" && !c.allNamespaces {
-		scope.Namespace = c.home
-		keptErr = c.readKept(ctx, scope.Namespace, keep)
-	}
+	keptErr := c.readKept(ctx, scope.Namespace, "", keep)
 	switch {
 	case len(nodes) == 0 && keptErr != nil:
 		return nil, nil, keptErr
@@ -73,7 +109,7 @@ func (c *cluster) report(ctx context.Context, scope history.Scope) (*report.Repo
 		if err != nil {
 			c.note("%v", err)
 		}
-		summary.Caveats = append(summary.Caveats, "No node was asked, so the counts are too low. This is from the PodEndings of "+place(scope.Namespace)+", "+whatIsKept+".")
+		summary.Caveats = append(summary.Caveats, "No node was asked, so the counts are too low. This is from the PodEndings of "+place(scope.Namespace)+" alone.")
 	case keptErr != nil:
 		summary.Caveats = append(summary.Caveats, "Nodes that are gone are not covered: "+keptErr.Error())
 	}

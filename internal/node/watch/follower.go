@@ -35,9 +35,10 @@ var errClosedAtOnce = errors.New("the connection to the API server ends before i
 // follower lists the objects of one node, and then watches them. One
 // goroutine runs it, and calls its functions.
 type follower[T metav1.Object] struct {
-	client   *Client
-	resource string
-	// field is the one that has the node's name, and node is that name or "" for the client's.
+	client *Client
+	// namespace is empty for all, or none.
+	namespace, resource string
+	// field is the one that has the node's name, and node is that name or "" for the client's. For a ConfigMap, it is its own name.
 	field, node string
 	// forbiddenPause is the pause after the credentials were not allowed to read.
 	forbiddenPause time.Duration
@@ -81,7 +82,7 @@ func (f *follower[T]) run(ctx context.Context) {
 // request turns off client-go's own retries, which would hide a failure for 10 s.
 func (f *follower[T]) request(client *rest.RESTClient, options metav1.ListOptions) *rest.Request {
 	options.FieldSelector = f.selector
-	return client.Get().Resource(f.resource).MaxRetries(0).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	return client.Get().NamespaceIfScoped(f.namespace, f.namespace != "").Resource(f.resource).MaxRetries(0).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 // follow makes one watch request, after a list if there is no version to resume from.

@@ -5,7 +5,7 @@ metadata: {name: checkout}
 spec:
   selector: {matchLabels: {app: checkout}}
   template:
-    metadata: {labels: {app: checkout}}
+    metadata: {labels: {app: checkout}, annotations: {crishim.io/keep-logs: "true"}}
     spec:
       nodeSelector: {pool: spot}
       terminationGracePeriodSeconds: 2

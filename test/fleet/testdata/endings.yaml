@@ -56,7 +56,7 @@ spec:
       image: localhost/busybox:test
       command: [sh, -c, 'httpd -f -p 8080 & trap "kill $!; sleep 5; exit 0" TERM; sleep 3600 & wait']
 ---
-# Each container fits into the grace, but not one after the other.
+# Each container fits into the grace, but not one after the other. So the second runs past it.
 apiVersion: v1
 kind: Pod
 metadata: {name: held, annotations: {crishim.io/stop-order: ship}}
@@ -81,3 +81,14 @@ spec:
     - name: app
       image: localhost/busybox:test
       command: [sh, -c, 'trap "exit 0" TERM; until [ -e /tmp/crash ]; do sleep 0.5; done; sleep 1; exit 3']
+---
+# It earns a warning.
+apiVersion: v1
+kind: Pod
+metadata: {name: typo, annotations: {crishim.io/drian: "true"}}
+spec:
+  nodeName: node-2
+  containers:
+    - name: app
+      image: localhost/busybox:test
+      command: [sh, -c, 'trap "exit 0" TERM; sleep 3600 & wait']

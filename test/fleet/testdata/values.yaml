@@ -4,3 +4,4 @@ atOnce: 1
 startupTaint: example.com/no-crishim
 podMonitor: {enabled: true, interval: 2s}
 prometheusRule: {enabled: true}
+controller: {nodeSelector: {pool: steady}}

@@ -59,7 +59,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: The agent does not answer, or the node's installer has failed or still waits. Describe the node's crishim pod.
+          summary: The agent does not answer. Describe the node's crishim pod.
       - alert: CrishimAgentCannotReadLog
         expr: crishim_agent_log_readable == 0
         for: 10m
@@ -77,7 +77,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The agent's writes to the API server keep failing. See the agent's log.
+          summary: The agent cannot deliver endings to the controller. See the logs of both.
       - alert: CrishimAgentDropping
         expr: increase(crishim_agent_dropped_total[10m]) > 0
         labels: {severity: info}

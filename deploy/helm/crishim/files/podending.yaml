@@ -14,6 +14,7 @@ spec:
         - {name: Pod, type: string, jsonPath: .ending.pod}
         - {name: Workload, type: string, jsonPath: .ending.workload}
         - {name: Cause, type: string, jsonPath: .ending.cause.code}
+        - {name: Detail, type: string, jsonPath: .ending.cause.detail}
         - {name: Problem, type: string, jsonPath: .problem}
         # An object is reused for a later ending, so its own age would mislead.
         - {name: Age, type: date, jsonPath: .ending.end}
@@ -30,6 +31,10 @@ spec:
             problem:
               type: string
               description: The kind of the gravest thing that went wrong, or `none`.
+            logs:
+              type: array
+              description: The last output of its containers, if the pod asked with `crishim.io/keep-logs` to publish that.
+              items: {type: object, x-kubernetes-preserve-unknown-fields: true}
             ending:
               type: object
               description: What `crishim explain -o json` prints. It has no secret and no log line.
@@ -40,7 +45,7 @@ spec:
                 namespace: {type: string, description: The pod's namespace.}
                 pod: {type: string, description: The pod's name.}
                 uid: {type: string, description: The pod's UID.}
-                workload: {type: string, description: "Its controller, such as deployment/web."}
+                workload: {type: string, description: "Its topmost owner, such as deployment/web."}
                 node: {type: string, description: The node that it ran on.}
                 end: {type: string, format: date-time, description: When its last container exited.}
                 outcome: {type: string, description: "One word on how it went, such as clean, killed or stuck."}
@@ -61,5 +66,6 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
                     code: {type: string, description: A word that programs may match on.}
+                    detail: {type: string, description: "For a deletion, what it was for: rollout, scale-down, drain or autoscaler."}
                     certainty: {type: string, description: "known, probably or unknown."}
                     text: {type: string, description: One sentence.}

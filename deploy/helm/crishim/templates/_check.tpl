@@ -19,7 +19,7 @@
   {{- include "crishim.modeProblems" . }}
   {{- if and $s.metricsAddress (or (not (regexMatch `^(\[[^][\s"'\\$]*\]|[^][:\s"'\\$]*):[0-9]+$` $s.metricsAddress)) (gt (atoi $s.metricsPort) 65535)) }}
     metricsAddress: {{ quote $s.metricsAddress }} is not HOST:PORT, such as 127.0.0.1:9464 or :9464
-  {{- else if and $s.monitored (or (regexMatch `^\[?(localhost\.?|(::ffff:)?127\.[0-9.]+|[0:]*:0*1)\]?$` (lower $s.metricsHost)) (eq $s.metricsPort "0")) }}
+  {{- else if and $s.monitored (or $s.metricsLoopback (eq $s.metricsPort "0")) }}
     metricsAddress: Prometheus cannot reach {{ quote $s.metricsAddress }}; with podMonitor.enabled, leave it empty or write ":9464"
   {{- else if and $s.monitored $s.portsClash }}
     agent.metricsPort: {{ $s.metricsPort }} is the port of metricsAddress too; change one of them
@@ -34,7 +34,7 @@
     startupTaint: {{ quote . }} is one of Kubernetes' own; use a key such as crishim.io/not-installed
   {{- end }}
 {{- end }}
-{{- range $path, $labels := dict "nodeSelector" .Values.nodeSelector "podMonitor.labels" (.Values.podMonitor).labels "prometheusRule.labels" (.Values.prometheusRule).labels }}
+{{- range $path, $labels := dict "nodeSelector" .Values.nodeSelector "controller.nodeSelector" (.Values.controller).nodeSelector "podMonitor.labels" (.Values.podMonitor).labels "prometheusRule.labels" (.Values.prometheusRule).labels }}
   {{- range $name, $value := include "crishim.labels" $labels | fromJson }}
     {{- if not (and (regexMatch $key $name) (regexMatch `^([A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?)?$` $value)) }}
     {{ $path }}: {{ quote $name }} with the value {{ quote $value }} is not a label; in --set, write a key's dots as \.

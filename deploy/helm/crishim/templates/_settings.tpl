@@ -18,9 +18,19 @@ defaults of the newer values too, which are absent after helm upgrade --reuse-va
 {{- /* Names outside the namespace must differ between releases. A namespace has no dot. */ -}}
 {{- $release := print .Release.Namespace "." .Release.Name -}}
 {{- $global := print "crishim." $release -}}
+{{- $label := $release -}}
 {{- if gt (len $release) 63 -}}
-  {{- $release = print (trunc 52 $release) "_" (sha256sum $release | trunc 10) -}}
+  {{- $label = print (trunc 52 $release) "_" (sha256sum $release | trunc 10) -}}
 {{- end -}}
+
+{{- $tolerations := .Values.tolerations | default list -}}
+{{- with .Values.startupTaint }}{{ $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}{{ end -}}
+
+{{- /* The revision changes with what the installer does to a node. The configuration is no part of that. */ -}}
+{{- $args := list "node-installer" "--" .Values.action -}}
+{{- if $installs }}{{ $args = append $args (print "--metrics-address=" $address) }}{{ end -}}
+{{- $revision := print (sha256sum $release | trunc 8) "-" (list .Values.image $args | toJson | sha256sum | trunc 12) -}}
+{{- if and $installs .Values.allowRejections }}{{ $args = append $args "--allow-rejections" }}{{ end -}}
 
 {{- toJson (dict
   "publishes" $publishes
@@ -28,7 +38,7 @@ defaults of the newer values too, which are absent after helm upgrade --reuse-va
   "makesCRD" (and $publishes (dig "crd" true $agent))
   "monitored" $monitored
   "metricsAddress" $address
-  "metricsHost" $host
+  "metricsLoopback" (regexMatch `^\[?(localhost\.?|(::ffff:)?127\.[0-9.]+|[0:]*:0*1)\]?$` (lower $host))
   "metricsPort" (toString $port)
   "portsClash" (and $agentServes (eq $agentPort $port))
   "agentPort" (ternary (toString $agentPort) "" (and $agentServes (ne $agentPort $port)))
@@ -37,13 +47,26 @@ defaults of the newer values too, which are absent after helm upgrade --reuse-va
   "maxUnavailable" (.Values.maxUnavailable | default (add .Values.atOnce $maxFailures 10))
   "priorityClass" (.Values.priorityClassName | default (ternary $global "" $publishes))
   "globalName" $global
-  "releaseLabel" $release
+  "release" $release
+  "releaseLabel" $label
+  "tolerations" $tolerations
+  "installerArgs" $args
+  "revision" $revision
+  "hasPolicies" (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version)
 ) -}}
 {{- end -}}
 
 {{- define "crishim.podLabels" -}}
 app.kubernetes.io/name: crishim
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* crishim.confined is the security context of a container with no privilege. It takes the group. */}}
+{{- define "crishim.confined" -}}
+{{- toJson (dict
+  "runAsNonRoot" true "runAsUser" 65534 "runAsGroup" . "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true
+  "capabilities" (dict "drop" (list "ALL")) "seccompProfile" (dict "type" "RuntimeDefault")
+) -}}
 {{- end -}}
 
 {{/* crishim.labels is a map as JSON with text for its values, since --set makes "true" a boolean. */}}

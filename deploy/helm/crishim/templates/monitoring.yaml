@@ -20,8 +20,11 @@ spec:
       honorLabels: true
       relabelings:
         {{- if eq $port "proxy" }}
-        # A node whose installer still waits may have no proxy, and that is no outage.
-        - {action: keep, sourceLabels: [__meta_kubernetes_pod_phase], regex: Running}
+        # A node that waits for its first install has no proxy, and that is no outage. The controller annotates the pods of the others.
+        - {action: keep, sourceLabels: [__meta_kubernetes_pod_annotationpresent_rollout_crishim_io_installed], regex: "true"}
+        # The proxy listens on the node's address, of IPv4 or of IPv6.
+        - {action: replace, targetLabel: __address__, sourceLabels: [__meta_kubernetes_pod_host_ip], regex: "([^:]+)", replacement: "${1}:{{ $s.metricsPort }}"}
+        - {action: replace, targetLabel: __address__, sourceLabels: [__meta_kubernetes_pod_host_ip], regex: "(.*:.*)", replacement: "[${1}]:{{ $s.metricsPort }}"}
         {{- end }}
         - {action: replace, targetLabel: job, replacement: {{ $job }}}
         - {action: replace, targetLabel: node, sourceLabels: [__meta_kubernetes_pod_node_name]}
