@@ -118,6 +118,10 @@ func causeOfPod(why evidence, d deletion) api.Cause {
 		return cause
 	case journal.CauseNodeEviction:
 		cause := known(api.EvictedByNode, "The node evicted the pod", "Its status said so")
+		if why.inferred {
+			cause.Certainty, cause.Text, cause.WouldTell = api.Probably, "The node probably evicted the pod", askEvents
+			cause.Evidence = "It has such a limit, and the kubelet stopped it within 2 s with no delete. Its status is Succeeded, because the kubelet drops the reason when all containers exit with 0"
+		}
 		cause.Detail, cause.LimitBytes = string(why.resource), why.limit
 		if eviction, ok := evictions[why.resource]; !ok {
 			cause.Text, cause.WouldTell = cause.Text+", and for what is unknown", "The message in the pod's status would tell"
@@ -140,6 +144,7 @@ var evictions = map[journal.Resource]struct {
 	journal.EmptyDirSize:     {"an emptyDir volume passed its size limit", raiseSizeLimit},
 	journal.ContainerStorage: {"a container passed its ephemeral-storage limit", raiseStorageLimit},
 	journal.PodStorage:       {"it passed its containers' total ephemeral-storage limit", raiseStorageLimits},
+	journal.AnyStorage:       {"it passed one of its storage limits", raiseStorageLimits},
 }
 
 // causeInEnding chooses between a container's own cause and its pod's.

@@ -102,6 +102,15 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			3 teardown - code: teardown-done
 			45 cause - code: node-eviction, resource: memory`,
 			"evicted-by-node known killed", words{"low on memory"}, words{"liveness", "terminationGrace"}},
+		"an eviction whose reason the kubelet drops": {`
+			0 profile app role: regular, restartPolicy: Always, grace: 30
+			0 cause app code: liveness-failed, handler: httpGet, inferred: true
+			0 forwarded app sent: 2, deadline: 2
+			0.1 exited app exitCode: 0
+			1 teardown - code: teardown-began
+			1 teardown - code: teardown-done
+			2 cause - code: node-eviction, resource: storage-limit, inferred: true`,
+			"evicted-by-node probably troubled", words{"probably evicted", "storage limits", "write less"}, words{"liveness", "status said so"}},
 		"a delete of a pod that had just finished": {`
 			20 exited app exitCode: 0
 			21 profile app code: exited-unasked, role: regular, restartPolicy: Never

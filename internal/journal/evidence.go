@@ -74,4 +74,5 @@ const (
 	EmptyDirSize     Resource = "empty-dir-limit"
 	ContainerStorage Resource = "container-storage-limit"
 	PodStorage       Resource = "pod-storage-limit"
+	AnyStorage       Resource = "storage-limit" // one of those three
 )

@@ -100,16 +100,12 @@ var podCauses = []causeScenario{{
 	want: told{cause: api.EvictedByTaint, outcome: api.Troubled, findings: []string{"evicted-by-taint"}},
 }, {
 	name: "EvictedForStorage", do: touches("fill"),
-	pod: node.PodSpec{
-		Containers: containers{{Name: "app", Code: 143, Script: onceThereIs("fill") + "dd if=/dev/zero of=/scratch/file bs=1M count=2"}},
-		Edit: func(pod *corev1.Pod) {
-			scratch := &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}
-			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: scratch}})
-			app := &pod.Spec.Containers[0]
-			app.VolumeMounts = append(app.VolumeMounts, corev1.VolumeMount{Name: "scratch", MountPath: "/scratch"})
-		},
-	},
+	pod:  fillsItsVolume(143),
 	want: told{cause: api.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: api.Troubled, findings: []string{"evicted-by-node"}},
+}, {
+	name: "EvictedAndSucceeded", since: 31, do: touches("fill"),
+	pod:  fillsItsVolume(0),
+	want: told{cause: api.EvictedByNode, certainty: api.Probably, detail: "empty-dir-limit", outcome: api.Troubled, findings: []string{"evicted-by-node"}},
 }, {
 	name: "PastDeadline", do: patches(`{"spec": {"activeDeadlineSeconds": 1}}`),
 	want: told{cause: api.DeadlineExceeded, outcome: api.Troubled, findings: []string{"deadline-exceeded"}, says: []string{"activeDeadlineSeconds of 1"}},
@@ -318,4 +314,17 @@ func mostOfTheMemory() corev1.ResourceList {
 	var info syscall.Sysinfo_t
 	_ = syscall.Sysinfo(&info) // which fails only for a bad pointer
 	return corev1.ResourceList{corev1.ResourceMemory: *resource.NewQuantity(int64(info.Totalram)*int64(info.Unit)/5*3, resource.BinarySI)}
+}
+
+// fillsItsVolume is a pod that passes an emptyDir's limit, and exits with code on SIGTERM.
+func fillsItsVolume(code int) node.PodSpec {
+	return node.PodSpec{
+		Containers: containers{{Name: "app", Code: code, Script: onceThereIs("fill") + "dd if=/dev/zero of=/scratch/file bs=1M count=2"}},
+		Edit: func(pod *corev1.Pod) {
+			scratch := &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}
+			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: scratch}})
+			app := &pod.Spec.Containers[0]
+			app.VolumeMounts = append(app.VolumeMounts, corev1.VolumeMount{Name: "scratch", MountPath: "/scratch"})
+		},
+	}
 }

@@ -53,7 +53,11 @@ func (w *Witness) SawPod(pod *corev1.Pod, gone bool) {
 	}
 	spec.owner = ownerOf(pod)
 	w.noteChanges(spec, before)
-	if cause, found := nodesCause(pod); found && !spec.failed {
+	cause, found := nodesCause(pod)
+	if !found && spec.rushed {
+		cause, found = silentEviction(pod)
+	}
+	if found && !spec.failed {
 		spec.failed = true
 		w.record(spec.pod, cause)
 	}
@@ -172,6 +176,38 @@ func nodesCause(pod *corev1.Pod) (cause journal.Record, found bool) {
 		return cause, pod.Status.Phase == corev1.PodFailed
 	}
 	return cause, true
+}
+
+// noteStopTime notes a stop with as little time as an eviction for a storage limit gives. It needs mu.
+func (w *Witness) noteStopTime(s subject, timeout int64) {
+	if s.spec == nil || s.spec.role != journal.Regular || !s.Running() || grace.Duration(timeout) > grace.Minimum {
+		return
+	}
+	// Where nothing restarts, a probe's stop can end the pod as Succeeded too.
+	probeGrace := *cmp.Or(s.spec.liveness.grace, s.spec.startup.grace, &s.Grace)
+	if s.spec.restartPolicy == "Always" || !s.explained || (!s.certain && grace.Duration(probeGrace) > grace.Minimum) {
+		w.specs[s.pod.UID].rushed = true
+	}
+}
+
+// silentEviction is for a pod that the kubelet stopped in a rush. An eviction for a storage limit sets
+// no condition, and if all containers exit with 0 the kubelet drops its reason too.
+func silentEviction(pod *corev1.Pod) (cause journal.Record, found bool) {
+	if pod.Status.Phase != corev1.PodSucceeded || pod.DeletionTimestamp != nil {
+		return cause, false
+	}
+	cause = journal.Record{Event: journal.Cause, Code: journal.CauseNodeEviction, Inferred: true}
+	for _, volume := range pod.Spec.Volumes {
+		if dir := volume.EmptyDir; dir != nil && dir.SizeLimit != nil && dir.SizeLimit.Sign() > 0 {
+			cause.Resource = journal.EmptyDirSize
+		}
+	}
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if !c.Resources.Limits.StorageEphemeral().IsZero() {
+			cause.Resource = journal.AnyStorage
+		}
+	}
+	return cause, cause.Resource != ""
 }
 
 // evictions are the kubelet's messages. A group is the limit that was passed.

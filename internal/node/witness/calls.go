@@ -72,6 +72,7 @@ func (w *Witness) Methods() proxy.Methods {
 					ctx = calls.Hurried(ctx)
 				}
 				first = append(first, w.lookAtHTTPHook(s)...)
+				w.noteStopTime(s, wire.StopTimeout(request))
 			})
 			w.lookBefore(first)
 			return next(ctx, request)
@@ -167,6 +168,9 @@ func (w *Witness) created(request, reply []byte) {
 func (w *Witness) started(request, _ []byte) {
 	id, _ := wire.ID(request)
 	w.with(id, func(s subject) {
+		if s.spec != nil {
+			w.specs[s.pod.UID].rushed = false
+		}
 		// Where the log has which of a pod's containers run, it must have them all.
 		listed := s.pod.Deleted()
 		w.eachRunning(s.pod, func(other subject) { listed = listed || !other.profiled.IsZero() })

@@ -24,6 +24,8 @@ type podSpec struct {
 
 	// resizePending says that the kubelet has put a resize off, or refused it.
 	resizePending bool
+	// rushed says that a regular container has been stopped as in an eviction, and none started since.
+	rushed bool
 
 	seen time.Time
 	gone bool

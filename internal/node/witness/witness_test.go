@@ -121,8 +121,10 @@ func (s *scene) exec(command string, timeout int64, exitCode int32, times int) {
 	}
 }
 
-func (s *scene) stop() {
-	_, _ = s.kubelet.StopContainer(s.Context(), &cri.StopContainerRequest{ContainerId: s.app, Timeout: 30})
+func (s *scene) stop() { s.stopWithin(30) }
+
+func (s *scene) stopWithin(timeout int64) {
+	_, _ = s.kubelet.StopContainer(s.Context(), &cri.StopContainerRequest{ContainerId: s.app, Timeout: timeout})
 }
 
 func (s *scene) poll() {
@@ -268,6 +270,50 @@ func TestAPodThatEndsAsSucceededKeepsItsCauseInACondition(t *testing.T) {
 				}}
 			})
 			s.expect(journal.Cause, want)
+		})
+	}
+}
+
+func TestAnEvictionForStorageIsInferredWhereTheKubeletDropsItsReason(t *testing.T) {
+	size := resource.MustParse("1Mi")
+	volume := func(pod *corev1.Pod) {
+		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: &size}}}}
+	}
+	for name, c := range map[string]struct {
+		edit    func(*corev1.Pod)
+		timeout int64
+		evicted journal.Resource
+	}{
+		"a volume's limit": {volume, 2, journal.EmptyDirSize},
+		"a container's limit": {func(pod *corev1.Pod) {
+			pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{corev1.ResourceEphemeralStorage: size}
+		}, 2, journal.AnyStorage},
+		"no limit":                        {func(*corev1.Pod) {}, 2, ""},
+		"its whole grace, as if rejected": {volume, 30, ""},
+		"it finished by itself":           {volume, 0, ""},
+		"a delete":                        {func(pod *corev1.Pod) { volume(pod); pod.DeletionTimestamp = new(metav1.Now()) }, 2, ""},
+		"a probe with a short grace": {func(pod *corev1.Pod) {
+			volume(pod)
+			pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+			pod.Spec.Containers[0].LivenessProbe = &corev1.Probe{
+				ProbeHandler: corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{}}, TerminationGracePeriodSeconds: new(int64(2)),
+			}
+		}, 2, ""},
+	} {
+		play(t, nil, func(s *scene) {
+			if s.see(c.edit); c.timeout > 0 {
+				s.stopWithin(c.timeout)
+			}
+			s.see(func(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded })
+			var evicted journal.Resource
+			for _, r := range s.records {
+				if r.Code == journal.CauseNodeEviction && r.Inferred {
+					evicted += r.Resource
+				}
+			}
+			if evicted != c.evicted {
+				t.Errorf("%s: evicted for %q, want %q", name, evicted, c.evicted)
+			}
 		})
 	}
 }
