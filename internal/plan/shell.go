@@ -18,9 +18,13 @@ var (
 	comment    = regexp.MustCompile(`(?m)(^|\s)#.*$`)
 	quoted     = regexp.MustCompile(`'[^']*'|"[^"]*"`)
 	separator  = regexp.MustCompile(`;|&&|\n`)
-	sleep      = regexp.MustCompile(`^(?:exec )?(?:\S*/)?sleep\s+["']?(\d+(?:\.\d+)?)([smhd]?)["']?$`)
-	// branch is the start of what may keep the commands after it from running.
-	branch = regexp.MustCompile(`^(if|while|until|for|case|exit|return|exec|function)\b|\|\||[({]|<<`)
+	sleep      = regexp.MustCompile(`^(?:exec )?(?:\S*/)?sleep\s+["']?(\d+(?:\.\d+)?|infinity)([smhd]?)["']?$`)
+	// expansion is a word's part whose brackets open no block.
+	expansion = regexp.MustCompile(`\$\([^()]*\)|\$\{[^{}]*\}`)
+	// waitsAnyway is an ending of a command after which the script goes on as it would have without.
+	waitsAnyway = regexp.MustCompile(`(?m)\s*(?:\|\|\s*(?:true|:)|&\s*wait(?: \$!)?)[ \t]*(;|&&|$)`)
+	// branch is the start of what may keep the commands after it from running, such as a test before &&.
+	branch = regexp.MustCompile(`^(if|while|until|for|case|exit|return|exec|function|test|pgrep|pidof)\b|^[\[!]|\bgrep\b|\|\||[({]|<<`)
 	// handsOver is a script that gives way to its program, or handles signals itself.
 	handsOver = regexp.MustCompile(`(^|[\s;&|(])(exec\s+[^\s\d<>&]|trap\s)`)
 )
@@ -51,9 +55,14 @@ func sleepOf(hook *corev1.LifecycleHandler) (least time.Duration, exact bool) {
 	case hook.Exec == nil:
 		return 0, false
 	}
-	commands := []string{strings.Join(hook.Exec.Command, " ")}
+	var commands []string
 	if script, ok := scriptOf(hook.Exec.Command); ok {
-		commands = separator.Split(quoted.ReplaceAllStringFunc(script, withoutSeparators), -1)
+		script = expansion.ReplaceAllLiteralString(quoted.ReplaceAllStringFunc(script, withoutSeparators), "$_")
+		commands = separator.Split(waitsAnyway.ReplaceAllString(script, "$1"), -1)
+	} else if len(hook.Exec.Command) > 1 { // a single word is a program's name, spaces and all
+		commands = []string{strings.Join(hook.Exec.Command, " ")}
+	} else {
+		return 0, false
 	}
 	var seconds float64
 	exact = true
