@@ -1,7 +1,11 @@
 package main
 
 import (
+	"bufio"
+	"errors"
+	"io"
 	"runtime/debug"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +32,14 @@ func reportCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			if len(sources.From) == 0 {
 				debug.SetMemoryLimit(reportMemory)
+			}
+			// That is what a pipe from a command that has failed looks like, and it must not pass.
+			if options.Gates() && slices.Contains(sources.From, "-") {
+				in := bufio.NewReader(sources.Stdin)
+				if _, err := in.Peek(1); errors.Is(err, io.EOF) {
+					return errors.New("standard input is empty, so --fail-on has nothing to judge")
+				}
+				sources.Stdin = in
 			}
 			var summary report.Report
 			options.NoActivity = true

@@ -42,6 +42,9 @@ func (r *Report) AddFlags(command *cobra.Command) {
 	}
 }
 
+// Gates reports whether --fail-on was given.
+func (r *Report) Gates() bool { return len(r.failOn) > 0 }
+
 // Print writes a report in the chosen format, and then fails if it has what --fail-on names.
 func (r *Report) Print(command *cobra.Command, summary *report.Report) error {
 	if err := r.write(command, summary); err != nil {
