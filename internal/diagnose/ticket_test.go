@@ -78,6 +78,29 @@ What to change
 	}
 }
 
+func TestAReportGivesAdviceOnce(t *testing.T) {
+	twoKilled := deleteBegins + `
+		0 profile worker role: regular, grace: 30
+		0.3 forwarded worker sent: 30, deadline: 30.3
+		30.4 exited worker exitCode: 137` + killedInTheEnd
+	for advice, text := range map[string]string{"Make it exit on SIGTERM": twoKilled, "It is safe with": observed("a", 27, 5, 30, 2)} {
+		summary := sumUp(read(t, script(t, "web", zero, text), diagnose.Options{}))
+		var table, page strings.Builder
+		render.Report(display.NewPrinter(&table), summary)
+		if err := render.Page(&page, summary); err != nil {
+			t.Fatal(err)
+		}
+		if inTable, onPage := strings.Count(table.String(), advice), strings.Count(page.String(), advice); inTable != 1 || onPage != 1 {
+			t.Errorf("%q is said %d times, and %d on the page:\n%s", advice, inTable, onPage, &table)
+		}
+	}
+}
+
+func TestAPatchOfReservesSaysThatItReplacesThem(t *testing.T) {
+	e := read(t, script(t, "web", zero, observed("a", 27, 5, 0.1, 2)), diagnose.Options{})[0]
+	expectWords(t, explained(e), words{"crishim.io/reserve: ship=7s # this replaces the whole list"}, nil)
+}
+
 func TestAnAdvisedOrderKeepsTheOneThatThePodHas(t *testing.T) {
 	e := read(t, script(t, "web", zero, deleteBegins+`
 		0.3 forwarded cache sent: 30, deadline: 30.3

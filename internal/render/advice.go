@@ -76,5 +76,9 @@ func patchLines(workload string, ofPod json.RawMessage) []string {
 	if err != nil {
 		return nil
 	}
-	return strings.Split("# "+display.Text(workload)+"\n"+strings.TrimSuffix(string(text), "\n"), "\n")
+	lines := strings.Split("# "+display.Text(workload)+"\n"+strings.TrimSuffix(string(text), "\n"), "\n")
+	if i := slices.IndexFunc(lines, func(line string) bool { return strings.Contains(line, api.ReserveAnnotation+":") }); i >= 0 {
+		lines[i] += " # this replaces the whole list: add any other container that it names"
+	}
+	return lines
 }

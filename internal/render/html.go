@@ -28,7 +28,7 @@ func Page(out io.Writer, r *report.Report) error {
 		"minus":           func(a, b float64) float64 { return a - b },
 		"drawn":           drawn,
 
-		"place": place, "scope": scope, "cells": cells, "warning": warning, "yaml": patchLines,
+		"place": place, "scope": scope, "cells": cells, "warning": warning, "yaml": patchLines, "advisedOnce": advisedOnce,
 		"headline": Headline, "summary": summary, "chart": chartOf, "hasTimeline": hasTimeline,
 	}).Parse(pageSource)
 	if err != nil {

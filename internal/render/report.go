@@ -1,6 +1,7 @@
 package render
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -64,13 +65,33 @@ func overruns(w *report.Workload) string {
 
 // warning says why enforcing would be worse, and is empty if it would not.
 func warning(w *report.Workload) string {
+	why := w.VerdictReason
+	if !slices.ContainsFunc(w.Findings, func(f api.Finding) bool { return strings.Contains(f.Advice.Text, w.Remedy()) }) {
+		why += ". " + w.Remedy()
+	}
 	switch w.Verdict {
 	case api.WouldBeWorse:
-		return "Enforcing would be worse: " + w.VerdictReason + ". " + w.Remedy()
+		return "Enforcing would be worse: " + why
 	case api.OptedOut:
-		return "It has opted out of enforcement: " + w.VerdictReason + ". " + w.Remedy()
+		return "It has opted out of enforcement: " + why
 	}
 	return ""
+}
+
+// advisedOnce brings together the findings that have the same advice, and leaves it to the last of them.
+func advisedOnce(findings []api.Finding) (grouped []api.Finding) {
+	for _, f := range findings {
+		i := slices.IndexFunc(grouped, func(other api.Finding) bool { return f.Advice.Text != "" && other.Advice.Text == f.Advice.Text })
+		if i < 0 {
+			grouped = append(grouped, f)
+			continue
+		}
+		if grouped[i].Advice.Text = ""; bytes.Equal(grouped[i].Patch, f.Patch) {
+			grouped[i].Patch = nil
+		}
+		grouped = slices.Insert(grouped, i+1, f)
+	}
+	return grouped
 }
 
 // Report prints the table, and then the findings.
@@ -96,7 +117,7 @@ func Report(p *display.Printer, r *report.Report) {
 		if warning(w) != "" {
 			p.Line("  - %s", p.Paint(display.Red, warning(w)))
 		}
-		for _, f := range w.Findings {
+		for _, f := range advisedOnce(w.Findings) {
 			if p.Line("  - %s", f.Sentence()); f.Advice.Text != "" {
 				p.Line("    %s", f.Advice.Text)
 			}
