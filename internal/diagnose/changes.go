@@ -170,6 +170,7 @@ var holdEnds = map[journal.Code]string{
 	journal.CallerLeft:          ", until the call ended",
 	journal.TrafficCeased:       ", until requests had ceased",
 	journal.SleepKept:           ", so that NAME kept the head start that it had without the drain",
+	journal.AwaitedAnswers:      ", while it sent its last answers",
 	journal.DrainChatter:        ", until only connections from before the delete were in use, and their time was up",
 	journal.AwaitedProxyDrain:   ", while its proxy was told to send its clients away",
 	journal.AppStoppedListening: ", until the app had closed its port while clients still came",

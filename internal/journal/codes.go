@@ -36,6 +36,7 @@ const (
 	SleepKept           Code = "sleep-kept"            // drain: WaitedFor still ran, and the head start that its shorter preStop hook gave it was over
 	DrainChatter        Code = "drain-chatter"         // drain: only connections from before the delete were still in use, and their time ran out
 	AppStoppedListening Code = "app-stopped-listening" // outside clients used the held container, and the server behind it had closed its port
+	AwaitedAnswers      Code = "awaited-answers"       // a proxy that had had its drain command was still sending answers
 	AwaitedProxyDrain   Code = "awaited-proxy-drain"   // a short wait for the drain command of a proxy that has clients
 	AwaitedPod          Code = "awaited-pod"           // RunPodSandbox waited for another pod to stop
 	GaveUpOnPod         Code = "gave-up-on-pod"        // the same, and that pod still ran

@@ -64,6 +64,8 @@ type Traffic struct {
 	// InUse has the IDs of the containers that outside clients use, and Stranded
 	// those of them behind which a server has closed its port.
 	InUse, Stranded []string
+	// UnderWay says that the last look found a request or an answer.
+	UnderWay bool
 	// Opening says that crishim has begun to watch, and the first look is still to come.
 	Opening bool
 	// Unseen says why they cannot be seen, if that is so.

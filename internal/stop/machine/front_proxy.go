@@ -92,6 +92,15 @@ func awaitProxyDrain(v view, c container) hold {
 	return hold{}
 }
 
+// finishAnswers holds a proxy that has had its drain command while it still sends answers, for as long as its
+// drain would have taken. SIGTERM now ends it at once, and a slow client may not have all that the app has left it.
+func finishAnswers(v view, c container) hold {
+	if !c.proxyDrain.begun || !v.Traffic.UnderWay {
+		return hold{}
+	}
+	return hold{kind: forAnswers, until: c.proxyDrain.begunAt.Add(v.Plan.Need(c.Name))}
+}
+
 // mayStrand reports whether only the end of its hold would make a container's clients leave a server that is stopping.
 func (v view) mayStrand(c container) bool {
 	return !v.owesProxyDrain(c) && !v.sendsClientsAway(c) && v.any(func(app container) bool {

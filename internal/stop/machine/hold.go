@@ -19,6 +19,7 @@ const (
 	forDeletion            // to see whether the watch shows a delete
 	forTraffic             // requests to cease
 	forProxy               // to be told to send its clients away
+	forAnswers             // that a proxy is still sending
 	forFloor               // the least time that a drain takes
 	forTurn                // a native sidecar's, behind the container named in on, which is in overtime
 )

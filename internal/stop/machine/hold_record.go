@@ -17,8 +17,9 @@ func (v view) awaits(h hold) string {
 		forExit: "waited for " + name, forSibling: "waited to see whether " + name + " was stopping too",
 		forOwnHook: "waited for its preStop hook", forContainers: "waited for the containers to stop gracefully",
 		forDeletion: "waited to see whether the pod was deleted", forTraffic: "waited for requests to cease",
-		forProxy: "waited for the proxy to be told to send its clients away",
-		forFloor: "waited for the drain's floor", forTurn: "waited for " + name + ", which was in overtime",
+		forAnswers: "waited for its last answers to be sent",
+		forProxy:   "waited for the proxy to be told to send its clients away",
+		forFloor:   "waited for the drain's floor", forTurn: "waited for " + name + ", which was in overtime",
 	}[h.kind]
 }
 
@@ -28,6 +29,7 @@ func (v view) describeHold(h hold, c container, began time.Time, r *journal.Reco
 	r.HeldSeconds, r.WaitedFor, r.Reason = journal.Seconds(v.Now.Sub(began)), awaited.Name, v.awaits(h)
 	r.Code = map[holdKind]journal.Code{
 		forExit: journal.AwaitedExit, forSibling: journal.SiblingCheck, forOwnHook: journal.AwaitedHook, forContainers: journal.AwaitedContainers,
+		forAnswers:  journal.AwaitedAnswers,
 		forProxy:    journal.AwaitedProxyDrain,
 		forDeletion: journal.DeletionCheck, forTraffic: journal.TrafficCeased, forFloor: journal.DrainFloor, forTurn: journal.AwaitedExit,
 	}[h.kind]

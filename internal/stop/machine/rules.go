@@ -79,6 +79,7 @@ func init() {
 		{Drain, keepHeadStart},
 		{StopOrder, awaitProxyDrain},
 		{StopOrder, stopOrder},
+		{StopOrder, finishAnswers},
 		{NativeOrder, nativeOrder},
 		{StrandedSidecars, strandedOrder},
 		{SilentHooks, silentHooks},

@@ -60,6 +60,9 @@ type savedContainer struct {
 	Delivery delivery `json:"delivery,omitempty"`
 	// AwaitsWorkers says that the container's stop waits for the workers below its launcher.
 	AwaitsWorkers bool `json:"awaitsWorkers,omitempty"`
+	// ProxyDrained is when its drain command worked, and ProxyDrainRule the rule that ran it.
+	ProxyDrained   uptime `json:"proxyDrained,omitempty"`
+	ProxyDrainRule string `json:"proxyDrainRule,omitempty"`
 	savedOvertime
 }
 
@@ -108,6 +111,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 			ShortestSeconds: int64(c.shortestTimeout / time.Second), SpecSeconds: c.Grace,
 			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID], Failed: c.stopFailed,
 			Delivery: c.delivery, AwaitsWorkers: c.reach.waiting, savedOvertime: c.overtime.save(boot),
+			ProxyDrained: sinceBoot(c.proxyDrain.begunAt, boot), ProxyDrainRule: c.proxyDrain.rule,
 		}
 		switch {
 		case c.preStop.known():
@@ -147,6 +151,9 @@ func (c savedContainer) restore(now, boot time.Time, deleted bool) *progress {
 		firstSign: c.Began.time(boot), leftAt: now, stopFailed: c.Failed, inOrder: inOrder{c.Awaited},
 		offer:    offer{callerDeadline: c.Asked.time(boot), shortestTimeout: grace.Duration(c.ShortestSeconds), ownDeadline: c.Granted.time(boot)},
 		overtime: c.savedOvertime.restore(boot), delivery: c.Delivery, reach: reach{waiting: c.AwaitsWorkers},
+	}
+	if at := c.ProxyDrained.time(boot); !at.IsZero() { // a command that had not returned is run again
+		p.proxyDrain = proxyDrain{rule: c.ProxyDrainRule, askedAt: at, begunAt: at, begun: true}
 	}
 	if at := c.Signalled.time(boot); !at.IsZero() {
 		p.becomeSignalled(at)

@@ -56,3 +56,37 @@ func TestAProxyInFront(t *testing.T) {
 		})
 	}
 }
+
+func TestADrainedProxy(t *testing.T) {
+	for name, test := range map[string]struct {
+		app, requestsUntil, restartAt time.Duration
+		watchLag                      time.Duration
+		want                          times
+	}{
+		"finishes its answers after a quick app":  {requestsUntil: 3 * s, want: times{"istio-proxy term": 4 * s}},
+		"for no longer than its own drain":        {requestsUntil: time.Hour, want: times{"istio-proxy term": 7*s + s/2}},
+		"is known as one after a restart":         {app: 27 * s, restartAt: 25 * s, want: times{"istio-proxy term": 27 * s}},
+		"is waited for before the watch has seen": {app: 9 * s, requestsUntil: s, watchLag: s / 10, want: times{"app term": 3 * s / 2}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				kernel := &rig.Kernel{RequestsUntil: test.requestsUntil}
+				r.WithKernel(kernel)
+				pod := r.Pod(meshed(mem.Container{Drain: test.app}))
+				kernel.Proxy, r.Runtime.ProxyDrainTakes = pod.IDs["istio-proxy"], s/2
+				if test.watchLag == 0 {
+					r.Sight(pod, pods.Object{}, 30)
+				} else {
+					time.AfterFunc(test.watchLag, func() { r.Sight(pod, pods.Object{}, 30) })
+				}
+				if kill(r, pod); test.restartAt > 0 {
+					r.Until(test.restartAt)
+					r.Stop()
+					r.Start()
+				}
+				r.Until(time.Minute)
+				r.Expect(test.want)
+			})
+		})
+	}
+}

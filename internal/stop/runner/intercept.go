@@ -40,6 +40,7 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 	}
 	came := time.Now()
 	t.lookBeforeStop(ctx, pod.Sandbox, id, came)
+	t.awaitProxysStop(ctx, pod, id, came)
 	t.awaitTrafficWatch(ctx, pod.Sandbox, came) // that of a delete; otherwise this stop begins one
 	stop := machine.Stop{Call: t.newCall(), Container: id, Timeout: wire.StopTimeout(request)}
 	stop.CallerLeaves, _ = ctx.Deadline()

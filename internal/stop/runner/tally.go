@@ -39,6 +39,7 @@ func (t *tally) add(found kernel.Traffic, plan order.Plan, seenUpTo time.Time) m
 	}
 	t.refused, t.cut, t.ports = t.refused+found.Refused, t.cut+found.Cut, found.Ports
 	seen := machine.Traffic{QuietFor: max(seenUpTo.Sub(t.lastActivity), 0), NoWorkFor: max(seenUpTo.Sub(t.lastWork), 0)}
+	seen.UnderWay = found.Work || found.Chatter
 	for _, port := range found.Ports {
 		owners := t.owners[port.Socket]
 		// A sidecar that cannot reach the app fails its request. An app that cannot reach a sidecar may not.

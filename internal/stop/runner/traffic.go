@@ -55,6 +55,20 @@ func (w *trafficWatch) follow(facts machine.Facts, outcome machine.Outcome) {
 	w.settings, w.mayStrand, w.podEnds = facts.Settings, outcome.MayStrand, w.podEnds || outcome.Sign.Certain()
 }
 
+// awaitProxysStop lets the stop of a proxy that has a drain command, or the sight of a delete, come before a sibling's
+// stop. The kubelet sends the two at once, and an app that is alone in stopping would not wait for that command.
+func (t *Terminator) awaitProxysStop(ctx context.Context, pod pods.Pod, id string, stopCame time.Time) {
+	isProxy := func(c pods.Container) bool {
+		return c.ID != id && c.Running() && order.Proxies[c.Name].DrainCommand != nil
+	}
+	if t.boot.Kernel == nil || !t.env.Enforced(machine.StopOrder) || !slices.ContainsFunc(pod.Containers, isProxy) {
+		return
+	}
+	ctx, cancel := context.WithDeadline(ctx, stopCame.Add(calls.Patience(ctx, openLimit)))
+	defer cancel()
+	t.env.Pods.AwaitPod(ctx, pod.Sandbox, func(pod pods.Pod) bool { return pod.Sign != pods.NoSign })
+}
+
 // awaitTrafficWatch lets a watch that is about to begin come before a stop.
 func (t *Terminator) awaitTrafficWatch(ctx context.Context, sandbox string, stopCame time.Time) {
 	var begun chan struct{}
@@ -96,7 +110,8 @@ func (o *owner) watchTraffic(ctx context.Context, w trafficWatch) {
 		seen := tally.add(found, w.settings.Plan, seenUpTo)
 		o.sense(ctx, func(s *senses) bool {
 			last := s.traffic.seen
-			news := s.traffic.settings.Drain.Enabled || last.Opening || !slices.Equal(seen.Stranded, last.Stranded) || !slices.Equal(seen.InUse, last.InUse)
+			news := s.traffic.settings.Drain.Enabled || last.Opening || seen.UnderWay != last.UnderWay ||
+				!slices.Equal(seen.Stranded, last.Stranded) || !slices.Equal(seen.InUse, last.InUse)
 			s.traffic.seen = seen
 			w = s.traffic
 			return news
