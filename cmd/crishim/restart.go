@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/crishim/crishim/internal/daemon"
@@ -13,24 +11,21 @@ func restartCommand() *cobra.Command {
 	var wait bool
 	command := &cobra.Command{
 		Use:   "restart",
-		Short: "Restart the service as soon as that fails no start, hook or stop",
-		Long: `Restart crishim.service as soon as that fails no start, hook or stop. This takes
-up a new program or new flags, and ends a plain relay. It returns at once, and
-crishim status shows the restart as pending until it is done.`,
+		Short: "Start a new process beside the running one, and fail no call",
+		Long: `Have systemd start a new process, which takes over at once. The old one finishes
+the pods that are starting or ending, and exits. This takes up a new program or
+new flags, and ends a plain relay. If the new process cannot serve, the old one
+goes on, and this fails.
+
+A release that cannot hand over is asked to exit once no start, hook or stop is
+in flight, and crishim status shows the restart as pending until then.`,
 		Example: "  crishim restart\n  crishim restart --wait",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if wait {
-				return daemon.Restart(command.Context(), listen)
-			}
-			program, err := os.Executable()
-			if err != nil {
-				return err
-			}
-			return daemon.AskRestart(command.Context(), listen, program)
+			return daemon.Restart(command.Context(), listen, wait)
 		},
 	}
 	addListenFlag(command, &listen)
-	command.Flags().BoolVar(&wait, "wait", false, "return only when the new process answers")
+	command.Flags().BoolVar(&wait, "wait", false, "also wait for a restart that is pending")
 	return command
 }

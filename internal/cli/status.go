@@ -12,11 +12,11 @@ import (
 )
 
 func awaited(pending daemon.Pending) string {
-	if pending.Calls == 0 && pending.RulesBusy {
+	switch {
+	case pending.HandOver:
+		return "a new process takes over"
+	case pending.Calls == 0 && pending.RulesBusy:
 		return "the ending pods are done"
-	}
-	if pending.Calls == 0 { // the first release does not count them
-		return "no start, hook or stop is in flight"
 	}
 	return fmt.Sprintf("no start, hook or stop is in flight (now %d)", pending.Calls)
 }
@@ -26,6 +26,9 @@ func PrintStatus(p *display.Printer, s daemon.Status) error {
 	p.Line("crishim   %s, PID %d, up for %s", s.Version, s.PID, display.Span(time.Since(s.Started).Round(time.Second)))
 	if s.Pending != nil {
 		p.Line("restart   pending for %s, until %s", display.Span(time.Since(s.Pending.Since).Round(time.Second)), awaited(*s.Pending))
+	}
+	for _, old := range s.Finishing {
+		p.Line("old       %s, PID %d, stays for the pods that were busy at the restart: %d", cmp.Or(old.Version, "no answer"), old.PID, old.Pods)
 	}
 	p.Line("runtime   %s at %s", cmp.Or(s.Runtime, "no answer"), s.RuntimeEndpoint)
 	p.Line("watch     %s", s.Watch)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"go.uber.org/zap"
@@ -19,6 +20,13 @@ const (
 	keptConfig    = "kept the old configuration"
 	onlyObserving = "only observing until the configuration is mended"
 )
+
+func isOnlyObserving(problem string) bool { return strings.HasPrefix(problem, onlyObserving) }
+
+// RefusesConfig reports whether a problem in a Status says that the configuration file is not in force.
+func RefusesConfig(problem string) bool {
+	return isOnlyObserving(problem) || strings.HasPrefix(problem, keptConfig)
+}
 
 // lastConfig is a copy of the file that was last in force, by which a start tells that the file was cut off.
 func lastConfig(options Options) string { return filepath.Join(options.StateDir, "config.last") }
@@ -43,7 +51,7 @@ func startingConfig(options Options) (cfg *config.Config, refused error) {
 
 // rememberConfig does not wait for the disk. It may fail, as on a full one, which status reports of the other files there.
 func (d *Daemon) rememberConfig() {
-	d.background(proxy.NewBreaker("watchdog", d.panicked), func(context.Context) {
+	d.whileInCharge(proxy.NewBreaker("watchdog", d.panicked), func(context.Context) {
 		if text := d.config.Load().Text; text != nil {
 			_ = renameio.WriteFile(lastConfig(d.options), text, 0o600, renameio.WithTempDir(d.options.StateDir))
 		}
@@ -73,6 +81,7 @@ func (d *Daemon) useConfig(cfg *config.Config) {
 	}
 	d.log.Info("reloaded the configuration", zap.String("mode", string(cfg.Mode)))
 	d.rememberConfig()
+	d.reloadOldProcesses()
 }
 
 func (d *Daemon) refuseConfig(instead string, err error) {

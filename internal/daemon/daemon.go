@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/handover"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/metrics"
 	"github.com/crishim/crishim/internal/node/pods"
@@ -41,9 +42,11 @@ type Options struct {
 	CallLog io.WriteCloser
 
 	// socket is the one that systemd passed. inTime is asked once whether the start
-	// may still go ahead, and serving hears when calls flow. All may be nil.
+	// may still go ahead, and serving hears when calls flow. resign has systemd
+	// start a new process beside this one. All may be nil.
 	socket  *net.UnixListener
 	inTime  func() bool
+	resign  func() error
 	serving func(Options)
 }
 
@@ -63,6 +66,7 @@ type Daemon struct {
 	events     *watch.Events
 	labeller   *watch.Labeller
 	runtime    proxy.Caller
+	custody    *handover.Custody
 	pods       *pods.Registry
 	terminator *runner.Terminator
 	layers     []proxy.Layer
@@ -73,16 +77,27 @@ type Daemon struct {
 	configProblem atomic.Pointer[string]
 	listenProblem atomic.Pointer[string]       // nil if there is none
 	server        atomic.Pointer[proxy.Server] // nil without sockets
-	pendingSince  atomic.Pointer[time.Time]    // nil until it is asked to exit
+	pending       atomic.Pointer[Pending]      // nil until it is asked to exit or to hand over
 
 	exiting context.Context
 	exit    context.CancelFunc
+	// inCharge is closed once this process has the socket, and retired ends when it no longer has.
+	inCharge chan struct{}
+	retired  context.Context
+	retire   context.CancelFunc
 	// working is held for reading by all background work, so that Close can wait for it.
 	working sync.RWMutex
 }
 
 // New starts everything but the sockets. Close it afterwards.
 func New(options Options, cfg *config.Config, runtime proxy.Caller) *Daemon {
+	d := newWaiting(options, cfg, runtime)
+	d.takeCharge()
+	return d
+}
+
+// newWaiting returns a daemon that learns of the node, but has no pod until takeCharge.
+func newWaiting(options Options, cfg *config.Config, runtime proxy.Caller) *Daemon {
 	d := newBare(options, cfg, runtime, "")
 	d.wire(runtime)
 	if options.Kubeconfig != "" {
@@ -95,6 +110,8 @@ func New(options Options, cfg *config.Config, runtime proxy.Caller) *Daemon {
 func newBare(options Options, cfg *config.Config, runtime proxy.Caller, relayCause string) *Daemon {
 	d := &Daemon{options: options, started: time.Now(), runtime: runtime, relayCause: relayCause}
 	d.exiting, d.exit = context.WithCancel(context.Background())
+	d.retired, d.retire = context.WithCancel(d.exiting)
+	d.inCharge, d.custody = make(chan struct{}), handover.NewCustody(options.Listen)
 	d.config.Store(cfg)
 	d.configProblem.Store(new(""))
 	d.openOutputs()
@@ -108,11 +125,11 @@ func newBare(options Options, cfg *config.Config, runtime proxy.Caller, relayCau
 // socket, which is in /run. It is "" unless systemd holds the socket. Any other
 // may be on a disk, and closes with the process, which fails the kubelet's next
 // call as a crash of containerd does.
-func (d *Daemon) hooksDir() string {
-	if d.options.socket == nil {
+func (o Options) hooksDir() string {
+	if o.socket == nil {
 		return ""
 	}
-	return d.options.Listen + ".hooks"
+	return o.Listen + ".hooks"
 }
 
 // Layers returns the rules, for a proxy to put before the runtime.
@@ -151,16 +168,17 @@ func (d *Daemon) startWatch() {
 	})
 	breaker := proxy.NewBreaker("watch", d.panicked)
 	d.background(breaker, d.events.Run)
-	follows := []func(context.Context){d.watch.FollowPods, d.watch.FollowNode}
-	if d.release() != "" {
-		follows = append(follows, d.followRelease)
-	}
-	for _, follow := range follows {
-		d.background(breaker, func(ctx context.Context) {
+	again := func(follow func(context.Context)) func(context.Context) {
+		return func(ctx context.Context) {
 			for ctx.Err() == nil && !breaker.Off() {
 				breaker.Do(func() { follow(ctx) })
 			}
-		})
+		}
+	}
+	d.background(breaker, again(d.watch.FollowPods))
+	d.background(breaker, again(d.watch.FollowNode))
+	if d.release() != "" { // it writes the configuration file
+		d.whileInCharge(breaker, again(d.followRelease))
 	}
 }
 

@@ -20,7 +20,7 @@ func (d *Daemon) startLabels() {
 		d.log.Warn("the Node's labels cannot be set", zap.Error(err))
 	})
 	breaker := proxy.NewBreaker("watch", d.panicked)
-	d.background(breaker, d.labeller.Run)
+	d.whileInCharge(breaker, d.labeller.Run)
 	if d.relayCause != "" { // which has no watch to show it the Node
 		d.background(breaker, func(ctx context.Context) { d.labeller.Follow(ctx, d.api, d.options.NodeName) })
 	}

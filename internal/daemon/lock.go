@@ -8,8 +8,10 @@ import (
 	"syscall"
 )
 
+var errStateInUse = errors.New("another crishim is using the state folder")
+
 // lockStateDir keeps a second crishim out of dir until unlock is called or the
-// process dies. Two would overwrite each other's deadlines.
+// process dies. Two would overwrite each other's deadlines. unlock is never nil, and may be repeated.
 //
 // A full or read-only disk is no reason to refuse: the rules work without their
 // files, and status reports each write that fails.
@@ -24,14 +26,14 @@ func lockStateDir(dir string) (unlock func(), err error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use the state folder %s: %w", dir, err)
+		return func() {}, fmt.Errorf("cannot use the state folder %s: %w", dir, err)
 	}
 	if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
 		return func() { _ = lock.Close() }, nil
 	}
 	_ = lock.Close()
 	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return nil, fmt.Errorf("another crishim is using the state folder %s: stop it, or give this one its own --state-dir", dir)
+		return func() {}, fmt.Errorf("%w %s: stop it, or give this one its own --state-dir", errStateInUse, dir)
 	}
-	return nil, fmt.Errorf("cannot lock the state folder %s: %w", dir, err)
+	return func() {}, fmt.Errorf("cannot lock the state folder %s: %w", dir, err)
 }

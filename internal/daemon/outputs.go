@@ -40,6 +40,9 @@ func (d *Daemon) record(r journal.Record) {
 	if r.Time.IsZero() {
 		r.Time = time.Now()
 	}
+	if !d.custody.Writes(r) {
+		return
+	}
 	d.journal.Append(r)
 	if entry := d.log.Check(r.Level(), string(r.Event)); entry != nil {
 		entry.Write(zap.Inline(r))

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/handover"
 	"github.com/crishim/crishim/internal/proxy"
 )
 
@@ -44,28 +45,43 @@ func Run(ctx context.Context, launch Launch, reload <-chan os.Signal) error {
 	}
 	defer socket.Close()
 	launch.Options.Listen, launch.Options.socket = socket.Addr().String(), socket
+	if os.Getenv("NOTIFY_SOCKET") != "" {
+		launch.Options.resign = resign
+	}
 	return runCounted(ctx, launch, reload)
 }
 
 func runCounted(ctx context.Context, launch Launch, reload <-chan os.Signal) error {
 	starts := readStarts(launch.Options.Listen)
 	before := starts.history
-	if before.Failed >= MaxFailedStarts {
-		cause := fmt.Sprintf("%d starts in a row failed, the last because %s", before.Failed, cmp.Or(before.Error, "it was killed at once"))
-		err := serveRelay(ctx, launch.forRelay(before.Worked), cause, reload)
-		if err == nil {
+	if resign := launch.Options.resign; resign != nil {
+		launch.Options.resign = func() error {
+			starts.leave()
+			return resign()
+		}
+	}
+	var err error
+	cause := fmt.Sprintf("%d starts in a row failed, the last because %s", before.Failed, cmp.Or(before.Error, "it was killed at once"))
+	relays := before.Failed >= MaxFailedStarts
+	if !relays {
+		uncounted := starts.begin()
+		if err = launch.Refused; err == nil {
+			err = serveInTime(ctx, launch.Options, reload, starts.serving)
+		}
+		if starts.end(err); err == nil {
+			return nil
+		}
+		// Without a count, the next start would fail alike for ever. After a hang, more of them would cost the node its readiness.
+		cause, relays = "it could not start, because "+err.Error(), uncounted != nil || errors.Is(err, errHung)
+	}
+	if old := handover.Offering(launch.Options.Listen); old != nil { // which serves better than a relay
+		starts.end(nil)
+		return giveBack(ctx, old, cmp.Or(err, errors.New(cause)))
+	}
+	if relays {
+		if err = serveRelay(ctx, launch.forRelay(before.Worked), cause, reload); err == nil {
 			starts.end(nil)
 		}
-		return err
-	}
-	uncounted := starts.begin()
-	err := launch.Refused
-	if err == nil {
-		err = serveInTime(ctx, launch.Options, reload, starts.serving)
-	}
-	// Without a count, the next start would fail alike for ever. After a hang, more of them would cost the node its readiness.
-	if starts.end(err); errors.Is(err, errHung) || (err != nil && uncounted != nil) {
-		return serveRelay(ctx, launch.forRelay(before.Worked), "it could not start, because "+err.Error(), reload)
 	}
 	return err
 }
@@ -93,7 +109,7 @@ func serveInTime(ctx context.Context, options Options, reload <-chan os.Signal, 
 func (l Launch) forRelay(worked endpoints) Options {
 	given := l.Options
 	relay := Options{
-		Listen: given.Listen, socket: given.socket, Log: given.Log, CallLog: discard{io.Discard},
+		Listen: given.Listen, socket: given.socket, resign: given.resign, Log: given.Log, CallLog: discard{io.Discard},
 		Runtime: given.Runtime, Image: given.Image, MetricsAddress: cmp.Or(given.MetricsAddress, worked.MetricsAddress),
 		Kubeconfig: given.Kubeconfig, NodeName: given.NodeName, ConfigFile: given.ConfigFile, // only for the Node's labels
 	}
@@ -123,12 +139,13 @@ func serveRelay(ctx context.Context, options Options, cause string, reload <-cha
 	d := newBare(options, &config.Config{Mode: config.Off}, runtime.Call, cause)
 	defer d.closeBare()
 	d.log.Error(d.relayProblem())
-	_ = os.RemoveAll(d.hooksDir()) // a crash may have left commands there, which may hold secrets
+	_ = os.RemoveAll(options.hooksDir()) // a crash may have left commands there, which may hold secrets
 
 	ctx, tryAgain := context.WithCancel(ctx)
 	defer tryAgain()
-	return d.serve(ctx, options.socket, proxy.Options{Runtime: runtime, Image: image},
-		proxy.Exit{Busy: func() bool { return false }, HandOver: func() {}}, reload, tryAgain)
+	close(d.inCharge)
+	s := session{Daemon: d, onReload: tryAgain, unlock: func() {}}
+	return s.run(ctx, options.socket, proxy.Options{Runtime: runtime, Image: image}, reload)
 }
 
 func (d *Daemon) relayProblem() string {

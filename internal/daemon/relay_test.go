@@ -158,10 +158,10 @@ func TestARelayPassesOverARuntimeThatWasNeverThere(t *testing.T) {
 }
 
 func TestHooksAreKeptOnlyBehindASocketThatOutlivesACrash(t *testing.T) {
-	if dir := (&Daemon{options: testOptions(t)}).hooksDir(); dir != "" {
+	if dir := testOptions(t).hooksDir(); dir != "" {
 		t.Errorf("on a socket of its own, they go to %s", dir)
 	}
-	if (&Daemon{options: activated(t).Options}).hooksDir() == "" {
+	if activated(t).Options.hooksDir() == "" {
 		t.Error("under systemd, they are not kept")
 	}
 }

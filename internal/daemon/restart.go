@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,53 +13,38 @@ import (
 
 const (
 	serviceUnit = "crishim.service"
-	// waiterUnit waits on behalf of a crishim that cannot wait by itself.
-	waiterUnit  = "crishim-restart.service"
-	restartPoll = 200 * time.Millisecond
+	restartPoll = 100 * time.Millisecond
+	// restartLimit leaves a new process that hangs the time to say so itself.
+	restartLimit = 2 * startLimit
+	// resignAgain is how soon the request is repeated if systemd was too busy to take it.
+	resignAgain = 2 * time.Second
 )
 
-// AskRestart has the running crishim.service exit as soon as that fails no start,
-// hook or stop, so that systemd starts the installed program in its place. It
-// returns at once, and does nothing if the service is not running. The service
-// listens on socket, and program is the installed one's path.
+// Restart has systemd start the installed program beside the running crishim, which
+// listens on socket. It returns once the new process serves, and fails if that cannot,
+// in which case the old one serves on. It does nothing if the service is not running.
 //
-// It leaves no job with systemd, as `systemctl restart` would: a restart of the
-// kubelet would queue behind that job.
-func AskRestart(ctx context.Context, socket, program string) error {
-	status, err := FetchStatus(ctx, socket)
-	if !active(ctx, serviceUnit) {
+// A crishim that cannot hand over is asked to exit once that fails no call. Restart
+// returns at once then, unless wait is set.
+func Restart(ctx context.Context, socket string, wait bool) error {
+	if !active(ctx) {
+		if wait {
+			return errors.New(serviceUnit + " is not running")
+		}
 		return nil
 	}
-	if err == nil && status.Format == 0 {
-		_ = os.WriteFile(waiterMark(socket), []byte(strconv.Itoa(status.PID)), 0o600) // it is only for status to show
+	first, err := FetchStatus(ctx, socket)
+	// Under any other KillMode, systemd would end the old process when it starts the new one.
+	if err == nil && first.HandsOver && property(ctx, "KillMode") == "process" {
+		return awaitHandOver(ctx, socket, first.PID)
 	}
-	switch {
-	case err != nil || !status.cutsStopsOff():
-		return signalService(ctx)
-	case active(ctx, waiterUnit):
-		return nil
+	if err := signalService(ctx); err != nil || !wait {
+		return err
 	}
-	return runProgram(ctx, "systemd-run", "--quiet", "--collect", "--unit", waiterUnit, program, "restart", "--wait", "--listen", socket)
-}
-
-// Restart is AskRestart, but returns only when another process answers.
-func Restart(ctx context.Context, socket string) error {
-	if !active(ctx, serviceUnit) {
-		return errors.New(serviceUnit + " is not running")
-	}
-	first, _ := FetchStatus(ctx, socket)
-	for signalled := false; ; {
-		now, err := FetchStatus(ctx, socket)
-		switch {
-		case err == nil && now.PID != first.PID && (signalled || first.PID != 0):
-			_ = os.Remove(waiterMark(socket))
+	for {
+		if now, err := FetchStatus(ctx, socket); err == nil && now.PID != first.PID {
 			return nil
-		case !signalled && (err != nil || !now.cutsStopsOff()):
-			if err := signalService(ctx); err != nil {
-				return err
-			}
-			first, signalled = now, true
-		case err != nil && !active(ctx, serviceUnit):
+		} else if err != nil && !active(ctx) {
 			return errors.New(serviceUnit + " was stopped")
 		}
 		select {
@@ -70,43 +55,49 @@ func Restart(ctx context.Context, socket string) error {
 	}
 }
 
-// cutsStopsOff reports whether SIGTERM would fail a stop now. A crishim whose
-// status has no format waits only for starts and hooks.
-func (s Status) cutsStopsOff() bool { return s.Format == 0 && len(s.Ending) > 0 }
-
-// waiterMark is a file with the PID of a crishim that is to make way, and whose status cannot say so.
-func waiterMark(socket string) string { return socket + ".restart" }
-
-// pendingByWaiter is the Pending of a crishim that has no such field.
-func pendingByWaiter(socket string, s Status) *Pending {
-	mark, _ := os.ReadFile(waiterMark(socket))
-	info, err := os.Stat(waiterMark(socket))
-	if err != nil || string(mark) != strconv.Itoa(s.PID) {
-		return nil
+func awaitHandOver(ctx context.Context, socket string, old int) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, restartLimit,
+		fmt.Errorf("no new process has taken over within %v, and the old one serves on; see journalctl -u crishim", restartLimit))
+	defer cancel()
+	for asked := (time.Time{}); ; {
+		isMain := property(ctx, "MainPID") == strconv.Itoa(old)
+		switch now, err := FetchStatus(ctx, socket); {
+		case err != nil:
+		case now.PID != old:
+			return nil
+		case !isMain:
+		case !asked.IsZero() && now.Pending != nil && now.Pending.Failed != "":
+			return errors.New("the new process cannot serve, so the old one goes on: " + now.Pending.Failed)
+		case time.Since(asked) > resignAgain:
+			if err := post(ctx, statusSocket(socket), restartPath, ""); err != nil {
+				return err
+			}
+			asked = time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(restartPoll):
+		}
 	}
-	return &Pending{Since: info.ModTime(), RulesBusy: s.cutsStopsOff()}
+}
+
+func property(ctx context.Context, name string) string {
+	out, _ := exec.CommandContext(ctx, "systemctl", "show", "--value", "--property", name, serviceUnit).Output()
+	return strings.TrimSpace(string(out))
 }
 
 // active is also true between one process and the next.
-func active(ctx context.Context, unit string) bool {
-	out, _ := exec.CommandContext(ctx, "systemctl", "is-active", unit).Output()
-	state := strings.TrimSpace(string(out))
-	return state == "active" || state == "activating" || state == "reloading" || state == "deactivating"
+func active(ctx context.Context) bool {
+	return slices.Contains([]string{"active", "activating", "reloading", "deactivating"}, property(ctx, "ActiveState"))
 }
 
-// signalService finds nothing wrong with a service that is between two processes.
+// signalService leaves no job with systemd, as `systemctl restart` would: a restart of the kubelet
+// would queue behind that job. It finds nothing wrong with a service that is between two processes.
 func signalService(ctx context.Context) error {
-	err := runProgram(ctx, "systemctl", "kill", "--kill-who=main", "--signal=TERM", serviceUnit)
-	if err != nil && strings.Contains(err.Error(), "No main process") {
-		return nil
-	}
-	return err
-}
-
-func runProgram(ctx context.Context, name string, args ...string) error {
-	out, err := exec.CommandContext(ctx, name, args...).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("%s %s: %w: %s", name, strings.Join(args, " "), err, strings.TrimSpace(string(out)))
+	out, err := exec.CommandContext(ctx, "systemctl", "kill", "--kill-who=main", "--signal=TERM", serviceUnit).CombinedOutput()
+	if err != nil && !strings.Contains(string(out), "No main process") {
+		return fmt.Errorf("systemctl kill %s: %w: %s", serviceUnit, err, strings.TrimSpace(string(out)))
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ func RuleNames() []string {
 
 // WarningSources are what a warning may have in place of a rule: a pod's
 // annotations, or the part of crishim that panicked.
-var WarningSources = []string{runner.BadAnnotation, "terminate", "calls", "pods", "watch", "watchdog", witness.Name}
+var WarningSources = []string{runner.BadAnnotation, "terminate", "handover", "calls", "pods", "watch", "watchdog", witness.Name}
 
 // wire builds the layers between the kubelet and runtime.
 func (d *Daemon) wire(runtime proxy.Caller) {
@@ -55,6 +55,7 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 			Go: func(work func(context.Context)) { d.background(breaker, work) },
 		}
 	}
+	d.layers = append(d.layers, proxy.Layer{Breaker: proxy.NewBreaker("handover", d.panicked), Methods: d.custody.Methods()})
 	d.layers = append(d.layers, proxy.Layer{Breaker: proxy.NewBreaker("calls", d.panicked), Methods: calls.Methods(d.pods)})
 	witnessBreaker := proxy.NewBreaker(witness.Name, d.panicked)
 	w := d.newWitness(env(witnessBreaker))
@@ -64,19 +65,16 @@ func (d *Daemon) wire(runtime proxy.Caller) {
 			witnessBreaker.Do(func() { w.SawPod(pod, gone) })
 		}
 	}
-	for _, r := range append([]rules.Rule{d.beforeKill(w), poststart.Rule(d.hooksDir())}, smallRules...) {
+	for _, r := range append([]rules.Rule{d.beforeKill(w), poststart.Rule(d.options.hooksDir())}, smallRules...) {
 		breaker := proxy.NewBreaker(r.Name, d.panicked)
 		d.layers = append(d.layers, proxy.Layer{Breaker: breaker, Methods: r.New(env(breaker))})
 	}
 	breaker := proxy.NewBreaker("terminate", d.panicked)
 	terminatorEnv := env(breaker)
 	terminatorEnv.Runtime = w.OwnHooks(witnessBreaker, runtime)
-	d.terminator = runner.New(terminatorEnv, breaker, d.options.StateDir, d.options.Boot, d.options.Kubeconfig != "")
+	d.terminator = runner.New(terminatorEnv, breaker, d.options.StateDir, d.options.Boot, d.options.Kubeconfig != "", d.custody.Has)
+	d.custody.Wire(d.pods, d.terminator)
 	d.layers = append(d.layers, d.terminator.Layer(), d.pods.Layer())
 	d.background(podsBreaker, d.pods.Run)
 	d.background(podsBreaker, d.pods.RunPoll)
 }
-
-// busy reports whether a rule has work under way that an exit would spoil,
-// although no call may be in flight for it.
-func (d *Daemon) busy() bool { return d.terminator.InHook() }

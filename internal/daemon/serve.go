@@ -14,9 +14,9 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/klog/v2"
 
+	"github.com/crishim/crishim/internal/handover"
 	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/proxy"
-	"github.com/crishim/crishim/internal/version"
 )
 
 func init() {
@@ -24,7 +24,7 @@ func init() {
 }
 
 // Serve runs crishim until ctx ends, and then until it can exit without failing a
-// start, a hook or a stop. It reloads the configuration for each value on reload.
+// start, a hook or a stop. It takes over from a process that offers that. It reloads the configuration for each value on reload.
 func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error {
 	cfg, configErr := startingConfig(options)
 	if cfg == nil {
@@ -35,11 +35,15 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 			return fmt.Errorf("the listen address %s is the runtime's own socket %s: crishim would forward to itself", options.Listen, runtime)
 		}
 	}
+	var old *handover.Old
+	if options.socket != nil {
+		old = handover.Offering(options.Listen)
+	}
 	unlock, err := lockStateDir(options.StateDir)
-	if err != nil {
+	if err != nil && (old == nil || !errors.Is(err, errStateInUse)) {
 		return err
 	}
-	defer unlock()
+	defer func() { unlock() }()
 	listener := options.socket
 	if listener == nil {
 		if listener, err = proxy.Listen(options.Listen); err != nil {
@@ -56,53 +60,31 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 
 	journal.Share(options.StateDir)
 	options.CallLog = journal.Files(options.StateDir, cfg.JournalMiB)
-	d := New(options, cfg, runtime.Call)
+	if old != nil {
+		forgetOldHooks(options)
+	}
+	d := newWaiting(options, cfg, runtime.Call)
 	defer d.Close()
+	if old == nil {
+		d.takeCharge()
+	} else if err := d.prove(ctx, old, configErr); err != nil {
+		return err
+	}
 	if options.inTime != nil && !options.inTime() {
 		return errHung
+	}
+	if old != nil {
+		unlock() // it has the lock already if its state folder is another
+		if unlock, err = d.takeOver(ctx, old); err != nil {
+			return err
+		}
+		d.takeCharge()
 	}
 	if d.rememberConfig(); configErr != nil {
 		d.refuseConfig(onlyObserving, configErr)
 	}
-	return d.serve(ctx, listener, proxy.Options{Runtime: runtime, Image: image},
-		proxy.Exit{Busy: d.busy, HandOver: d.terminator.HandOver}, reload, d.Reload)
-}
-
-// serve runs the sockets. While an exit is pending, everything goes on as before.
-func (d *Daemon) serve(ctx context.Context, listener proxy.Listener, to proxy.Options, exit proxy.Exit, reload <-chan os.Signal, onReload func()) error {
-	to.Layers, to.Finished = d.layers, d.finished
-	server := proxy.NewServer(to)
-	d.server.Store(server)
-	leave, startLeaving := context.WithCancel(context.Background())
-	defer startLeaving()
-	served := make(chan error, 1)
-	go func() { served <- server.Serve(leave, listener, exit) }()
-	defer d.serveMetrics()()
-	defer d.serveStatus()()
-	defer d.shareStatus()()
-	d.log.Info("serving", zap.String("version", version.String()), zap.String("listen", d.options.Listen),
-		zap.String("runtime", d.options.Runtime), zap.String("mode", string(d.config.Load().Mode)))
-	if d.notifyReady(); d.options.serving != nil {
-		d.options.serving(d.options)
-	}
-
-	for asked := ctx.Done(); ; {
-		select {
-		case <-reload:
-			onReload()
-		case <-asked:
-			asked = nil
-			d.pendingSince.Store(new(time.Now()))
-			d.log.Info("shutting down", zap.String("when", "no start, hook or stop is in flight"), zap.Int("inFlight", server.FragileCalls()))
-			d.notifyPending()
-			startLeaving()
-		case err := <-served:
-			if err != nil {
-				return fmt.Errorf("serve %s: %w", d.options.Listen, err)
-			}
-			return nil
-		}
-	}
+	s := session{Daemon: d, onReload: d.Reload, unlock: unlock}
+	return s.run(ctx, listener, proxy.Options{Runtime: runtime, Image: image}, reload)
 }
 
 func dial(options Options) (runtime, image *proxy.Runtime, err error) {
@@ -113,11 +95,6 @@ func dial(options Options) (runtime, image *proxy.Runtime, err error) {
 		runtime.Close()
 	}
 	return runtime, image, err
-}
-
-func (d *Daemon) serveStatus() (stop func()) {
-	listener, err := proxy.Listen(statusSocket(d.options.Listen))
-	return d.serveHTTP("status", listener, err, http.HandlerFunc(d.answerStatus))
 }
 
 func (d *Daemon) answerStatus(w http.ResponseWriter, r *http.Request) {

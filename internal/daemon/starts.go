@@ -51,6 +51,8 @@ type starts struct {
 	mu      sync.Mutex
 	history history
 	timers  []*time.Timer
+	// left says that the file is a later process's.
+	left bool
 }
 
 // readStarts takes a missing, damaged or newer file as no failure at all.
@@ -72,7 +74,9 @@ func readStarts(listen string) *starts {
 func (s *starts) update(change func(*history)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	change(&s.history)
+	if change(&s.history); s.left {
+		return nil
+	}
 	data, _ := json.Marshal(s.history) // plain fields cannot fail
 	return renameio.WriteFile(s.path, data, 0o600, renameio.WithTempDir(filepath.Dir(s.path)))
 }
@@ -118,4 +122,12 @@ func (s *starts) end(err error) {
 			h.Failed, h.Error = 0, ""
 		}
 	})
+}
+
+// leave wipes the slate for a process that starts beside this one, and writes no more.
+func (s *starts) leave() {
+	s.end(nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.left = true
 }

@@ -3,9 +3,7 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"time"
@@ -24,16 +22,19 @@ import (
 // probeTimeout is how long a healthy runtime may take over a Version call.
 const probeTimeout = 2 * time.Second
 
-// statusFormat is the version of Status. The first had no such field.
+// statusFormat is the version of Status.
 const statusFormat = 2
 
-// Pending is an exit, as for an upgrade, that waits until it would fail nothing.
+// Pending is an exit that waits until it would fail nothing, or a hand-over that waits for the new process.
 type Pending struct {
 	Since time.Time `json:"since"`
 	// Calls counts the starts, hooks and stops in flight.
 	Calls int `json:"calls"`
 	// RulesBusy says that a rule has work of its own under way.
 	RulesBusy bool `json:"rulesBusy"`
+	// HandOver says that it is a hand-over, and Failed why the last new process could not serve.
+	HandOver bool   `json:"handOver,omitempty"`
+	Failed   string `json:"failed,omitempty"`
 }
 
 // Status is what `crishim status` shows.
@@ -44,8 +45,11 @@ type Status struct {
 	Version  string    `json:"version"`
 	PID      int       `json:"pid"`
 	Started  time.Time `json:"started"`
-	// Pending is nil unless this process has been asked to exit.
+	// Pending is nil unless this process has been asked to exit or to hand over.
 	Pending *Pending `json:"pending,omitempty"`
+	// HandsOver says that a restart need not wait for a moment with no call in flight.
+	HandsOver bool         `json:"handsOver,omitempty"`
+	Finishing []OldProcess `json:"finishing,omitempty"`
 	// Relay is empty unless this process is a plain relay, and then says why.
 	Relay string `json:"relay,omitempty"`
 
@@ -70,7 +74,7 @@ type Status struct {
 func (d *Daemon) Status(ctx context.Context) Status {
 	s := Status{
 		Format: statusFormat, Problems: []string{}, Version: version.String(), PID: os.Getpid(), Started: d.started, Relay: d.relayCause,
-		RuntimeEndpoint: d.options.Runtime, Watch: "off", Mode: d.config.Load().Mode, Rules: map[string]config.Mode{},
+		HandsOver: d.options.resign != nil, RuntimeEndpoint: d.options.Runtime, Watch: "off", Mode: d.config.Load().Mode, Rules: map[string]config.Mode{},
 		Ending: []machine.Status{}, Peers: []proxy.Peer{}, DroppedLines: d.journal.Dropped() + d.logQueue.Dropped(),
 	}
 	var err error
@@ -79,9 +83,13 @@ func (d *Daemon) Status(ctx context.Context) Status {
 	}
 	if server := d.server.Load(); server != nil {
 		s.Peers = append(s.Peers, server.Peers()...)
-		if since := d.pendingSince.Load(); since != nil {
-			s.Pending = &Pending{Since: *since, Calls: server.FragileCalls()}
+		if pending := d.pending.Load(); pending != nil {
+			s.Pending = new(*pending)
+			s.Pending.Calls = server.FragileCalls()
 		}
+	}
+	if s.Pending != nil && s.Pending.Failed != "" {
+		s.Problems = append(s.Problems, "a new process could not serve, so this one goes on: "+s.Pending.Failed+". Mend that, and run crishim restart")
 	}
 	if problem := d.listenProblem.Load(); problem != nil {
 		s.Problems = append(s.Problems, *problem)
@@ -90,6 +98,7 @@ func (d *Daemon) Status(ctx context.Context) Status {
 		s.Problems = append(s.Problems, d.relayProblem())
 	} else {
 		d.addRules(&s)
+		d.addOldProcesses(ctx, &s)
 	}
 	return s
 }
@@ -103,7 +112,7 @@ func (d *Daemon) addRules(s *Status) {
 		s.Rules[name] = cfg.ModeOf(name)
 	}
 	if s.Pending != nil {
-		s.Pending.RulesBusy = d.busy()
+		s.Pending.RulesBusy = d.terminator.InHook()
 	}
 	if d.watch == nil && cfg.Anywhere(func(c *config.Config) bool { return c.Drain.Enabled }) {
 		s.Problems = append(s.Problems, "the configuration asks for drain, which needs the API watch: give serve a --kubeconfig")
@@ -168,30 +177,15 @@ func statusSocket(listen string) string { return listen + ".status" }
 
 // FetchStatus asks the crishim that serves CRI at listen.
 func FetchStatus(ctx context.Context, listen string) (Status, error) {
-	s, err := fetchStatus(ctx, statusSocket(listen), listen)
-	if err == nil && s.Format == 0 {
-		s.Pending = pendingByWaiter(listen, s)
-	}
-	return s, err
+	return fetchStatus(ctx, statusSocket(listen), listen)
 }
 
 // fetchStatus names the crishim by what in its errors.
 func fetchStatus(ctx context.Context, socket, what string) (s Status, err error) {
-	client := http.Client{Timeout: 3 * probeTimeout, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
-		},
-	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://crishim/status", nil)
+	answer, err := ask(ctx, socket, http.MethodGet, "/status", "")
 	if err != nil {
-		return s, err
+		return s, fmt.Errorf("no crishim answers for %s: %w", what, err)
 	}
-	response, err := client.Do(request)
-	if err != nil {
-		return s, fmt.Errorf("no crishim answers for %s: %w", what, errors.Unwrap(err))
-	}
-	defer response.Body.Close()
-	err = json.NewDecoder(response.Body).Decode(&s)
+	err = json.Unmarshal(answer, &s)
 	return s, err
 }

@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"slices"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
 	systemd "github.com/coreos/go-systemd/v22/daemon"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/crishim/crishim/internal/proxy"
 )
@@ -33,6 +32,22 @@ func activatedSocket() (*net.UnixListener, error) {
 	return socket, nil
 }
 
+// resign has systemd start a new main process while this one runs on. systemd does that only when the
+// main process exits, so this names one that is about to. It must be an orphan, or systemd would not see its exit.
+func resign() error {
+	out, err := exec.Command("/bin/sh", "-c", "sleep 0.3 >/dev/null 2>&1 & echo $!").Output() //nolint:noctx // it returns at once
+	if err != nil {
+		return fmt.Errorf("start a process for systemd to follow: %w", err)
+	}
+	_, err = systemd.SdNotify(false, "MAINPID="+string(out))
+	return err
+}
+
+// reinstate makes a process that has resigned the main one again, in place of this one.
+func reinstate(pid int) {
+	_, _ = systemd.SdNotify(false, fmt.Sprintf("MAINPID=%d\n%s", pid, systemd.SdNotifyReady)) // or else systemd starts another, which tries again
+}
+
 // notifyPending does not say STOPPING=1, which would turn the watchdog off and start the stop's timeout.
 func (d *Daemon) notifyPending() {
 	_, _ = systemd.SdNotify(false, "STATUS=Exits once no start, hook or stop is in flight\n"+d.signOfLife())
@@ -51,7 +66,7 @@ func (d *Daemon) notifyReady() {
 	if limit, _ := systemd.SdWatchdogEnabled(false); limit > 0 {
 		every = min(every, limit/4)
 	}
-	d.background(proxy.NewBreaker("watchdog", d.panicked), func(ctx context.Context) {
+	d.whileInCharge(proxy.NewBreaker("watchdog", d.panicked), func(ctx context.Context) {
 		for {
 			if d.alive(ctx) {
 				_, _ = systemd.SdNotify(false, d.signOfLife())
@@ -70,7 +85,7 @@ func (d *Daemon) notifyReady() {
 // machine that shuts down stops the kubelet first, so there the timeout stands.
 func (d *Daemon) signOfLife() string {
 	isClient := func(p proxy.Peer) bool { return p.PID != os.Getpid() }
-	if d.pendingSince.Load() == nil || !slices.ContainsFunc(d.server.Load().Peers(), isClient) {
+	if pending := d.pending.Load(); pending == nil || pending.HandOver || !slices.ContainsFunc(d.server.Load().Peers(), isClient) {
 		return systemd.SdNotifyWatchdog
 	}
 	return fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d\n%s", stopExtension.Microseconds(), systemd.SdNotifyWatchdog)
@@ -96,7 +111,5 @@ func (d *Daemon) alive(ctx context.Context) bool {
 		return false
 	}
 	defer self.Close()
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	return status.Code(self.Call(ctx, "/crishim.Probe/Refused", nil).Err) == codes.Unimplemented
+	return self.Answers(ctx)
 }

@@ -49,8 +49,8 @@ type Host struct {
 	// Probe returns the version of the runtime behind a socket.
 	Probe  func(ctx context.Context, socket string) (string, error)
 	Status func(ctx context.Context, socket string) (daemon.Status, error)
-	// Restart has the running crishim make way for a program, once that fails no call.
-	Restart func(ctx context.Context, socket, program string) error
+	// Restart has the running crishim make way for the installed program, as daemon.Restart does.
+	Restart func(ctx context.Context, socket string, wait bool) error
 	// Cluster returns a Node and its pods.
 	Cluster func(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error)
 	// Unlabel takes crishim's labels off a Node.
@@ -64,7 +64,7 @@ type Host struct {
 
 // ThisHost is the machine that the process runs on.
 func ThisHost(say func(format string, args ...any)) Host {
-	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Restart: daemon.AskRestart, Cluster: askCluster, Unlabel: unlabelNode, Say: say}
+	return Host{Systemctl: systemctl, Probe: daemon.Probe, Status: daemon.FetchStatus, Restart: daemon.Restart, Cluster: askCluster, Unlabel: unlabelNode, Say: say}
 }
 
 var errOffline = errors.New("systemd does not run here: to prepare an image, run crishim install --no-restart")

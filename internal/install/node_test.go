@@ -52,7 +52,7 @@ type node struct {
 	broken, deaf bool
 	// crashes keeps crishim from starting, and busy from making way for a new one.
 	crashes, busy bool
-	// older has crishim refuse the key "namespaces", as the first release does, and complaints is what it then shows.
+	// older has crishim refuse the key "namespaces", and complaints is what it then shows.
 	older      bool
 	complaints []string
 	// systemd is its version, or 0 for one that will do.
@@ -272,7 +272,7 @@ func (n *node) loadConfig() {
 	}
 }
 
-func (n *node) restart(context.Context, string, string) error {
+func (n *node) restart(context.Context, string, bool) error {
 	if n.step(); n.busy {
 		n.pending = &daemon.Pending{Calls: 1}
 	} else {

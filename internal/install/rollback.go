@@ -30,8 +30,7 @@ func (h Host) unprepare(ctx context.Context, p plan, options Options) error {
 
 // revert goes back to the install before this one.
 func (h Host) revert(ctx context.Context, p plan, options Options) error {
-	// That one may be too old to correct the labels. If it is not, it puts them back.
-	defer h.labelRemover(ctx)()
+	defer h.labelRemover(ctx)() // a crishim that runs puts the right ones back
 	p.renew, options.Mode = true, ""
 	return errors.Join(h.apply(reversed(slices.Concat(p.kubelets, p.own))), h.saveRecord(p.before), h.startCrishim(ctx, p, options))
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/crishim/crishim/internal/daemon"
@@ -14,7 +13,7 @@ import (
 
 const (
 	ownUnits = "crishim.socket crishim.service"
-	// changeOverLimit is how long an install waits for a busy crishim to make way for a new one.
+	// changeOverLimit is how long an install waits for a crishim that cannot hand over to exit.
 	changeOverLimit = 5 * time.Second
 )
 
@@ -39,7 +38,7 @@ func (h Host) startCrishim(ctx context.Context, p plan, options Options) error {
 		case err != nil:
 			return false
 		case status.PID == leaving:
-			return status.Pending != nil && time.Since(began) >= changeOverLimit
+			return status.Pending != nil && !status.Pending.HandOver && time.Since(began) >= changeOverLimit
 		}
 		// A release's proxy may have fetched its own mode by now.
 		return status.Relay != "" || options.Release != "" || options.Mode == "" || options.Mode == string(status.Mode)
@@ -48,7 +47,7 @@ func (h Host) startCrishim(ctx context.Context, p plan, options Options) error {
 	case err != nil:
 		return err
 	case status.PID == leaving:
-		h.Say("note: crishim %s serves on until no start, hook or stop is in flight, and changes over then; see crishim status", status.Version)
+		h.Say("note: crishim %s cannot hand over, and serves on until no start, hook or stop is in flight. If crishim status goes on showing that as pending, cordon the node", status.Version)
 	case status.Relay != "":
 		return errors.New("crishim runs only as a plain relay: " + status.Relay)
 	}
@@ -74,7 +73,7 @@ func (h Host) checkPackage(ctx context.Context) error {
 		if status, err := h.Status(ctx, Socket); err == nil {
 			running = status
 		}
-		refusal = slices.IndexFunc(running.Problems, refusesConfig)
+		refusal = slices.IndexFunc(running.Problems, daemon.RefusesConfig)
 		return refusal < 0
 	})
 	if err != nil {
@@ -84,11 +83,6 @@ func (h Host) checkPackage(ctx context.Context) error {
 		h.Say("note: crishim %s runs here from a package, and only a package can replace it; this program is %s", running.Version, version.String())
 	}
 	return nil
-}
-
-// refusesConfig goes by the words, since the first release's status has no field for it.
-func refusesConfig(problem string) bool {
-	return strings.HasPrefix(problem, "kept the old configuration") || strings.HasPrefix(problem, "only observing until the configuration is mended")
 }
 
 // startOrRenew returns the PID of a process that has been asked to make way, or
@@ -101,20 +95,16 @@ func (h Host) startOrRenew(ctx context.Context, renew bool) (leaving int, err er
 	if err != nil {
 		return 0, err
 	}
-	if service["ActiveState"] != "active" {
-		return 0, h.run(ctx, "start crishim.socket", "start --no-block crishim.service")
-	}
 	status, _ := h.Status(ctx, Socket)
+	if service["ActiveState"] != "active" { // if one answers, it waits for systemd to get a new one running
+		return status.PID, h.run(ctx, "start crishim.socket", "start --no-block crishim.service")
+	}
 	if status.Relay == "" { // its configuration may have been edited
-		if err := h.run(ctx, "reload crishim.service"); err != nil || !renew {
+		if err := h.run(ctx, "reload crishim.service"); err != nil || (!renew && status.Pending == nil) { // which may be a restart that failed
 			return 0, err
 		}
 	}
-	program := packagedProgram
-	if !isPackaged(service) {
-		program = localProgram
-	}
-	return service.pid(), h.Restart(ctx, Socket, program)
+	return service.pid(), h.Restart(ctx, Socket, false)
 }
 
 func (h Host) stopCrishim(ctx context.Context) error {

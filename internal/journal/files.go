@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -61,6 +62,8 @@ type files struct {
 	dir      string
 	maxBytes int64
 	now      func() time.Time
+	// shared says that another process appends too, and does the rotating.
+	shared atomic.Bool
 
 	file   *os.File    // nil until the first write, and after a rotation
 	info   os.FileInfo // of file, when it was opened
@@ -77,7 +80,7 @@ func (f *files) Write(lines []byte) (int, error) {
 		}
 	}
 	f.sawTime(f.now())
-	if f.size > 0 && f.size+int64(len(lines)) > f.maxBytes {
+	if !f.shared.Load() && f.size > 0 && f.size+int64(len(lines)) > f.maxBytes {
 		if err := f.rotate(); err != nil {
 			return 0, err
 		}

@@ -36,6 +36,13 @@ func (w *Writer) Append(r Record) {
 	_, _ = w.Write(append(line, '\n'))
 }
 
+// StopRotating leaves that to another process, which appends to the same files from now on.
+func (w *Writer) StopRotating() {
+	if f, ok := w.file.(*files); ok {
+		f.shared.Store(true)
+	}
+}
+
 // Close writes what is queued.
 func (w *Writer) Close() {
 	if w.Queue.Close() {

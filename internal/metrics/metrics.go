@@ -125,7 +125,7 @@ func (read stateCollector) Collect(out chan<- prometheus.Metric) {
 	flag("crishim_runtime_up", "Whether the runtime answers.", state.RuntimeUp)
 	flag("crishim_config_ok", "Whether the configuration file was good when last read.", state.ConfigOK)
 	flag("crishim_relay", "Whether crishim could not start, and is a plain relay.", state.Relay)
-	flag("crishim_restart_pending", "Whether an exit waits for starts, hooks or stops.", state.RestartPending)
+	flag("crishim_restart_pending", "Whether a restart waits for starts, hooks or stops, or for a new process that can serve.", state.RestartPending)
 	if state.Watching {
 		flag("crishim_watch_up", "Whether the API watch is current.", state.WatchUp)
 	}

@@ -8,9 +8,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 )
 
 const (
@@ -21,6 +23,8 @@ const (
 	socketBuffer = 256 << 10
 	// redial is the pause between attempts to reach a runtime that is away.
 	redial = 100 * time.Millisecond
+	// answerLimit is how long a healthy crishim may take to refuse a call.
+	answerLimit = 2 * time.Second
 )
 
 // Caller makes one unary call to the runtime.
@@ -71,6 +75,13 @@ func (r *Runtime) Call(ctx context.Context, method string, request []byte) Reply
 	call.Err = r.conn.Invoke(outgoing(ctx), method, &call.request, &call.Body,
 		grpc.Header(&call.Header), grpc.Trailer(&call.Trailer))
 	return call.Reply
+}
+
+// Answers reports whether the crishim at the other end still answers by itself, whatever its runtime does.
+func (r *Runtime) Answers(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	return status.Code(r.Call(ctx, "/crishim.Probe/Refused", nil).Err) == codes.Unimplemented
 }
 
 func outgoing(ctx context.Context) context.Context {

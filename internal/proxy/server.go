@@ -37,9 +37,12 @@ type Server struct {
 	// These do not change after NewServer.
 	options Options
 	routes  map[string]route
+	made    time.Time
+	moves   chan move
 
-	fragile atomic.Int64 // calls in flight
-	peers   peers
+	fragile      atomic.Int64 // calls in flight
+	fragileEnded atomic.Int64 // when the last did, in time since made
+	peers        peers
 }
 
 // route is a method that cri-api has. Only a unary one has a chain.
@@ -50,7 +53,7 @@ type route struct {
 
 // NewServer builds the table of methods.
 func NewServer(options Options) *Server {
-	s := &Server{options: options, routes: map[string]route{}}
+	s := &Server{options: options, routes: map[string]route{}, made: time.Now(), moves: make(chan move)}
 	for _, service := range []*grpc.ServiceDesc{&cri.RuntimeService_ServiceDesc, &cri.ImageService_ServiceDesc} {
 		prefix := "/" + service.ServiceName + "/"
 		for _, m := range service.Methods {
@@ -102,9 +105,12 @@ func (s *Server) handle(_ any, stream grpc.ServerStream) (err error) {
 		}
 		r.name = "other"
 	}
-	if isFragile(ctx, method) {
+	if IsFragile(ctx, method) {
 		s.fragile.Add(1)
-		defer s.fragile.Add(-1)
+		defer func() {
+			s.fragileEnded.Store(int64(time.Since(s.made)))
+			s.fragile.Add(-1)
+		}()
 	}
 
 	start := time.Now()

@@ -28,10 +28,10 @@ type Exit struct {
 	HandOver func()
 }
 
-// isFragile reports whether failing a call would harm a pod. A start fails for
+// IsFragile reports whether failing a call would harm a pod. A start fails for
 // good, a create leaves its name reserved, a pull backs off, a hook is cut short,
 // and a failed stop is followed by SIGKILL. The kubelet simply repeats other calls.
-func isFragile(ctx context.Context, method string) bool {
+func IsFragile(ctx context.Context, method string) bool {
 	switch method {
 	case cri.ImageService_PullImage_FullMethodName,
 		cri.RuntimeService_RunPodSandbox_FullMethodName,
@@ -52,6 +52,24 @@ func isFragile(ctx context.Context, method string) bool {
 // FragileCalls counts the starts, hooks and stops in flight, which an exit waits for.
 func (s *Server) FragileCalls() int { return int(s.fragile.Load()) }
 
+// SinceFragile is the time since the last of those ended.
+func (s *Server) SinceFragile() time.Duration {
+	return time.Since(s.made) - time.Duration(s.fragileEnded.Load())
+}
+
+type move struct {
+	to   Listener
+	left chan (<-chan struct{})
+}
+
+// Move leaves the socket to another process, and takes new calls on another listener. Calls in flight go
+// on, and left is closed when they are done. Serve must be running, with a context that has not ended.
+func (s *Server) Move(to Listener) (left <-chan struct{}) {
+	m := move{to, make(chan (<-chan struct{}))}
+	s.moves <- m
+	return <-m.left
+}
+
 // Serve answers calls until ctx has ended and a moment has come with no fragile
 // call in flight and the rules not busy, however long that takes. It then sends
 // its clients to the next process, whose socket is the same. If a fragile call
@@ -67,10 +85,26 @@ func (s *Server) Serve(ctx context.Context, listener Listener, exit Exit) error 
 			d.dropCalls()
 		}
 	}()
-	for pause := time.Duration(0); ; pause = retryPause {
+	open := func() *door {
 		d := s.openDoor(listener)
 		doors = append(withCalls(doors), d)
-		if err := awaitQuiet(ctx, pause, quiet, d.failed); err != nil {
+		return d
+	}
+	d := open()
+	for ctx.Err() == nil {
+		select {
+		case err := <-d.failed:
+			return err
+		case m := <-s.moves:
+			left := d.shut()
+			listener = m.to
+			d = open()
+			m.left <- left
+		case <-ctx.Done():
+		}
+	}
+	for pause := time.Duration(0); ; pause, d = retryPause, open() {
+		if err := awaitQuiet(pause, quiet, d.failed); err != nil {
 			return err
 		}
 		if staysQuiet(quiet, d.shut()) {
@@ -80,13 +114,8 @@ func (s *Server) Serve(ctx context.Context, listener Listener, exit Exit) error 
 	}
 }
 
-// awaitQuiet waits for ctx to end, then for pause, and then for quiet.
-func awaitQuiet(ctx context.Context, pause time.Duration, quiet func() bool, failed <-chan error) error {
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
+// awaitQuiet waits for pause, and then for quiet.
+func awaitQuiet(pause time.Duration, quiet func() bool, failed <-chan error) error {
 	for ; ; pause = quietPoll {
 		select {
 		case err := <-failed:

@@ -150,32 +150,19 @@ func TestInstall(t *testing.T) {
 	step("CredentialProgram", watchWithCredentialProgram)
 	step("Upgrade", func(m machine) {
 		kubelet := m.pid("kubelet")
-		var pending string
-		midDrain(m.T, m.node, false, func() { pending = m.sh("dpkg -i " + newDeb + " && crishim status -o json") }).unharmed()
-		if !strings.Contains(pending, `"pending"`) {
-			m.Errorf("dpkg waited for the pod, or status does not show the upgrade: %s", pending)
-		}
-		must(m, node.Await(20*second, "the new version", func() error {
-			_, err := m.node.Run("sh", "-c", "crishim status | grep -F 0.0.2")
-			return err
-		}))
+		m.sh("dpkg -i " + newDeb + " && crishim status | grep -F 'crishim   0.0.2'")
 		if m.pid("kubelet") != kubelet {
 			m.Error("the kubelet restarted")
 		}
 	})
 	step("NewFlags", func(m machine) {
-		var said string
-		midDrain(m.T, m.node, false, func() { said = m.sh("crishim install --metrics-address 127.0.0.1:9465") }).unharmed()
-		m.Log(said)
-		must(m, node.Await(20*second, "the new flags", func() error {
-			_, err := m.node.Run("busybox", "wget", "-qO-", "http://127.0.0.1:9465/readyz")
-			return err
-		}))
+		m.Log(m.sh("crishim install --metrics-address 127.0.0.1:9465 && busybox wget -qO- http://127.0.0.1:9465/readyz"))
 	})
 	step("BadFlags", func(m machine) {
 		m.sh("cp /etc/crishim/crishim.env /run/ && sed -i 's/^CRISHIM_ARGS=/&--no-such-flag /' /etc/crishim/crishim.env")
-		if out, err := m.node.Run("crishim", "install", "--metrics-address", ""); err == nil || !strings.Contains(out, "no-such-flag") {
-			m.Errorf("it took a plain relay for success, or did not give the cause: %s", out)
+		old := m.pid("crishim")
+		if out, err := m.node.Run("crishim", "install", "--metrics-address", ""); err == nil || !strings.Contains(out, "no-such-flag") || m.pid("crishim") != old {
+			m.Errorf("it did not fail with the cause, or the old process did not go on: %s", out)
 		}
 		m.Log(m.sh("mv /run/crishim.env /etc/crishim/ && crishim install && crishim status"))
 	})
@@ -205,7 +192,7 @@ func TestInstall(t *testing.T) {
 	})
 	step("Rejections", installPastRejections)
 	step("RemovePackage", func(m machine) {
-		m.sh("dpkg --purge crishim && ! ls -d /var/lib/crishim /run/crishim")
+		m.sh("dpkg --purge crishim && ! ls -d /var/lib/crishim /run/crishim*")
 		restored(m)
 	})
 	step("ReadOnlyUsr", func(m machine) {

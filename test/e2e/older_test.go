@@ -3,31 +3,39 @@
 package e2e
 
 import (
+	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/test/node"
 )
 
-// TestUpgradeFromTheFirstRelease upgrades a running cd95766, which cuts stops off
-// at SIGTERM. It builds that from the checkout's history.
-func TestUpgradeFromTheFirstRelease(t *testing.T) {
+// TestUpgradeFrom33834d0 upgrades the last release that cannot hand over, with its own units, on a node that
+// is never idle. It builds that from the checkout's history, and follows the changelog's steps.
+func TestUpgradeFrom33834d0(t *testing.T) {
 	u := unit{startMachine(t)}
 	older := u.node.File("older")
-	outside(t, []string{"CGO_ENABLED=0"}, "sh", "-ec", `git archive cd95766 | tar -xC "$0"; go -C "$0" build -trimpath -o "$1" ./cmd/crishim`, t.TempDir(), older)
-	deb, _ := u.buildPackages("0.0.1")
-	u.sh("dpkg -i " + deb + " && install " + older + " /usr/bin/crishim && crishim install --mode enforce --metrics-address " + unitMetrics)
+	outside(t, []string{"CGO_ENABLED=0"}, "sh", "-ec", `git archive 33834d0 | tar -xC "$0"; go -C "$0" build -trimpath -o "$1" ./cmd/crishim`, t.TempDir(), older)
+	u.sh(older + " install --mode enforce && ln -s lib/crishim " + u.node.File("state"))
 	old, failed := u.awaitHealthy(), watchCalls(u.node)
-	r := started(t, u.node, node.PodSpec{Name: "native", Grace: 60, Containers: withNativeSidecar(12 * second)}, false)
-	must(t, r.pod.Delete())
-	r.at("app", node.Term)
-	u.sh("dpkg -i " + deb)
-	r.expect(r.count("app", node.Died) == 0, "the package manager does not wait for the drain")
-	r.expect(old.Format == 0 && strings.Contains(u.sh("crishim status"), "restart   pending"), "status shows an older crishim's restart as pending")
-	must(t, r.pod.AwaitGone(25*second))
-	r.drains("app")
-	r.follows("app", "logs")
-	u.await("the new program", func(s daemon.Status) bool { return s.Format > 0 })
-	r.expect(failed() == nil, "no call fails: %q", failed())
+	hung := started(t, u.node, node.PodSpec{Name: "hung", Grace: 1, Containers: containers{{Name: "app", PostStart: node.StartHook(time.Hour)}}}, false)
+	hung.at("app", node.PostStartHook)
+	stopChurn := u.churn()
+
+	var said string
+	midDrain(t, u.node, false, func() { said = u.sh(tools.Bin("crishim") + " install") }).unharmed()
+	if now, _ := u.status(); now.PID != old.PID || now.Pending == nil || !strings.Contains(said, "cordon") {
+		t.Errorf("the upgrade is not pending, or install does not say what to do: %s\n%+v", said, now)
+	}
+	stopChurn()
+	must(t, errors.Join(hung.pod.Delete(), hung.pod.AwaitGone(time.Minute)))
+	upgraded := u.await("the new program", func(s daemon.Status) bool { return s.HandsOver && len(s.Problems) == 0 })
+	t.Run("Next", func(t *testing.T) {
+		midDrain(t, u.node, false, func() { unit{machine{t, u.node}}.takesOver("/usr/local/bin/crishim restart", upgraded) }).unharmed()
+	})
+	if failed() != nil {
+		t.Errorf("calls failed: %q", failed())
+	}
 }

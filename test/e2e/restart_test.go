@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"errors"
-	"flag"
 	"fmt"
 	"regexp"
 	"strings"
@@ -14,8 +12,6 @@ import (
 	"github.com/crishim/crishim/internal/daemon"
 	"github.com/crishim/crishim/test/node"
 )
-
-var upgradeSpan = flag.Duration("upgrade-span", 6*second, "how long the hook and the drain last that an upgrade waits for")
 
 // cutOff matches the kubelet's report of a start, hook or stop whose connection broke.
 var cutOff = regexp.MustCompile(`(?m)^.*(RunPodSandbox|CreateContainer|StartContainer|ExecSync|StopContainer|StopPodSandbox).* from runtime service failed.*code = Unavailable.*$`)
@@ -74,7 +70,7 @@ func (u unit) hasMetric(line string) {
 func TestRestarts(t *testing.T) {
 	m := startMachine(t)
 	deb, _ := m.buildPackages("0.0.1")
-	m.sh("dpkg -i " + deb + " && crishim install --mode enforce --metrics-address " + unitMetrics)
+	m.sh("dpkg -i " + deb + " && crishim install --mode enforce --metrics-address " + unitMetrics + " && ln -s lib/crishim " + m.node.File("state"))
 	t.Parallel() // only now, so that the build does not slow other tests down
 	kubelet := m.pid("kubelet")
 	step := func(name string, f func(unit)) {
@@ -83,7 +79,9 @@ func TestRestarts(t *testing.T) {
 		}
 	}
 
-	step("Upgrade", func(u unit) { u.upgradeWaits(deb) })
+	step("Upgrade", func(u unit) { u.upgradeAtOnce(deb) })
+	step("UpgradeFails", unit.upgradeFails)
+	step("UpgradeKilled", unit.killBoth)
 	step("SystemctlRestart", func(u unit) {
 		defer u.override("TimeoutStopSec=2s")()
 		failed := watchCalls(u.node)
@@ -104,7 +102,7 @@ func TestRestarts(t *testing.T) {
 		const file = "/etc/crishim/crishim.env"
 		good := u.sh("cat " + file)
 		u.write(file, regexp.MustCompile(`(?m)^CRISHIM_ARGS="?`).ReplaceAllString(good, "${0}--no-such-flag ")+"\n")
-		u.relays("unknown flag: --no-such-flag", func() { u.write(file, good+"\n"); u.sh("crishim restart --wait") })
+		u.relays("unknown flag: --no-such-flag", func() { u.write(file, good+"\n"); u.sh("crishim restart") })
 	})
 	step("HungState", func(u unit) {
 		server := u.sh(`exec 3<>/dev/fuse; mount -i -c -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 hung /var/lib/crishim
@@ -129,35 +127,6 @@ func TestRestarts(t *testing.T) {
 		u.sh("systemctl stop kubelet && timeout 20 systemctl stop crishim")
 		r.expect(r.count("app", node.Died) == 0, "the pod is left alone")
 	})
-}
-
-// upgradeWaits installs a package while a postStart hook, a preStop hook and a drain are under way.
-func (u unit) upgradeWaits(deb string) {
-	span, grace := *upgradeSpan+6*second, int64(*upgradeSpan/second)+40 // dpkg gets some seconds
-	old, failed := u.awaitHealthy(), watchCalls(u.node)
-	native := started(u.T, u.node, node.PodSpec{Name: "native", Grace: grace, Containers: withNativeSidecar(span)}, false)
-	hooked := started(u.T, u.node, node.PodSpec{Name: "hooked", Grace: grace, Containers: containers{{Name: "app", PreStop: node.ExecHook(span)}}}, false)
-	starting := started(u.T, u.node, node.PodSpec{Name: "starting", Grace: 1, Containers: containers{{Name: "app", PostStart: node.StartHook(span)}}}, false)
-	must(u, errors.Join(native.pod.Delete(), hooked.pod.Delete()))
-	native.at("app", node.Term)
-	hooked.at("app", node.Hook)
-
-	u.sh("dpkg -i " + deb)
-	native.expect(native.count("app", node.Died) == 0, "the package manager does not wait for the drain")
-	if status := u.sh("crishim status"); !strings.Contains(status, "restart   pending") {
-		u.Errorf("status does not show the upgrade: %s", status)
-	}
-	u.hasMetric("crishim_restart_pending 1")
-
-	must(u, errors.Join(native.pod.AwaitGone(span+20*second), hooked.pod.AwaitGone(20*second)))
-	native.drains("app")
-	native.follows("app", "logs")
-	hooked.expect(hooked.count("app", node.Hook) == 1 && hooked.at("app", node.HookEnd) <= hooked.at("app", node.Term), "the preStop hook runs once, to its end")
-	starting.expect(starting.count("app", node.PostStartHook+"-end") == 1 && starting.count("app", node.Died) == 0, "the postStart hook finishes")
-	u.await("the new process", func(s daemon.Status) bool { return s.PID != old.PID })
-	if failed() != nil {
-		u.Errorf("calls failed: %q", failed())
-	}
 }
 
 // relays restarts a crishim that cannot start, and checks the relay and the way back.

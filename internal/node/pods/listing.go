@@ -94,6 +94,21 @@ func complete[V any](r *Registry, entries map[string]V, prefix string) string {
 	return matches[0]
 }
 
+// Sync lists everything, and returns once the registry has all that the runtime had at the call.
+func (r *Registry) Sync(ctx context.Context) (err error) {
+	for range 2 { // the first may join a listing that began earlier
+		select {
+		case result := <-r.syncSoon():
+			if err = result.Err; !result.Shared {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return err
+}
+
 func (r *Registry) syncWithin(ctx context.Context, wait bool) bool {
 	done := r.syncSoon()
 	if !wait {

@@ -124,7 +124,10 @@ func (r *Registry) Seed(pod Pod) {
 	for _, c := range containers {
 		r.addContainer(pod.Sandbox, c)
 	}
-	if object.Regular != nil {
+	switch watched := r.objects[pod.UID]; {
+	case watched != nil && !object.Deletion.Seen.IsZero(): // that process saw the deletion first
+		watched.Deletion = object.Deletion
+	case watched == nil && object.Regular != nil:
 		object.Annotations = pod.Annotations
 		r.setObject(pod.UID, &objectEntry{Object: object, name: podName{pod.Namespace, pod.Name}, gone: time.Now()})
 	}

@@ -29,11 +29,13 @@ type deadlines struct {
 	mu     sync.Mutex
 	pods   map[string]machine.SavedPod
 	frozen bool
+	// moved is the file from a hand-over on. It is in memory, so each change is written at once.
+	moved string
 }
 
 func newDeadlines(dir, boot string, warn func(string)) *deadlines {
 	d := &deadlines{boot: boot, warn: warn, pods: map[string]machine.SavedPod{}}
-	d.stateFile = newStateFile(filepath.Join(dir, "deadlines.json"), deadlinesVersion, d.content, func(err error) {
+	d.stateFile = newStateFile(filepath.Join(dir, "deadlines.json"), d.content, func(err error) {
 		warn(fmt.Sprintf("deadlines will not survive a restart: %v", err))
 	})
 	d.changed() // so that a disk that fails is known before it matters
@@ -43,14 +45,32 @@ func newDeadlines(dir, boot string, warn func(string)) *deadlines {
 func (d *deadlines) content() any {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.moved != "" {
+		return nil
+	}
+	return d.format()
+}
+
+// format needs mu.
+func (d *deadlines) format() deadlinesFormat {
 	return deadlinesFormat{Version: deadlinesVersion, Boot: d.boot, Pods: slices.Collect(maps.Values(d.pods))}
 }
 
+func (d *deadlines) moveTo(path string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	err := writeState(path, d.format())
+	if err == nil {
+		d.moved = path
+	}
+	return err
+}
+
 // saved returns what an earlier process of this boot saved.
-func (d *deadlines) saved() []machine.SavedPod {
+func (d *deadlines) saved(path string) []machine.SavedPod {
 	var file deadlinesFormat
-	if err := d.load(&file); err != nil {
-		d.warn(fmt.Sprintf("ignoring the saved deadlines in %s: %v", d.path, err))
+	if err := loadState(path, deadlinesVersion, &file); err != nil {
+		d.warn(fmt.Sprintf("ignoring the saved deadlines in %s: %v", path, err))
 		return nil
 	}
 	if file.Boot != d.boot {
@@ -70,7 +90,11 @@ func (d *deadlines) put(sandbox string, pod machine.SavedPod, keep bool) {
 	if delete(d.pods, sandbox); keep {
 		d.pods[sandbox] = pod
 	}
-	d.changed()
+	if d.moved == "" {
+		d.changed()
+	} else if err := writeState(d.moved, d.format()); err != nil {
+		d.failed(err)
+	}
 }
 
 // freeze ignores later changes: the calls that an exit cuts off are still wanted.

@@ -44,7 +44,21 @@ type owner struct {
 
 // dispatch needs mu. If a machine panics, its pod's calls are forwarded untouched.
 func (o *owner) dispatch(event machine.Event) {
-	if !o.frozen.Load() && (o.breaker.Off() || !o.breaker.Do(func() { o.step(event) })) {
+	switch pod, _ := o.env.Pods.Pod(o.sandbox); {
+	case o.frozen.Load():
+	case !o.has(pod.UID):
+		o.standAside()
+	case o.breaker.Off() || !o.breaker.Do(func() { o.step(event) }):
+		o.retire()
+	}
+}
+
+// standAside leaves a pod to the process that has it, but keeps what TakeUp has just read.
+func (o *owner) standAside() {
+	for call := range o.waiting {
+		o.answer(call, verdict{})
+	}
+	if o.live.Idle() {
 		o.retire()
 	}
 }

@@ -22,9 +22,8 @@ const (
 // stateFile is a JSON file with a version, which is written in the background.
 // Its methods are safe for concurrent use.
 type stateFile struct {
-	path    string
-	version int
-	// content returns what to write.
+	path string
+	// content returns what to write, or nil to leave the file alone.
 	content func() any
 	// failed hears of the first error of each run of them.
 	failed func(error)
@@ -33,19 +32,19 @@ type stateFile struct {
 	err   atomic.Pointer[error] // of the last write
 }
 
-func newStateFile(path string, version int, content func() any, failed func(error)) *stateFile {
-	return &stateFile{path: path, version: version, content: content, failed: failed, dirty: make(chan struct{}, 1)}
+func newStateFile(path string, content func() any, failed func(error)) *stateFile {
+	return &stateFile{path: path, content: content, failed: failed, dirty: make(chan struct{}, 1)}
 }
 
-// load leaves into as it is if there is no file.
-func (f *stateFile) load(into any) error {
-	data, err := os.ReadFile(f.path)
+// loadState leaves into as it is if there is no file.
+func loadState(path string, newest int, into any) error {
+	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	return decodeState(data, f.version, into)
+	return decodeState(data, newest, into)
 }
 
 func decodeState(data []byte, newest int, into any) error {
@@ -95,7 +94,11 @@ func (f *stateFile) run(ctx context.Context) {
 }
 
 func (f *stateFile) save() (ok bool) {
-	err := f.write()
+	content := f.content()
+	if content == nil {
+		return true
+	}
+	err := writeState(f.path, content)
 	if err != nil && f.lastErr() == nil {
 		f.failed(err)
 	}
@@ -103,18 +106,18 @@ func (f *stateFile) save() (ok bool) {
 	return err == nil
 }
 
-// write replaces the file atomically. It does not sync, which could take
-// seconds on a busy disk: a crash of the machine may so cost the last changes.
-func (f *stateFile) write() error {
-	data, err := json.Marshal(f.content())
+// writeState replaces a file atomically. It is not renameio's, which syncs: that could take
+// seconds on a busy disk, and the state is of no use after a crash of the machine.
+func writeState(path string, content any) error {
+	data, err := json.Marshal(content)
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	if err := os.WriteFile(f.path+".new", data, 0o600); err != nil {
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
 		return err
 	}
-	return os.Rename(f.path+".new", f.path)
+	return os.Rename(path+".new", path)
 }

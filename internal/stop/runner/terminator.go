@@ -25,6 +25,7 @@ type Terminator struct {
 	env     rules.Env
 	breaker *proxy.Breaker
 	boot    Boot
+	has     func(uid string) bool
 	// watchBegan is zero if there is no watch.
 	watchBegan time.Time
 
@@ -41,10 +42,10 @@ type Terminator struct {
 	owners map[string]*owner
 }
 
-// New takes up the endings that an earlier process saved under stateDir. It
-// becomes the listener of env.Pods. watching says that the API watch is about to begin.
-func New(env rules.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watching bool) *Terminator {
-	t := &Terminator{env: env, breaker: breaker, boot: boot, pins: newPins(env, boot.Kernel), owners: map[string]*owner{}}
+// New returns a terminator that is ready to Start, and becomes the listener of env.Pods. watching says that
+// the API watch is about to begin. has says whether a pod is this process's, by its UID: any other is left alone.
+func New(env rules.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watching bool, has func(uid string) bool) *Terminator {
+	t := &Terminator{env: env, breaker: breaker, boot: boot, has: has, pins: newPins(env, boot.Kernel), owners: map[string]*owner{}}
 	if watching {
 		t.watchBegan = time.Now()
 	}
@@ -54,8 +55,6 @@ func New(env rules.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watc
 		env.Record(journal.Record{Event: journal.Warning, Rule: machine.SandboxGuard, Reason: reason})
 	})
 	env.Pods.OnChange(t.changed)
-	breaker.Do(t.restore)
-	env.Go(t.deadlines.run)
 	env.Go(t.pins.run)
 	env.Go(func(exiting context.Context) {
 		<-exiting.Done()
@@ -64,15 +63,39 @@ func New(env rules.Env, breaker *proxy.Breaker, stateDir string, boot Boot, watc
 	return t
 }
 
-func (t *Terminator) restore() {
-	for _, saved := range t.deadlines.saved() {
-		restored, pod := saved.Restore(time.Now(), t.boot.At)
-		t.env.Pods.Seed(pod)
-		t.with(pod.Sandbox, func(o *owner) {
-			o.live = *restored
-			o.dispatch(machine.Tick{})
-		})
+// Start takes up the endings that an earlier process saved in the state folder, and saves its own there.
+func (t *Terminator) Start() {
+	t.restore(t.deadlines.path, t.has)
+	t.Reconsider()
+	t.env.Go(t.deadlines.run)
+}
+
+// TakeUp reads the endings that another process saved with SaveTo. They go on
+// once their pods are this process's and Reconsider is called.
+func (t *Terminator) TakeUp(path string) { t.restore(path, func(string) bool { return true }) }
+
+func (t *Terminator) restore(path string, wanted func(uid string) bool) {
+	t.breaker.Do(func() {
+		for _, saved := range t.deadlines.saved(path) {
+			if wanted(saved.UID) {
+				restored, pod := saved.Restore(time.Now(), t.boot.At)
+				t.env.Pods.Seed(pod)
+				t.with(pod.Sandbox, func(o *owner) { o.live = *restored })
+			}
+		}
+	})
+}
+
+// SaveTo saves the endings in another file from now on, and leaves the state folder's to another process.
+func (t *Terminator) SaveTo(path string) error { return t.deadlines.moveTo(path) }
+
+// Pods returns the UIDs of the pods that it has any state of.
+func (t *Terminator) Pods() (uids []string) {
+	for _, o := range t.all() {
+		pod, _ := t.env.Pods.Pod(o.sandbox)
+		uids = append(uids, pod.UID)
 	}
+	return uids
 }
 
 // InHook reports whether crishim is running a preStop hook, which its exit would cut off.
