@@ -159,7 +159,26 @@ func (p *process) waitsForSignals() (bool, error) {
 	if _, err := os.Readlink(p.path("ns/pid")); errors.Is(err, os.ErrPermission) {
 		return false, errors.New("crishim may not see what the container's process waits for, which takes CAP_SYS_PTRACE")
 	}
-	return false, errAwake
+	return p.isInSigtimedwait()
+}
+
+// sigtimedwaitCalls has that system call's number, and its two for a 32-bit program. Nothing that sleeps shares them.
+var sigtimedwaitCalls = []int{unix.SYS_RT_SIGTIMEDWAIT, 177, 421}
+
+// isInSigtimedwait goes by the system call, for the kernels that give 0 for every wchan.
+func (p *process) isInSigtimedwait() (bool, error) {
+	text, err := p.read("syscall")
+	if errors.Is(err, errExited) {
+		return false, err
+	} else if err != nil {
+		return false, errors.New("this kernel does not show what a process waits for, in either its wchan or its syscall")
+	}
+	word, _, _ := strings.Cut(text, " ")
+	call, err := strconv.Atoi(word)
+	if err != nil { // it says "running"
+		return false, errAwake
+	}
+	return slices.Contains(sigtimedwaitCalls, call), nil
 }
 
 // cpuTicks returns the main thread's CPU time, in hundredths of a second.
