@@ -38,7 +38,10 @@ func IsFragile(ctx context.Context, method string) bool {
 		cri.RuntimeService_CreateContainer_FullMethodName,
 		cri.RuntimeService_StartContainer_FullMethodName,
 		cri.RuntimeService_UpdateContainerResources_FullMethodName,
+		cri.RuntimeService_UpdatePodSandboxResources_FullMethodName,
 		cri.RuntimeService_CheckpointContainer_FullMethodName,
+		cri.RuntimeService_CheckpointPod_FullMethodName,
+		cri.RuntimeService_RestorePod_FullMethodName,
 		cri.RuntimeService_StopContainer_FullMethodName,
 		cri.RuntimeService_StopPodSandbox_FullMethodName:
 		return true

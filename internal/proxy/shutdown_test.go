@@ -124,6 +124,7 @@ var slowMethods = []string{
 	cri.RuntimeService_RunPodSandbox_FullMethodName, cri.RuntimeService_CreateContainer_FullMethodName,
 	cri.RuntimeService_StartContainer_FullMethodName, cri.RuntimeService_ExecSync_FullMethodName,
 	cri.RuntimeService_StopContainer_FullMethodName, cri.RuntimeService_StopPodSandbox_FullMethodName,
+	cri.RuntimeService_UpdatePodSandboxResources_FullMethodName, cri.RuntimeService_CheckpointPod_FullMethodName, cri.RuntimeService_RestorePod_FullMethodName,
 }
 
 func slowServer(t *testing.T, busy func() bool) (conn *grpc.ClientConn, shutdown func()) {

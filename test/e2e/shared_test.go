@@ -31,7 +31,7 @@ type containers = []node.Container
 const sharedConfig = "grace: {namespaces: {capped: 4s}}"
 
 func TestScenarios(t *testing.T) {
-	all := slices.Concat(removalScenarios(), orderScenarios, harmScenarios, graceScenarios, deadlineScenarios, sidecarScenarios, statusScenarios, startScenarios)
+	all := slices.Concat(removalScenarios(), orderScenarios, harmScenarios, graceScenarios, deadlineScenarios, sidecarScenarios, statusScenarios, startScenarios, currentScenarios)
 	for _, versions := range node.Pairs() {
 		for name, options := range map[string]node.Options{
 			"stock":    {},

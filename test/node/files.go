@@ -22,6 +22,7 @@ const kubeletBaseConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 cgroupDriver: cgroupfs
 failSwapOn: false
+failCgroupV1: false
 oomScoreAdj: 0
 resolvConf: ""
 makeIPTablesUtilChains: false

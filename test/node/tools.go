@@ -29,6 +29,20 @@ func (v Versions) StrandsSidecars() bool {
 	return (minor == 29 && patch <= 7) || (minor == 30 && patch <= 3)
 }
 
+func (v Versions) atLeast(minor int) bool {
+	var have int
+	_, _ = fmt.Sscanf(v.Kubelet, "1.%d", &have)
+	return have >= minor
+}
+
+// featureGates returns the flags that turn on what scenarios need and is not on by default.
+func (v Versions) featureGates() []string {
+	if v.atLeast(33) {
+		return []string{"--feature-gates=ContainerStopSignals=true"}
+	}
+	return nil
+}
+
 // Pairs returns the versions in $CRISHIM_NODES, such as "1.34.3/2.4.2 1.30.3/1.6.20".
 func Pairs() (pairs []Versions) {
 	for pair := range strings.FieldsSeq(cmp.Or(os.Getenv("CRISHIM_NODES"), "1.34.3/2.4.2 1.30.3/1.6.20")) {

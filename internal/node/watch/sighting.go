@@ -27,7 +27,7 @@ func sighting(pod *corev1.Pod, gone bool) pods.Sighting {
 	for i := range pod.Spec.Containers {
 		c := &pod.Spec.Containers[i]
 		s.Probes = append(s.Probes, kubeletsRequests(c)...)
-		if s.Regular = append(s.Regular, c.Name); finishedForGood(pod, c) {
+		if s.Regular = append(s.Regular, c.Name); finishedForGood(pod, c) && !mayAllRestart(pod) {
 			s.Finished = append(s.Finished, c.Name)
 		}
 	}
@@ -101,6 +101,26 @@ func finishedForGood(pod *corev1.Pod, c *corev1.Container) bool {
 		policy = corev1.RestartPolicy(*c.RestartPolicy)
 	}
 	return policy == corev1.RestartPolicyNever || (policy == corev1.RestartPolicyOnFailure && exit.ExitCode == 0)
+}
+
+// mayAllRestart reports whether the kubelet is restarting all of a pod's containers, or will at some
+// container's exit. That runs a finished app again, and stopping a sidecar could be what sets it off.
+func mayAllRestart(pod *corev1.Pod) bool {
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		var exit *corev1.ContainerStateTerminated
+		if i := slices.IndexFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name }); i >= 0 {
+			exit = statuses[i].State.Terminated
+		}
+		for _, rule := range c.RestartPolicyRules {
+			if rule.Action == corev1.ContainerRestartRuleActionRestartAllContainers && (exit == nil || mayRestart(rule, exit.ExitCode)) {
+				return true
+			}
+		}
+	}
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.AllContainersRestarting && c.Status == corev1.ConditionTrue
+	})
 }
 
 // mayRestart is true for a rule that it does not understand.

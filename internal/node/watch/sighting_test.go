@@ -53,3 +53,14 @@ func TestFinishedForGood(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAppIsNotFinishedWhileASiblingMayRestartAll(t *testing.T) {
+	const sibling = "{name: other, restartPolicy: Never, restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [42]}}]}"
+	for state, want := range map[string]bool{"running: {}": false, "terminated: {exitCode: 42}": false, "terminated: {exitCode: 0}": true} {
+		got := sight(t, "spec: {restartPolicy: Never, containers: [{name: app}, "+sibling+"]}\n"+
+			"status: {containerStatuses: [{name: app, state: {terminated: {exitCode: 0}}}, {name: other, state: {"+state+"}}]}")
+		if (got.Finished != nil) != want {
+			t.Errorf("beside one that is %s: %q", state, got.Finished)
+		}
+	}
+}

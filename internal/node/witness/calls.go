@@ -77,11 +77,15 @@ func (w *Witness) Methods() proxy.Methods {
 			w.lookBefore(first)
 			return next(ctx, request)
 		},
-		cri.RuntimeService_ListPodSandbox_FullMethodName: func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
-			w.roundSoon()
-			return next(ctx, request)
-		},
+		cri.RuntimeService_ListPodSandbox_FullMethodName: w.polled,
+		// A kubelet with CRIListStreaming lists by streams, which no rule sees. It still asks this every 5 s.
+		cri.RuntimeService_Status_FullMethodName: w.polled,
 	}
+}
+
+func (w *Witness) polled(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+	w.roundSoon()
+	return next(ctx, request)
 }
 
 // OwnHooks returns runtime with the witness before it, so that the hooks and
