@@ -50,7 +50,7 @@ soak: ## 300 pod lifecycles under 100 kills and restarts; needs root
 bench: build ## the cost of a call beside other proxies, and scale
 	@test/tools/fetch bench >/dev/null
 	go run ./test/bench $(ARGS)
-	go test -run '^$$' -bench . -benchtime 1x ./test/scale ./internal/config ./cmd/crishim
+	go test -run '^$$' -bench . -benchtime 1x -timeout 60m ./test/scale ./internal/config ./cmd/crishim
 	go run ./test/bench burst
 
 bench-node: ## memory, idle CPU and delays under a real kubelet; needs root

@@ -21,10 +21,10 @@ const (
 	// statuses are replayed. The kubelet's repeats come within seconds.
 	rememberFor = 2 * time.Minute
 	replayFor   = 30 * time.Second
+	sweepEvery  = 15 * time.Second
 )
 
 // memory is what is known of removed containers. It is safe for concurrent use.
-// Entries expire when they are read, so nothing has to sweep them.
 //
 // The kubelet deletes every file that matches a status's LogPath + "*". With
 // no LogPath that is its working directory, and with a stale one the log of a
@@ -33,8 +33,10 @@ type memory struct {
 	statuses  *lru.Cache[string, lastStatus] // by container
 	logOwners *lru.Cache[string, string]     // by log path; "" while one is created
 
-	mu       sync.Mutex // orders the changes to one removal
+	mu       sync.Mutex // orders the changes to one removal, and to a log's owner
 	removals *lru.Cache[string, removal]
+	// sweeps says that a sweep is due, which it is for as long as there are removals.
+	sweeps bool
 }
 
 type lastStatus struct {
@@ -73,7 +75,12 @@ func (m *memory) beginRemoval(id string, pod pods.Pod) (end func(succeeded bool)
 			change()
 		}
 	}
-	unlessDone(func() { m.removals.Add(id, removal{pod: pod, at: time.Now()}) })
+	unlessDone(func() {
+		if m.removals.Add(id, removal{pod: pod, at: time.Now()}); !m.sweeps {
+			m.sweeps = true
+			time.AfterFunc(sweepEvery, m.sweep)
+		}
+	})
 	return func(succeeded bool) {
 		unlessDone(func() {
 			if succeeded {
@@ -82,6 +89,30 @@ func (m *memory) beginRemoval(id string, pod pods.Pod) (end func(succeeded bool)
 				m.removals.Remove(id)
 			}
 		})
+	}
+}
+
+// sweep lets go of what has expired. The bounds alone would keep thousands of pods that are long gone.
+func (m *memory) sweep() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	unreplayed := map[string]bool{}
+	for _, id := range m.removals.Keys() {
+		r, _ := m.removals.Peek(id)
+		if unreplayed[id] = time.Since(r.at) > replayFor; unreplayed[id] {
+			m.statuses.Remove(id)
+		}
+		if time.Since(r.at) > rememberFor {
+			m.removals.Remove(id)
+		}
+	}
+	for _, logPath := range m.logOwners.Keys() {
+		if owner, _ := m.logOwners.Peek(logPath); unreplayed[owner] {
+			m.logOwners.Remove(logPath)
+		}
+	}
+	if m.sweeps = m.removals.Len() > 0; m.sweeps {
+		time.AfterFunc(sweepEvery, m.sweep)
 	}
 }
 
@@ -96,7 +127,11 @@ func (m *memory) keep(reply []byte) {
 	}
 }
 
-func (m *memory) claim(logPath, id string) { m.logOwners.Add(logPath, id) }
+func (m *memory) claim(logPath, id string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.logOwners.Add(logPath, id)
+}
 
 // replayable returns the last status of a container whose removal has begun.
 func (m *memory) replayable(id string) ([]byte, pods.Pod, bool) {

@@ -10,6 +10,7 @@ import (
 	"hash/maphash"
 	"path"
 	"slices"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -27,13 +28,15 @@ const (
 	maxExits = pods.MaxContainers
 	// maxTries bounds the calls for one reply, while containers keep exiting.
 	maxTries = 5
+	// staleFor is how long after a container's removal an older reply may still come.
+	staleFor = 2 * time.Minute
 )
 
 // Rule is stale-status.
 var Rule = rules.Rule{Name: name, New: func(env rules.Env) proxy.Methods {
 	exited, _ := lru.New[uint64, struct{}](maxExits) // fails only for a size below 1
 	g := &guard{Env: env, seed: maphash.MakeSeed(), exited: exited}
-	methods := proxy.Methods{}
+	methods := proxy.Methods{cri.RuntimeService_RemoveContainer_FullMethodName: g.remove}
 	for method, layout := range map[string]wire.Layout{
 		cri.RuntimeService_ListContainers_FullMethodName:   wire.InList,
 		cri.RuntimeService_ContainerStatus_FullMethodName:  wire.InStatus,
@@ -65,6 +68,16 @@ func (g *guard) intercept(method string, layout wire.Layout) proxy.Interceptor {
 			}
 		}
 	}
+}
+
+// remove forgets the container in time, so that memory does not grow with the pods that have been.
+func (g *guard) remove(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+	reply := next(ctx, request)
+	if id, ok := wire.ID(request); ok && reply.Err == nil {
+		key := maphash.String(g.seed, id)
+		time.AfterFunc(staleFor, func() { g.exited.Remove(key) })
+	}
+	return reply
 }
 
 // doubt returns the revived containers that are worth asking again for. One
