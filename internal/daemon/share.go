@@ -42,12 +42,13 @@ func listenShared(path string) (net.Listener, error) {
 	if conn, err := net.Dial("unix", path); err == nil {
 		_ = conn.Close()
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
-		_ = os.Remove(path) // left by a crash
+		_ = os.Remove(path) // left by the last process
 	}
-	listener, err := net.Listen("unix", path)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 	if err != nil {
 		return nil, err
 	}
+	listener.SetUnlinkOnClose(false) // by then the folder's mount may hang, and neither an exit nor a hand-over may wait for it
 	if err := os.Chmod(path, 0o660); err != nil { //nolint:gosec // for the agent's group
 		_ = listener.Close()
 		return nil, err
