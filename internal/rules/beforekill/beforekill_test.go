@@ -133,3 +133,23 @@ func TestASignalSparesAProgramThatExitsInItsLastSecond(t *testing.T) {
 		})
 	}
 }
+
+func TestOutputIsPublishedOnlyIfThePodAsksAndTheNodeAllows(t *testing.T) {
+	for _, test := range []struct {
+		keepLogs, config string
+		published        int
+	}{{"publish", "", 2}, {"publish", "allowPublishing: false", 0}, {"true", "", 0}, {"", "keepLogs: true", 0}} {
+		rig.Run(t, test.config, func(r *rig.Rig) {
+			annotations := asks("app")
+			annotations[pods.KeepLogs] = test.keepLogs
+			pod := r.Pod(mem.Pod{Name: "web", Annotations: annotations, Containers: []mem.Container{{Name: "app", Drain: mem.Ignores}}})
+			r.Sight(pod, pods.Object{}, pod.Grace)
+			go r.Kubelet.Kill(r.Context(), pod) //nolint:errcheck // what is kept tells
+			r.Until(time.Minute)
+			kept, _ := keptlogs.In(r.Options.StateDir).Of(pod.UID)
+			if published, err := keptlogs.Published(r.Options.StateDir).Of(pod.UID); err != nil || len(kept) != 2 || len(published) != test.published {
+				r.Errorf("%+v: of the dump and the log, it kept %+v and published %+v: %v", test, kept, published, err)
+			}
+		})
+	}
+}
