@@ -68,7 +68,7 @@ func configCases(t *testing.T) (cases []string) {
 // judgeEach is a template that prints, for each case, what the node would get and what the chart says of it.
 const judgeEach = `{{- $verdicts := list }}
 {{- range .Values.cases }}
-{{- $root := dict "Release" $.Release "Values" (merge (dict "config" (fromYaml .)) (omit $.Values "cases" "config")) }}
+{{- $root := dict "Release" $.Release "Capabilities" $.Capabilities "Values" (merge (dict "config" (fromYaml .)) (omit $.Values "cases" "config")) }}
 {{- $verdicts = append $verdicts (dict "file" (include "crishim.configFile" $root) "problems" (include "crishim.problems" $root | trim)) }}
 {{- end }}
 verdicts: {{ toJson $verdicts }}
