@@ -35,7 +35,7 @@ func TestEachEndingIsToldOnce(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w world) {
-				n := w.node("a")
+				n := w.node()
 				n.log("web-0", test.script)
 				wait(15)
 				w.expect(min(len(test.problem), 1), min(len(test.reason), 1))
@@ -69,7 +69,7 @@ func TestEachEndingIsToldOnce(t *testing.T) {
 
 func TestACrashLoopIsOneObjectAndOneEvent(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		for i := range 4 {
 			n.log("web-0", calllog.Crash(i))
 			wait(20)
@@ -90,7 +90,7 @@ func TestACrashLoopIsOneObjectAndOneEvent(t *testing.T) {
 
 func TestALateCauseCorrectsTheObject(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		_, uncaused, _ := strings.Cut(strings.TrimSpace(calllog.Killed), "\n")
 		n.log("web-0", uncaused)
 		wait(45)
@@ -107,7 +107,7 @@ func TestALateCauseCorrectsTheObject(t *testing.T) {
 
 func TestAPodThatIsNoLongerStuckIsNotKeptAsStuck(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("web-0", calllog.Clean+"\n0 finalizers - finalizers: [example.com/hold]")
 		wait(40)
 		if w.expect(1, 1); w.objects()[0].Ending.Outcome != api.IsStuck {
@@ -127,7 +127,7 @@ func TestAPodThatIsNoLongerStuckIsNotKeptAsStuck(t *testing.T) {
 func TestNothingIsLostToAnOutageOrARestart(t *testing.T) {
 	inWorld(t, func(w world) {
 		w.Refuse(func(memcluster.Request) *apierrors.StatusError { return apierrors.NewServiceUnavailable("away") })
-		n := w.node("a")
+		n := w.node()
 		n.log("in-the-outage", calllog.Killed)
 		wait(120)
 		n.stop()
@@ -145,7 +145,7 @@ func TestNothingIsLostToAnOutageOrARestart(t *testing.T) {
 func TestEachEndingCountsOnceWheneverTheControllerDies(t *testing.T) {
 	for lives := range 8 {
 		inWorld(t, func(w world) {
-			n := w.node("a")
+			n := w.node()
 			w.controller.mute.Store(lives%2 == 0)
 			for i := range 40 {
 				n.log(fmt.Sprint("web-", i), map[bool]string{true: calllog.Killed, false: calllog.Clean}[i%2 == 0])
@@ -168,7 +168,7 @@ func TestEachEndingCountsOnceWheneverTheControllerDies(t *testing.T) {
 
 func TestOnlyPublishedLogsLeaveTheNode(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		for pod, publish := range map[string]bool{"open": true, "closed": false} {
 			w.must(keptlogs.In(n.dir).Put(keptlogs.Entry{UID: "uid-" + pod, Exit: time.Now(), Lines: []string{"last words"}, Publish: publish}))
 			n.log(pod, calllog.Killed)
@@ -185,7 +185,7 @@ func TestOnlyPublishedLogsLeaveTheNode(t *testing.T) {
 
 func TestAnAgentThatIsStoppedWritesWhatItHas(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		wait(60)
 		for i := range 20 {
 			n.log(fmt.Sprint("web-", i), calllog.Killed)
@@ -202,7 +202,7 @@ func TestOneNamespaceHoldsUpNoOther(t *testing.T) {
 				"POST quota": apierrors.NewForbidden(schema.GroupResource{}, "", io.EOF), "POST gone": apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, "gone"),
 			}[r.Method+" "+r.Namespace]
 		})
-		n := w.node("a")
+		n := w.node()
 		for _, namespace := range []string{"shop", "quota", "gone"} {
 			calllog.Pod{Namespace: namespace, Name: namespace}.Append(w, n.dir, calllog.Killed)
 			wait(1)
@@ -220,7 +220,7 @@ func TestALostPlaceRepeatsNoEvent(t *testing.T) {
 	for name, content := range map[string]string{"torn": `{"v":1,"entr`, "newer": `{"v":2}`, "null": `{"v":1,"entries":{"x":null}}`} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w world) {
-				n := w.node("a")
+				n := w.node()
 				n.log("web-0", calllog.Killed)
 				wait(10)
 				n.stop()
@@ -257,7 +257,7 @@ func TestAFullPlaceRepeatsNothing(t *testing.T) {
 
 func TestWorkloadLabelsHaveACap(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		for i := range maxWorkloads + 7 {
 			calllog.Pod{Name: fmt.Sprint("p", i), Workload: fmt.Sprint("job/", i)}.Append(w, n.dir, calllog.Clean)
 		}

@@ -118,8 +118,8 @@ type testNode struct {
 }
 
 // node has its agent running.
-func (w world) node(name string) *testNode {
-	n := &testNode{world: w, name: name, dir: w.TempDir()}
+func (w world) node() *testNode {
+	n := &testNode{world: w, name: "a", dir: w.TempDir()}
 	w.must(os.Mkdir(filepath.Join(n.dir, "agent"), 0o700))
 	n.start()
 	return n

@@ -21,7 +21,7 @@ const tornDown = "\n0 teardown - code: teardown-began\n0 teardown - code: teardo
 
 func TestALongHookWithinItsGraceIsNoProblem(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("web-0", "0 cause - code: pod-delete, asked: 120, count: 1\n0 profile app role: regular, grace: 120, handler: exec\n0 hook-began app")
 		wait(70)
 		n.log("web-0", "0 hook-ended app code: hook-finished\n0 forwarded app sent: 50, deadline: 50\n0 exited app exitCode: 0"+tornDown)
@@ -34,7 +34,7 @@ func TestALongHookWithinItsGraceIsNoProblem(t *testing.T) {
 
 func TestAStepOfTheClockRepeatsNothing(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("killed", calllog.Killed)
 		n.log("crashing", calllog.Crash(0))
 		wait(20)
@@ -51,7 +51,7 @@ func TestAStepOfTheClockRepeatsNothing(t *testing.T) {
 
 func TestALogThatHasRotatedSpoilsNoObject(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("web-0", calllog.Crash(0))
 		wait(20)
 		rotated := filepath.Join(n.dir, "calls-2000-01-01T00-10-00.000.jsonl")
@@ -70,7 +70,7 @@ func TestALogThatHasRotatedSpoilsNoObject(t *testing.T) {
 
 func TestAnEndingThatItsNextSandboxFollowsAtOnceIsTold(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		_, uncaused, _ := strings.Cut(strings.TrimSpace(calllog.Killed), "\n")
 		n.log("static", uncaused+"\n0 profile app#next role: regular")
 		wait(30)
@@ -80,7 +80,7 @@ func TestAnEndingThatItsNextSandboxFollowsAtOnceIsTold(t *testing.T) {
 
 func TestAFinishedPodIsNotStuckOnceItsFinalizerHasGone(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("job", "-9 profile app role: regular, restartPolicy: Never\n0 exited app exitCode: 0"+tornDown)
 		wait(400)
 		n.log("job", "0 deleted - asked: 0\n0 finalizers - finalizers: [example.com/hold]")
@@ -95,7 +95,7 @@ func TestAFinishedPodIsNotStuckOnceItsFinalizerHasGone(t *testing.T) {
 
 func TestAStoppingAgentTriesAgain(t *testing.T) {
 	inWorld(t, func(w world) {
-		n, refusals := w.node("a"), 2
+		n, refusals := w.node(), 2
 		w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
 			if r.Method == http.MethodPost && r.Resource == "podendings" && refusals > 0 {
 				refusals--
@@ -125,7 +125,7 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(w world) {
-				n := w.node("a")
+				n := w.node()
 				n.log("web-0", stopped+exits.early+tornDown)
 				wait(8)
 				n.log("web-0", exits.late)
@@ -139,7 +139,7 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 	}
 	t.Run("never", func(t *testing.T) {
 		inWorld(t, func(w world) {
-			w.node("a").log("web-0", stopped+tornDown)
+			w.node().log("web-0", stopped+tornDown)
 			wait(12)
 			w.expect(1, 1)
 		})
@@ -148,7 +148,7 @@ func TestAnEndingWaitsForAnExitThatIsReadLate(t *testing.T) {
 
 func TestAStoppingAgentWaitsForAnExit(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("web-0", `
 			-4 cause - code: pod-delete, asked: 4, count: 1
 			-4 profile app role: regular, restartPolicy: Always, grace: 4, handler: exec
@@ -174,7 +174,7 @@ func TestAStoppingAgentWaitsForAnExit(t *testing.T) {
 // The proxy records no delete of a pod that has nothing running: only its finalizers.
 func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("job", "-9 profile app role: regular, restartPolicy: Never\n0 exited app exitCode: 0"+tornDown)
 		wait(400)
 		n.log("job", "0 finalizers - finalizers: [example.com/hold]")
@@ -199,7 +199,7 @@ func TestAFinishedPodWithNoDeleteOnRecordDoesNotStayStuck(t *testing.T) {
 
 func TestAnEndingCountsAfterALongTeardown(t *testing.T) {
 	inWorld(t, func(w world) {
-		n := w.node("a")
+		n := w.node()
 		n.log("web-0", strings.Replace(calllog.Killed, "code: teardown-done", "code: teardown-failed, count: 1", 1))
 		wait(3700)
 		n.log("web-0", "0 teardown - code: teardown-done, count: 300")
@@ -210,7 +210,7 @@ func TestAnEndingCountsAfterALongTeardown(t *testing.T) {
 
 func TestTheLinesOfACrashLoopHaveEachDeath(t *testing.T) {
 	inWorld(t, func(w world) {
-		n, query := w.node("a"), history.Query{At: time.Now()}
+		n, query := w.node(), history.Query{At: time.Now()}
 		for i := range 30 {
 			n.log("web-0", calllog.Crash(i))
 			wait(300)

@@ -38,7 +38,7 @@ func TestOnlyWorkThatChangedNothingIsRepeated(t *testing.T) {
 func TestABusyNodeIsJudgedOnceItHasChangedOver(t *testing.T) {
 	for says, then := range map[string]func() (daemon.Status, error){
 		"":                  func() (daemon.Status, error) { return daemon.Status{}, nil },
-		"plain relay: oops": func() (daemon.Status, error) { return daemon.Status{Relay: "oops"}, nil },
+		"plain relay: oops": func() (daemon.Status, error) { return daemon.Status{Relay: "oops"}, nil }, //nolint:unparam // the table's type
 		"after the install": func() (daemon.Status, error) { return daemon.Status{}, io.EOF },
 	} {
 		synctest.Test(t, func(t *testing.T) {

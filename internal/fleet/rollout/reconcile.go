@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// TurnLabel, with the revision as its value, brings the installer to a Node.
+	// TurnLabel brings the installer to a Node. Its value is the revision.
 	TurnLabel = "crishim.io/installing"
 	// InstalledKey is the annotation of a Node that has the revision, and the readiness gate of the release's pod on it.
 	InstalledKey = "crishim.io/installed"
@@ -30,7 +30,8 @@ const (
 	revisionAnnotation = "rollout.crishim.io/revision"
 	scrapeAnnotation   = "rollout.crishim.io/installed"
 	// NameLabel tells the release's kinds of pod apart.
-	NameLabel     = "app.kubernetes.io/name"
+	NameLabel = "app.kubernetes.io/name"
+	// AgentName is its value on the agent's pods.
 	AgentName     = "crishim"
 	installerName = "crishim-installer"
 
