@@ -73,8 +73,9 @@ func (f *family) readOne(pid int) (m *member, children []int) {
 	waits, _ := p.waitsForSignals()
 	m = &member{
 		identity: p.identity(), status: s, launcher: launcherOf(words), signalsGroup: signalsGroup(words), pause: isPause(words),
-		listens: s.caught || s.blocked && s.asleep || waits,
 	}
+	// A shell blocks signals for a moment as it forks. Any other program that does may read them from a signalfd.
+	m.listens = s.caught || waits || s.blocked && (s.asleep || m.launcher == notALauncher)
 	if m.launcher == notALauncher && m.listens {
 		return m, nil
 	}
@@ -88,7 +89,7 @@ func (p *process) identity() identity {
 	const startTime = 19 // of the fields that follow the name
 	id := identity{pid: p.pid}
 	if fields := p.statFields("stat"); len(fields) > startTime {
-		id.started = fields[startTime]
+		id.started = strings.Clone(fields[startTime])
 	}
 	return id
 }

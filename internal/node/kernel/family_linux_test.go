@@ -34,22 +34,25 @@ func TestWhatStandsBetweenTheSignalAndTheWorker(t *testing.T) {
 		obstacle      Obstacle
 		reached       int
 	}{
-		"a shell":                         {"sh", "$WORKER TERM; true", term, BehindLauncher, 1},
-		"an EXIT trap":                    {"bash", "trap : EXIT; $WORKER TERM; true", term, BehindExitTrap, 1},
-		"an EXIT trap, and a wait":        {"bash", "trap : EXIT; $WORKER TERM & wait", term, NoObstacle, 0},
-		"dash's own handler for SIGINT":   {"sh", "$WORKER INT; true", interrupt, BehindLauncher, 1},
-		"bash's own handler for SIGINT":   {"bash", "$WORKER INT; true", interrupt, BehindLauncher, 1},
-		"a trap behind the worker":        {"sh", "trap : TERM; $WORKER TERM; true", term, BehindTrap, 0},
-		"the same in bash":                {"bash", "trap : TERM; $WORKER TERM; true", term, BehindTrap, 0},
-		"a trap behind a job":             {"sh", "trap : TERM; echo ready; sleep 1000; true", term, BehindTrap, 0},
-		"a trap that can run":             {"sh", "trap : TERM; $WORKER TERM & wait", term, NoObstacle, 0},
-		"a trap that can run, in bash":    {"bash", "trap : TERM; $WORKER TERM & wait", term, NoObstacle, 0},
-		"a trap behind a pause":           {"sh", "trap : TERM; $WORKER TERM & sleep 20; true", term, BehindTrap, 0},
-		"a program that sees to its own":  {"sh", "exec $WORKER TERM", term, NoObstacle, 0},
-		"a program that is for SIGTERM":   {"sh", "exec $WORKER TERM", cri.Signal_SIGNAL_SIGUSR1, OnlySigterm, 0},
-		"the same below a shell":          {"sh", "$WORKER TERM; true", quit, OnlySigterm, 0},
-		"a program with no handler":       {"sh", "echo ready; exec sleep 1000", term, NoHandler, 0},
-		"a shell with nothing to deliver": {"sh", "echo ready; sleep 1000; true", term, NoHandler, 0},
+		"a shell":                          {"sh", "$WORKER TERM; true", term, BehindLauncher, 1},
+		"an EXIT trap":                     {"bash", "trap : EXIT; $WORKER TERM; true", term, BehindExitTrap, 1},
+		"an EXIT trap, and a wait":         {"bash", "trap : EXIT; $WORKER TERM & wait", term, NoObstacle, 0},
+		"dash's own handler for SIGINT":    {"sh", "$WORKER INT; true", interrupt, BehindLauncher, 1},
+		"bash's own handler for SIGINT":    {"bash", "$WORKER INT; true", interrupt, BehindLauncher, 1},
+		"a trap behind the worker":         {"sh", "trap : TERM; $WORKER TERM; true", term, BehindTrap, 0},
+		"the same in bash":                 {"bash", "trap : TERM; $WORKER TERM; true", term, BehindTrap, 0},
+		"a trap behind a job":              {"sh", "trap : TERM; echo ready; sleep 1000; true", term, BehindTrap, 0},
+		"a trap that can run":              {"sh", "trap : TERM; $WORKER TERM & wait", term, NoObstacle, 0},
+		"a trap that can run, in bash":     {"bash", "trap : TERM; $WORKER TERM & wait", term, NoObstacle, 0},
+		"a trap that can run, with set -m": {"bash", "set -m; trap : TERM; $WORKER TERM & wait", term, NoObstacle, 0},
+		"an EXIT trap, with set -m":        {"bash", "set -m; trap : EXIT; $WORKER TERM & wait", term, NoObstacle, 0},
+		"a trap, beside a daemon":          {"sh", "trap : TERM; setsid -f $WORKER TERM; sleep 1000 & wait", term, NoObstacle, 0},
+		"a trap behind a pause":            {"sh", "trap : TERM; $WORKER TERM & sleep 20; true", term, BehindTrap, 0},
+		"a program that sees to its own":   {"sh", "exec $WORKER TERM", term, NoObstacle, 0},
+		"a program that is for SIGTERM":    {"sh", "exec $WORKER TERM", cri.Signal_SIGNAL_SIGUSR1, OnlySigterm, 0},
+		"the same below a shell":           {"sh", "$WORKER TERM; true", quit, OnlySigterm, 0},
+		"a program with no handler":        {"sh", "echo ready; exec sleep 1000", term, NoHandler, 0},
+		"a shell with nothing to deliver":  {"sh", "echo ready; sleep 1000; true", term, NoHandler, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			script := t.TempDir() + "/script"
@@ -82,6 +85,7 @@ func TestTheNextCrishimAwaitsTheWorkersAndSignalsNone(t *testing.T) {
 func TestInitsThatSignalAWholeGroup(t *testing.T) {
 	for line, want := range map[string]bool{
 		"dumb-init sh -c x": true, "/bin/dumb-init -c sh": false, "tini -g -- x": true, "tini -- x -g": false, "server -g": false,
+		"tini -sg -- x": true, "tini --version": false,
 	} {
 		if got := signalsGroup(strings.Fields(line)); got != want {
 			t.Errorf("%q: got %t", line, got)
@@ -93,4 +97,17 @@ func TestDeliverPastManyProcesses(t *testing.T) {
 	b := newBox(t).start(ownPIDs, "for i in $(seq 1100); do sleep 1000 & done; worker a; true", 1)
 	deliver(t, b.open(), 1)
 	b.await("a got it", 1)
+}
+
+// A program that reads its signals from a signalfd has no handler, and need not be asleep.
+func TestABusyProgramThatBlocksTheSignalSeesToItsOwn(t *testing.T) {
+	const master = "worker child & ROLE=busy exec $0"
+	if got := newBox(t).start(ownPIDs, master, 2).open().Hearing(); got.Obstacle != NoObstacle {
+		t.Errorf("as PID 1: %+v", got)
+	}
+	b := newBox(t).start(ownPIDs, "("+master+"); true", 2)
+	container := b.open()
+	if deliver(t, container, 1); container.signalled[0].launcher != notALauncher {
+		t.Error("the signal went past it, to its child")
+	}
 }

@@ -47,6 +47,9 @@ func TestMain(m *testing.M) {
 		block()
 	}
 	fmt.Println("ready")
+	for role == "busy" {
+		_ = unix.Getpid()
+	}
 	for nap := unix.NsecToTimespec(map[bool]int64{true: 1e5, false: 1e11}[role == "restless-sigtimedwait"]); ; {
 		if strings.HasSuffix(role, "sigtimedwait") {
 			_, _, _ = unix.Syscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(term)), 0, uintptr(unsafe.Pointer(&nap)), 8, 0, 0)

@@ -60,6 +60,7 @@ type status struct {
 	allCaught, allIgnored    uint64 // a bit for each signal
 	traced                   bool
 	namespaceInit            bool
+	group                    string // its process group
 	sleeps                   string // how often it has gone to sleep
 }
 
@@ -85,13 +86,20 @@ func (p *process) status(signal unix.Signal) (status, error) {
 		signal: signal, allCaught: mask("SigCgt"), allIgnored: mask("SigIgn"), blocked: has(mask("SigBlk"), signal),
 		traced:        field("TracerPid") != "0",
 		namespaceInit: strings.HasSuffix(field("NSpid"), "\t1"),
-		sleeps:        field("voluntary_ctxt_switches"),
+		group:         firstWord(field("NSpgid")),
+		sleeps:        strings.Clone(field("voluntary_ctxt_switches")),
 	}
 	s.caught, s.ignored = s.catches(signal), s.ignores(signal)
 	if slices.Contains([]unix.Signal{unix.SIGCHLD, unix.SIGURG, unix.SIGWINCH}, signal) && !s.caught {
 		s.ignored = true // which is their default
 	}
 	return s, err
+}
+
+// firstWord is a field's value in crishim's own PID namespace.
+func firstWord(values string) string {
+	first, _, _ := strings.Cut(values, "\t")
+	return strings.Clone(first)
 }
 
 func has(mask uint64, signal unix.Signal) bool { return mask>>(signal-1)&1 == 1 }

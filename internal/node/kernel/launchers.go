@@ -58,5 +58,7 @@ func signalsGroup(words []string) bool {
 	if path.Base(words[0]) == "dumb-init" {
 		return !slices.Contains(flags, "-c") && !slices.Contains(flags, "--single-child")
 	}
-	return launcherOf(words) == initProcess && slices.Contains(flags, "-g")
+	return launcherOf(words) == initProcess && slices.ContainsFunc(flags, func(flag string) bool {
+		return !strings.HasPrefix(flag, "--") && strings.Contains(flag, "g") // as in -g, or -sg
+	})
 }

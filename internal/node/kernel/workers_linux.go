@@ -20,11 +20,12 @@ func (m *member) hasTrap() bool {
 
 // foreground returns the children for which a shell is waiting, so that no trap can run.
 // A child that was started with & has another standard input, and begins with SIGINT ignored.
+// One in another process group is a daemon or a job of set -m, which may be in the background with neither sign.
 func (m *member) foreground() []*member {
 	return slices.DeleteFunc(slices.Clone(m.children), func(child *member) bool {
 		const kcmpFile = 0
 		differs, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(m.pid), uintptr(child.pid), kcmpFile, 0, 0, 0)
-		return errno != 0 || differs != 0 || child.ignores(unix.SIGINT)
+		return errno != 0 || differs != 0 || child.ignores(unix.SIGINT) || child.group != m.group
 	})
 }
 
