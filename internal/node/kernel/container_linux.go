@@ -6,7 +6,6 @@ import (
 	"errors"
 	"os"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -25,10 +24,11 @@ type Container struct {
 
 	mu        sync.Mutex
 	signal    unix.Signal
-	signalErr error     // why signal is not known
-	signalled []*member // the processes below the first that have had the signal from crishim
+	signalErr error // why signal is not known
 
-	looked atomic.Bool // Deliver has been called
+	sending   sync.Mutex // held from the search for workers to their signal
+	signalled []*member  // the processes below the first that have had the signal from crishim
+	looked    bool       // Deliver has searched
 }
 
 var errAskImage = errors.New("the container's stop signal is its image's, and the image's status was not read")

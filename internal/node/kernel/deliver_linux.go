@@ -34,20 +34,14 @@ func (c *Container) workers() ([]*member, error) {
 // Reach is for a first process that is a launcher, and would lose the stop signal
 // or exit on it before its workers have. It sends the signal to those workers, and
 // returns how many they are. Call AwaitWorkers before the launcher gets its own.
-func (c *Container) Reach() (processes int, err error) {
-	workers, err := c.workers()
-	if err != nil {
-		return 0, err
-	}
-	return c.send(workers)
-}
+func (c *Container) Reach() (processes int, err error) { return c.send(c.workers) }
 
 // AwaitWorkers returns nil once the processes that crishim signalled have exited.
 // If that was an earlier crishim, it waits for those that Reach would signal now.
 func (c *Container) AwaitWorkers(ctx context.Context) error {
-	c.mu.Lock()
+	c.sending.Lock()
 	workers := c.signalled
-	c.mu.Unlock()
+	c.sending.Unlock()
 	if workers == nil {
 		workers, _ = c.workers() // with none to be seen, there is nothing to wait for
 	}
@@ -71,15 +65,18 @@ func (c *Container) AwaitWorkers(ctx context.Context) error {
 // workers: a script may have got as far as starting one. After it has
 // signalled a process it does nothing, so what the script runs next is spared.
 func (c *Container) Deliver() (processes int, err error) {
-	first, err := c.family(mostDelivered)
-	if first == nil || err != nil {
-		return 0, err
-	}
-	targets := workersOf(first.children)
-	if again := c.looked.Swap(true); len(targets) == 0 && !again {
-		targets = first.mortals()
-	}
-	return c.send(targets)
+	return c.send(func() ([]*member, error) {
+		first, err := c.family(mostDelivered)
+		if first == nil || err != nil {
+			return nil, err
+		}
+		targets := workersOf(first.children)
+		if len(targets) == 0 && !c.looked {
+			targets = first.mortals()
+		}
+		c.looked = true
+		return targets, nil
+	})
 }
 
 // mortals returns the descendants that the signal would end, but for a short sleep
@@ -90,22 +87,25 @@ func (m *member) mortals() (mortals []*member) {
 		if other.ignored || other.handlesOnlySigterm() {
 			return nil
 		}
-		if !other.pause || !slices.Contains(m.children, other) {
+		if !other.pause || other.parent != m {
 			mortals = append(mortals, other)
 		}
 	}
 	return mortals
 }
 
-// send signals the targets, unless it has signalled any before.
-func (c *Container) send(targets []*member) (processes int, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// send signals the targets that it finds, unless it has signalled any before. A Reach and
+// a Deliver that come together take turns, so the worker waits for one search and not for two.
+func (c *Container) send(find func() ([]*member, error)) (processes int, err error) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
 	if c.signalled != nil {
 		return 0, nil
 	}
+	targets, err := find()
+	signal, _ := c.stopSignal() // without it, none is found
 	for _, target := range targets {
-		if failure := target.use(c.id, func(p *process) error { return p.signal(c.signal) }); failure == nil {
+		if failure := target.use(c.id, func(p *process) error { return p.signal(signal) }); failure == nil {
 			c.signalled = append(c.signalled, target)
 		} else if !errors.Is(failure, errExited) {
 			err = failure

@@ -34,6 +34,7 @@ type member struct {
 	listens bool
 	// pause says that it is a sleep of up to longestPause.
 	pause    bool
+	parent   *member
 	children []*member
 }
 
@@ -52,7 +53,7 @@ func (f *family) read(pid int) *member {
 	m, children := f.readOne(pid)
 	for _, pid := range children {
 		if child := f.read(pid); child != nil {
-			m.children = append(m.children, child)
+			child.parent, m.children = m, append(m.children, child)
 		}
 	}
 	return m
@@ -79,7 +80,12 @@ func (f *family) readOne(pid int) (m *member, children []int) {
 	if m.launcher == notALauncher && m.listens {
 		return m, nil
 	}
-	if children, err = p.children(); err != nil {
+	if s.oneThread { // to list a process's threads costs as much as all the rest
+		children, err = p.childrenOf(strconv.Itoa(pid))
+	} else {
+		children, err = p.children()
+	}
+	if err != nil {
 		f.err = err
 	}
 	return m, children

@@ -111,3 +111,22 @@ func TestABusyProgramThatBlocksTheSignalSeesToItsOwn(t *testing.T) {
 		t.Error("the signal went past it, to its child")
 	}
 }
+
+func TestNoSearchFollowsTheSignal(t *testing.T) {
+	container := newBox(t).start(ownPIDs, "worker a; true", 1).open()
+	deliver(t, container, 1)
+	if allocations := testing.AllocsPerRun(3, func() { _, _ = container.Deliver() }); allocations > 5 {
+		t.Errorf("it read the container's processes again, with %v allocations", allocations)
+	}
+}
+
+// A worker's signal waits for this, and on a busy node crishim has a small share of a core.
+func BenchmarkFamilyOf1100(b *testing.B) {
+	c := newBox(b).start(ownPIDs, "for i in $(seq 1100); do sleep 1000 & done; worker a; true", 1).open()
+	b.ReportAllocs()
+	for b.Loop() {
+		if workers, err := c.workers(); len(workers) != 1 || err != nil {
+			b.Fatalf("%d workers, with %v", len(workers), err)
+		}
+	}
+}

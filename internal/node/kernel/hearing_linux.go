@@ -59,6 +59,7 @@ type status struct {
 	caught, ignored, blocked bool
 	allCaught, allIgnored    uint64 // a bit for each signal
 	traced                   bool
+	oneThread                bool
 	namespaceInit            bool
 	group                    string // its process group
 	sleeps                   string // how often it has gone to sleep
@@ -86,6 +87,7 @@ func (p *process) status(signal unix.Signal) (status, error) {
 		signal: signal, allCaught: mask("SigCgt"), allIgnored: mask("SigIgn"), blocked: has(mask("SigBlk"), signal),
 		traced:        field("TracerPid") != "0",
 		namespaceInit: strings.HasSuffix(field("NSpid"), "\t1"),
+		oneThread:     field("Threads") == "1",
 		group:         firstWord(field("NSpgid")),
 		sleeps:        strings.Clone(field("voluntary_ctxt_switches")),
 	}

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,8 +45,13 @@ func pin(pid int, id string) (*process, error) {
 	return p, nil
 }
 
+var procIsOurs = sync.OnceValue(func() bool {
+	self, _ := os.Readlink("/proc/self")
+	return self == strconv.Itoa(os.Getpid())
+})
+
 func (p *process) belongsTo(id string) error {
-	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+	if !procIsOurs() {
 		return errors.New("/proc is not that of crishim's PID namespace")
 	}
 	cgroups, err := p.read("cgroup")
@@ -63,11 +68,29 @@ func (p *process) path(name string) string { return fmt.Sprintf("/proc/%d/%s", p
 // read returns a file of /proc/PID. It was this process's if the process still
 // runs afterwards.
 func (p *process) read(name string) (string, error) {
-	data, err := os.ReadFile(p.path(name)) //nolint:gosec // no part of the path is a pod's text
+	text, err := readProcFile(p.path(name))
 	if p.exited() {
 		return "", errExited
 	}
-	return string(data), err
+	return text, err
+}
+
+// readProcFile is os.ReadFile with under half the system calls. A worker's signal may wait for thousands of these.
+func readProcFile(path string) (string, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return "", &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	var text strings.Builder
+	var chunk [4096]byte
+	for {
+		size, err := unix.Read(fd, chunk[:])
+		if size <= 0 {
+			return text.String(), os.NewSyscallError("read", err)
+		}
+		text.Write(chunk[:size])
+	}
 }
 
 // use calls f with the pidfd, unless that is closed.
@@ -122,13 +145,22 @@ func (p *process) signal(signal unix.Signal) error {
 }
 
 // children returns the PIDs of the process's children.
-func (p *process) children() (pids []int, err error) {
-	lists, _ := filepath.Glob(p.path("task/*/children"))
-	if len(lists) == 0 && !p.exited() {
-		return nil, errors.New("the kernel does not list a process's children, which takes CONFIG_PROC_CHILDREN")
+func (p *process) children() ([]int, error) {
+	threads, _ := os.ReadDir(p.path("task")) // a process that has exited has none
+	var ids []string
+	for _, thread := range threads {
+		ids = append(ids, thread.Name())
 	}
-	for _, list := range lists {
-		text, _ := p.read(strings.TrimPrefix(list, p.path(""))) // a thread that has ended has none
+	return p.childrenOf(ids...)
+}
+
+// childrenOf returns those that some of its threads have started.
+func (p *process) childrenOf(threads ...string) (pids []int, err error) {
+	for _, thread := range threads {
+		text, err := p.read("task/" + thread + "/children") // a thread that has ended has none
+		if errors.Is(err, os.ErrNotExist) && thread == strconv.Itoa(p.pid) {
+			return nil, errors.New("the kernel does not list a process's children, which takes CONFIG_PROC_CHILDREN")
+		}
 		for field := range strings.FieldsSeq(text) {
 			pid, _ := strconv.Atoi(field)
 			pids = append(pids, pid)

@@ -46,7 +46,7 @@ func (m *member) neglected() []*member {
 func (m *member) workers() []*member {
 	below := workersOf(m.neglected())
 	switch {
-	case m.launcher == initProcess && !slices.ContainsFunc(below, func(w *member) bool { return !slices.Contains(m.children, w) }):
+	case m.launcher == initProcess && !slices.ContainsFunc(below, func(w *member) bool { return w.parent != m }):
 		return []*member{m}
 	case len(below) == 0 && m.listens && (m.launcher != shell || m.hasTrap() || m.hasExitTrap()):
 		return []*member{m}
