@@ -54,6 +54,13 @@ func (c *Container) AwaitWorkers(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// workersAreStopping reports whether a process that crishim has signalled still runs.
+func (c *Container) workersAreStopping() bool {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	return slices.ContainsFunc(c.signalled, func(m *member) bool { return m.use(c.id, func(*process) error { return nil }) == nil })
+}
+
 // Deliver sends the stop signal, once each, to the processes that a deaf PID 1
 // has kept it from, and returns how many they were.
 //

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
@@ -129,4 +130,18 @@ func BenchmarkFamilyOf1100(b *testing.B) {
 			b.Fatalf("%d workers, with %v", len(workers), err)
 		}
 	}
+}
+
+// The signal that a late trap is owed would be passed on to a worker that has had one.
+func TestALateTrapIsNotHeardOfWhileItsWorkerStops(t *testing.T) {
+	gate := t.TempDir() + "/gate"
+	b := newBox(t).start(ownPIDs, "worker a & until [ -e "+gate+" ]; do sleep 0.05; done; trap : TERM; echo trapped; sleep 1000 & wait $!", 1)
+	container := b.open()
+	deliver(t, container, 1)
+	must(t, os.WriteFile(gate, nil, 0o600))
+	if b.await("trapped", 1); container.Hearing().Handles {
+		t.Error("PID 1 would get the signal again while the worker stops")
+	}
+	must(t, unix.Kill(container.signalled[0].pid, unix.SIGKILL))
+	eventually(t, "the trap to count", func() bool { return container.Hearing().Handles })
 }

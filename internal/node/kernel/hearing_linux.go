@@ -35,6 +35,8 @@ func (c *Container) Hearing() Hearing {
 	}
 	hearing.Program, hearing.Handles = s.name, s.caught
 	if first, err := c.family(mostLookedAt); first != nil {
+		// A trap that came late would pass a repeated signal on to workers that have had theirs.
+		hearing.Handles = s.caught && (first.launcher != shell || !c.workersAreStopping())
 		if obstacle, worker := first.obstacle(); worker != nil {
 			hearing.Obstacle, hearing.Worker, hearing.WorkerPID = obstacle, worker.name, worker.pid
 		} else if err == nil && len(first.workers()) == 0 {

@@ -11,7 +11,7 @@ package kernel
 type Hearing struct {
 	// Deaf says that the kernel certainly drops the signal.
 	Deaf bool
-	// Handles says that the process has a handler for it.
+	// Handles says that the process has a handler for it. A shell's does not count while workers that crishim signalled still run.
 	Handles bool
 	// Program is the process's name, without its arguments. The pod chooses it.
 	Program string
