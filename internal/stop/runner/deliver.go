@@ -14,6 +14,9 @@ import (
 // pinLimit is how long a stop waits for the runtime to name a container's first process, if that is not known yet.
 const pinLimit = time.Second
 
+// restFactor keeps a search that is repeated for a whole grace to a tenth of a core, however many processes it reads.
+const restFactor = 9
+
 // workersGate is closed once the workers below a container's launcher have exited. It is nil where none are waited for.
 type workersGate chan struct{}
 
@@ -74,12 +77,17 @@ func (o *owner) deliver(ctx context.Context, id string) {
 		if err != nil || process.Hearing().Handles {
 			return
 		}
+		began := time.Now()
 		signalled, err := process.Deliver()
 		if signalled > 0 {
 			o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: id, Processes: signalled})
 		}
 		if o.warnUndelivered(ctx, id, err); signalled > 0 || err != nil {
 			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(restFactor * time.Since(began)):
 		}
 	}
 }

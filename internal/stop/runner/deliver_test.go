@@ -139,3 +139,40 @@ func TestARefusedStopHidesNoDeafPID1(t *testing.T) {
 		r.Expect(times{"app died": 3 * s})
 	})
 }
+
+// crowdedKernel has containers in which a search takes 0.1 s, and finds no worker.
+type crowdedKernel struct {
+	*rig.Kernel
+	searches *atomic.Int32
+}
+
+type crowdedProcess struct {
+	runner.Process
+	searches *atomic.Int32
+}
+
+func (k crowdedKernel) OpenProcess(ctx context.Context, runtime proxy.Caller, id string) (runner.Process, error) {
+	process, err := k.Kernel.OpenProcess(ctx, runtime, id)
+	return crowdedProcess{process, k.searches}, err
+}
+
+func (p crowdedProcess) Deliver() (int, error) {
+	p.searches.Add(1)
+	time.Sleep(100 * ms)
+	return 0, nil
+}
+
+func TestAVainSearchTakesATenthOfTheTimeAtMost(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		var searches atomic.Int32
+		kernel := &rig.Kernel{Hearing: func(string) kernel.Hearing { return kernel.Hearing{Deaf: true} }}
+		r.WithKernel(kernel)
+		r.Stop()
+		r.Options.Boot.Kernel = crowdedKernel{kernel, &searches}
+		r.Start()
+		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(annotated(stubborn(), "deliver-sigterm", "true"))))
+		if got := searches.Load(); got < 10 || got > 30 {
+			r.Errorf("%d searches in a grace of 30 s", got)
+		}
+	})
+}
