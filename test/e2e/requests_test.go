@@ -235,6 +235,15 @@ var lossScenarios = []kernelScenario{{
 		r.expect(r.recorded(string(journal.Traffic)).LastRequest.IsZero(), "no request is on record")
 	},
 }, {
+	name: "NoLossOfAGRPCProbe", guard: true,
+	pod: node.PodSpec{Grace: 30, Containers: containers{edited(program("app", "server", "-drain", "7s"), func(c *corev1.Container) {
+		c.ReadinessProbe = &corev1.Probe{PeriodSeconds: 3, TimeoutSeconds: 3, ProbeHandler: corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: 8080}}}
+	})}},
+	check: func(r *kernelRun) {
+		must(r, r.pod.Delete())
+		r.explainsOnceOver(told{outcome: api.Clean, spares: []string{"crishim.io/drain"}})
+	},
+}, {
 	name: "LossOfARequestInFlight", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{nginx}},
 	check: func(r *kernelRun) {
 		r.expect(r.slowAnswer() != nil, "the request is cut")

@@ -67,9 +67,10 @@ func PortNumber(c *corev1.Container, port intstr.IntOrString) int {
 // ObjectOf is what the rules would know of a pod from the watch.
 func ObjectOf(pod *corev1.Pod) pods.Object { return sighting(pod, false).Object }
 
-// readinessProbe returns the container's, if it has one that comes over the network.
+// readinessProbe returns the container's, if it has one that comes over the network, once for each connection that it may make.
 func readinessProbe(c *corev1.Container) []pods.Probe {
 	var port intstr.IntOrString
+	dials := 1
 	switch probe := c.ReadinessProbe; {
 	case probe == nil:
 		return nil
@@ -78,11 +79,21 @@ func readinessProbe(c *corev1.Container) []pods.Probe {
 	case probe.TCPSocket != nil:
 		port = probe.TCPSocket.Port
 	case probe.GRPC != nil:
-		port = intstr.FromInt32(probe.GRPC.Port)
+		port, dials = intstr.FromInt32(probe.GRPC.Port), grpcDials(min(probe.TimeoutSeconds, probe.PeriodSeconds))
 	default:
 		return nil
 	}
-	return []pods.Probe{{Port: PortNumber(c, port), Every: time.Duration(c.ReadinessProbe.PeriodSeconds) * time.Second}}
+	return slices.Repeat([]pods.Probe{{Port: PortNumber(c, port), Every: time.Duration(c.ReadinessProbe.PeriodSeconds) * time.Second}}, dials)
+}
+
+// grpcDials is how often one gRPC probe may try a closed port in so many seconds. It tries again
+// after 1 s, and then after pauses that grow by 1.6, less up to a fifth at random.
+func grpcDials(seconds int32) int {
+	dials := 1
+	for next, pause := 1.0, 1.6; next < float64(seconds); next, pause = next+0.8*pause, 1.6*pause {
+		dials++
+	}
+	return dials
 }
 
 // finishedForGood reports whether a container has exited and will not be restarted.
