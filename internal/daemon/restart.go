@@ -83,7 +83,7 @@ func awaitHandOver(ctx context.Context, socket string, old int) error {
 }
 
 func property(ctx context.Context, name string) string {
-	out, _ := exec.CommandContext(ctx, "systemctl", "show", "--value", "--property", name, serviceUnit).Output()
+	out, _ := exec.CommandContext(ctx, "systemctl", "show", "--value", "--property", name, serviceUnit).Output() //nolint:gosec // name is a constant
 	return strings.TrimSpace(string(out))
 }
 

@@ -48,7 +48,7 @@ func listenShared(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener.SetUnlinkOnClose(false) // by then the folder's mount may hang, and neither an exit nor a hand-over may wait for it
+	listener.SetUnlinkOnClose(false)              // by then the folder's mount may hang, and neither an exit nor a hand-over may wait for it
 	if err := os.Chmod(path, 0o660); err != nil { //nolint:gosec // for the agent's group
 		_ = listener.Close()
 		return nil, err

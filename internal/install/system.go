@@ -55,7 +55,7 @@ func (h Host) relabel(file string) {
 	if _, err := os.Stat(h.Root + "/sys/fs/selinux/enforce"); err != nil {
 		return
 	}
-	if out, err := exec.Command("restorecon", h.Root+file).CombinedOutput(); err != nil { //nolint:gosec,noctx // a path that an install has just written
+	if out, err := exec.Command("restorecon", h.Root+file).CombinedOutput(); err != nil { //nolint:noctx // it returns at once
 		h.Say("warning: %s has no SELinux label of its own: %v %s", file, err, out)
 	}
 }
