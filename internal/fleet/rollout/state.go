@@ -56,6 +56,8 @@ type State struct {
 	Revision string `json:"revision"`
 	// Records go by UID, since a repaired node may have the name of the one that failed.
 	Records map[types.UID]Record `json:"records"`
+	// Lost counts the failures of deleted nodes that Records had no room for, since a node last came through its probation.
+	Lost int `json:"lost,omitempty"`
 	// Stopped says why no further node gets a turn.
 	Stopped string `json:"stopped,omitempty"`
 }
@@ -93,6 +95,9 @@ func (s *State) advance(nodes []node, limits Limits, now time.Time) {
 		if r, known := s.Records[n.uid]; known {
 			if s.Records[n.uid] = r.next(n, now); s.Records[n.uid].Phase == "" {
 				delete(s.Records, n.uid)
+				if r.Phase == Done && n.marked {
+					s.Lost = 0
+				}
 			}
 		}
 	}
@@ -123,14 +128,14 @@ func (r Record) next(n node, now time.Time) Record {
 		return become(Faulty, "crishim runs only as a plain relay")
 	case !n.ready && (r.Phase == Faulty || !n.leaving):
 		return become(Faulty, "the node stopped being Ready after its change")
-	case r.Phase == Done && (now.Sub(r.Since) >= probation || (r.Marked && !n.marked)):
+	case r.Phase == Done && now.Sub(r.Since) >= probation, r.Marked && !n.marked:
 		return Record{}
 	}
 	r.Marked = n.marked
 	return become(Done, "")
 }
 
-// forgetGone keeps the failures of deleted nodes, up to as many as stop a rollout. So node repair does not make a bad release go on.
+// forgetGone keeps the failures of deleted nodes, up to as many as stop a rollout, and counts the rest. So node repair does not make a bad release go on.
 func (s *State) forgetGone(present map[types.UID]bool, keep int, now time.Time) {
 	for _, uid := range slices.Sorted(maps.Keys(s.Records)) {
 		r := s.Records[uid]
@@ -140,9 +145,13 @@ func (s *State) forgetGone(present map[types.UID]bool, keep int, now time.Time) 
 		if r.Gone = true; r.Phase == Changing {
 			r.Phase, r.Since, r.Reason = Failed, now, "the node was deleted while it changed"
 		}
-		if s.Records[uid] = r; !r.bad() || keep == 0 {
+		switch s.Records[uid] = r; {
+		case !r.bad():
 			delete(s.Records, uid)
-		} else {
+		case keep == 0:
+			delete(s.Records, uid)
+			s.Lost++
+		default:
 			keep--
 		}
 	}
@@ -170,7 +179,7 @@ func (s *State) giveTurns(nodes []node, limits Limits, now time.Time) {
 	turns := limits.AtOnce - max(len(failed)-limits.MaxFailures, 0)
 	if s.Stopped = ""; turns <= 0 {
 		slices.Sort(failed)
-		s.Stopped = fmt.Sprintf("%d nodes have failed, such as %s", len(failed), strings.Join(failed[:min(len(failed), 5)], ", "))
+		s.Stopped = fmt.Sprintf("%d nodes have failed, such as %s", len(failed)+s.Lost, strings.Join(failed[:min(len(failed), 5)], ", "))
 	}
 	slices.SortFunc(waiting, func(a, b node) int { // those that have refused go last
 		return cmp.Or(s.Records[a.uid].Since.Compare(s.Records[b.uid].Since), cmp.Compare(a.name, b.name))
@@ -178,7 +187,7 @@ func (s *State) giveTurns(nodes []node, limits Limits, now time.Time) {
 	for _, n := range waiting {
 		// A few failures among many good nodes must not keep a cluster from growing.
 		switch {
-		case n.fresh && (turns > 0 || well > len(failed)):
+		case n.fresh && (turns > 0 || well > len(failed)+s.Lost):
 			s.Records[n.uid] = Record{Node: n.name, Phase: Changing, Since: now, New: true}
 		case changing < turns:
 			s.Records[n.uid] = Record{Node: n.name, Phase: Changing, Since: now}

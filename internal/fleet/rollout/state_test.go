@@ -125,3 +125,50 @@ func TestANodeThatIsScaledAwayIsNoFailure(t *testing.T) {
 		t.Errorf("after %d turns: %q", f.tried, f.Stopped)
 	}
 }
+
+func TestNodeRepairDoesNotFeedAReleaseThatHasSomeGoodNodes(t *testing.T) {
+	f := newFleet(50)
+	install := func(n *node) {
+		if n.result = Done; n.name > "node-010" {
+			n.result, n.output = Failed, "repair me"
+		}
+	}
+	f.run(t, install)
+	stoppedAt := f.tried
+	if f.run(t, install); f.tried != stoppedAt || f.tried > 40 {
+		t.Errorf("it went on from %d to %d nodes", stoppedAt, f.tried)
+	}
+}
+
+func TestNodesThatAreLostOverTimeLetAClusterGrow(t *testing.T) {
+	f := newFleet(10)
+	f.run(t, func(n *node) { n.result = Done })
+	for range 30 {
+		f.add(true)
+		lost := f.nodes[10].uid // and the node that replaces it does well
+		f.run(t, func(n *node) {
+			if n.result = Done; n.uid == lost {
+				n.result, n.output = Failed, "repair me"
+			}
+		})
+		if last := f.nodes[len(f.nodes)-1]; !f.installed(last) {
+			t.Fatalf("%s is not installed: %+v", last.name, f.State)
+		}
+		f.nodes = f.nodes[:10]
+	}
+}
+
+func TestANodeThatRebootsOnProbationIsInstalledAgain(t *testing.T) {
+	f := newFleet(1)
+	n := &f.nodes[0]
+	for _, step := range []func(){
+		func() {}, func() { n.result = Done }, func() { n.result, n.marked = "", true },
+		func() { n.ready = false }, func() { n.ready, n.marked = true, false },
+	} {
+		step()
+		f.advance(f.nodes, limits, f.now)
+	}
+	if r := f.Records[n.uid]; r.Phase != Changing {
+		t.Errorf("it may have lost its files, and is %s", r.Phase)
+	}
+}
