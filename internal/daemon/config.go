@@ -45,7 +45,7 @@ func startingConfig(options Options) (cfg *config.Config, refused error) {
 		return nil, refused
 	}
 	cfg = config.Default()
-	cfg.Mode = config.Observe
+	cfg.Mode, cfg.AllowPublishing = config.Observe, false // which the file may forbid
 	return cfg, refused
 }
 

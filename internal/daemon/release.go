@@ -90,7 +90,7 @@ var enforceValue = regexp.MustCompile(`(?i)(: *["']?)enforce\b`)
 func observing(text string) string {
 	text = enforceValue.ReplaceAllString(text, "${1}observe")
 	if cfg, err := config.ParseFile([]byte(text), RuleNames()); err != nil || cfg.NodeEffect(RuleNames()) != config.Observe {
-		return "mode: observe\n"
+		return "mode: observe\nallowPublishing: false\n" // which the text may forbid
 	}
 	return text
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,5 +20,14 @@ func TestObservingLeavesNoRuleToAct(t *testing.T) {
 		if cfg, err := config.ParseFile([]byte(got), RuleNames()); err != nil || cfg.NodeEffect(RuleNames()) != config.Observe || !strings.Contains(got, keeps) {
 			t.Errorf("%q became %q: %v", text, got, err)
 		}
+	}
+}
+
+func TestAConfigurationThatIsSetAsideStillForbidsPublishing(t *testing.T) {
+	paused, err := config.ParseFile([]byte(observing("allowPublishing: false\nmode: ' enforce'\n")), RuleNames())
+	must(t, err)
+	started, _ := startingConfig(Options{ConfigFile: filepath.Join(t.TempDir(), "missing.yaml"), ObserveOnBadConfig: true})
+	if paused.AllowPublishing || started.AllowPublishing {
+		t.Errorf("pods may publish after a pause: %v, and with a bad file: %v", paused.AllowPublishing, started.AllowPublishing)
 	}
 }
