@@ -272,3 +272,19 @@ func TestWorkloadLabelsHaveACap(t *testing.T) {
 		}
 	})
 }
+
+func TestANodeWithANewNameDeliversWhatWaited(t *testing.T) {
+	inWorld(t, func(w world) {
+		w.controller.stop()
+		n := w.node()
+		n.log("web-0", calllog.Killed)
+		wait(15)
+		n.stop()
+		n.name = "renamed"
+		w.startController()
+		n.start()
+		n.log("web-1", calllog.Killed)
+		wait(30)
+		w.expect(2, 2)
+	})
+}

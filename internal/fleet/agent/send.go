@@ -52,6 +52,8 @@ func (a *Agent) exchange(ctx context.Context) (more bool, err error) {
 	request := fleet.Request{Health: a.Health(ctx), Waiting: waiting}
 	for _, d := range offers {
 		if d.Ending != nil {
+			d.Ending = new(*d.Ending)
+			d.Ending.Node = a.Node // it may have waited under an earlier name, which the controller would refuse
 			entries, err := keptlogs.Published(a.StateDir).Of(d.Ending.UID)
 			a.troubles.report("logs that are to be published cannot be read", err)
 			d.Logs = keptlogs.ForPublishing(entries)
