@@ -12,11 +12,10 @@ import (
 // nil if the ending is kept already, or the others have a better claim.
 //
 // A workload has PerWorkload names, and an ending takes over the object of another. So no
-// number of releases can store more, and none has to delete. A node cannot correct what another has said of a pod.
+// number of releases can store more, and none has to delete.
 func Place(e api.Ending, kept []api.PodEnding) *api.PodEnding {
 	for _, old := range kept {
 		switch covers := e.Stamp().Covers(old.Ending.Stamp()); {
-		case old.Ending.Node != e.Node:
 		case covers && Digest(e) != Digest(old.Ending):
 			return newPodEnding(e, old.Name, old.ResourceVersion)
 		case covers, old.Ending.Stamp().Covers(e.Stamp()):

@@ -69,15 +69,17 @@ func readOwn[T any](ctx context.Context, c *cluster, namespace, resource, select
 
 func (c *cluster) wants(node string) bool { return len(c.nodes) == 0 || slices.Contains(c.nodes, node) }
 
-// published is what the cluster's objects have of some pods, by their UID, beyond what their nodes know.
-type published map[string]api.PodEnding
+// published is what the cluster's objects have of some pods, beyond what their nodes know.
+type published map[podOnNode]api.PodEnding
+
+type podOnNode struct{ uid, node string }
 
 // readEndings visits all the endings that a namespace's objects have whole.
 func (c *cluster) readEndings(ctx context.Context, namespace string, visit func(api.Ending)) (published, error) {
 	all := published{}
 	take := func(object api.PodEnding) {
 		e := object.Ending
-		all[e.UID] = api.PodEnding{Logs: object.Logs, Ending: api.Ending{Namespace: e.Namespace, Workload: e.Workload, Through: e.Through, Cause: e.Cause, End: e.End}}
+		all[podOnNode{e.UID, e.Node}] = api.PodEnding{Logs: object.Logs, Ending: api.Ending{Namespace: e.Namespace, Workload: e.Workload, Through: e.Through, Cause: e.Cause, End: e.End}}
 		visit(e)
 	}
 	err := c.readSummaries(ctx, namespace, func(object api.EndingSummary) {
@@ -96,7 +98,7 @@ func (c *cluster) readEndings(ctx context.Context, namespace string, visit func(
 
 // complete adds to a node's account the workload, and what the deletion was for.
 func (p published) complete(e api.Ending) api.Ending {
-	if kept := p[e.UID].Ending; kept.Namespace == e.Namespace {
+	if kept := p[podOnNode{e.UID, e.Node}].Ending; kept.Namespace == e.Namespace {
 		if e.Workload, e.Through = kept.Workload, kept.Through; kept.Cause.Code == e.Cause.Code && kept.End.Equal(e.End) {
 			e.Cause = kept.Cause
 		}
@@ -106,7 +108,7 @@ func (p published) complete(e api.Ending) api.Ending {
 
 // logsOf returns nil if the pod has published none.
 func (p published) logsOf(e api.Ending) (logs []keptlogs.Entry, err error) {
-	if data := p[e.UID].Logs; data != nil {
+	if data := p[podOnNode{e.UID, e.Node}].Logs; data != nil {
 		err = json.Unmarshal(data, &logs)
 	}
 	return logs, err

@@ -69,7 +69,7 @@ func (s *Store) sum(ctx context.Context, w workload, items []*item) error {
 	if !changed || summary.Latest == nil {
 		return nil
 	}
-	summary.Counted = summary.Counted[max(len(summary.Counted)-maxCounted, 0):]
+	summary.Counted = summary.Counted[max(len(summary.Counted)-max(maxCounted, len(items)), 0):] // all of these may be tried again
 	fleet.Seal(&object, w.Namespace)
 	return s.write(ctx, fleet.Summaries, &object)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
@@ -222,6 +223,43 @@ func TestAStormOfEventsLeavesEachWorkloadItsShare(t *testing.T) {
 		time.Sleep(eventLasts)
 		if storm != fleet.EventsAnHour/2 || storm+others != fleet.EventsAnHour || post("storm", 10) != 10 {
 			t.Errorf("the storm got %d, and the others %d", storm, others)
+		}
+	})
+}
+
+func TestANodeCannotTakeAnothersEndingOutOfASummary(t *testing.T) {
+	inWorld(t, func(w *world) {
+		e := killed("web-0")
+		e.Cause.Code = api.EvictedByAPI
+		_, _ = w.offer("a", fleet.Delivery{ID: "1", Ending: e})
+		e.Node, e.Cause.Code, e.Problems, e.Findings, e.Records = "b", api.Deleted, nil, nil, 99
+		_, _ = w.offer("b", fleet.Delivery{ID: "1", Ending: e})
+		w.kept()
+		if s := memcluster.All[api.EndingSummary](&w.Cluster, fleet.Summaries)[0].Summary; s.Troubled == nil || s.Evicted == nil {
+			t.Errorf("of what a said, the summary has %v and %v", s.Troubled, s.Evicted)
+		}
+	})
+}
+
+func TestALargeBatchThatIsTriedAgainCountsOnce(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Refuse(func(r memcluster.Request) *apierrors.StatusError {
+			if r.Resource == fleet.PodEndings {
+				return apierrors.NewServiceUnavailable("not now")
+			}
+			return nil
+		})
+		const count = maxCounted + 10
+		for i := range count {
+			e := killed(fmt.Sprint("web-", i))
+			e.Node = fmt.Sprint(i)
+			_, _ = w.offer(e.Node, fleet.Delivery{ID: "1", Ending: e})
+		}
+		time.Sleep(gatherFor + time.Millisecond)
+		w.Refuse(nil)
+		w.kept()
+		if got := memcluster.All[api.EndingSummary](&w.Cluster, fleet.Summaries)[0].Summary.Hours[0].Counts["cause/deleted"]; got != count {
+			t.Errorf("%d endings count as %v", count, got)
 		}
 	})
 }
