@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/crishim/crishim/internal/cli"
 	"github.com/crishim/crishim/internal/display"
 	"github.com/crishim/crishim/internal/fleet"
 	"github.com/crishim/crishim/internal/node/watch"
@@ -18,6 +19,10 @@ import (
 
 // configSelector picks the ConfigMap of each release.
 const configSelector = "crishim.io/config=true"
+
+const reach = "applies to all nodes and namespaces of a release, whatever --node and --namespace say; --agent-namespace chooses the releases"
+
+func (c *cluster) seemsNarrowed() bool { return len(c.nodes) > 0 || c.namespace() != "" }
 
 func (c *cluster) pauseCommand() *cobra.Command {
 	return &cobra.Command{
@@ -28,6 +33,9 @@ It needs no controller, and outlasts helm upgrade.`,
 		Example: "  kubectl crishim pause",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if c.seemsNarrowed() { // no reason to leave enforcing on
+				cli.Note(command, "a pause %s", reach)
+			}
 			return c.annotateConfigs(command, time.Now().UTC().Format(time.RFC3339), "its nodes only observe")
 		},
 	}
@@ -40,6 +48,9 @@ func (c *cluster) resumeCommand() *cobra.Command {
 		Example: "  kubectl crishim resume",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if c.seemsNarrowed() {
+				return cli.UsageError("nothing was resumed, since that %s", reach)
+			}
 			return c.annotateConfigs(command, nil, "its nodes follow its values again")
 		},
 	}

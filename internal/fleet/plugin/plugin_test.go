@@ -127,6 +127,7 @@ func (w *world) expect(line string, code int, words ...string) string {
 	var out strings.Builder
 	root := (&cluster{config: w.Config(), home: "shop", exec: w.exec}).root()
 	root.SetArgs(strings.Fields(line))
+	root.SetIn(strings.NewReader(""))
 	root.SetOut(&out)
 	root.SetErr(&out)
 	if got := cli.Run(root); got != code {
@@ -277,5 +278,41 @@ func TestExplainHasWhatOnlyTheClusterKnows(t *testing.T) {
 		w.expect("explain web-killed-b --logs", 0, "has published no logs")
 		w.expect("explain shop/kafka/main", 0, "web-killed-a")
 		w.expect("explain sts/broker", 0, "web-killed-a")
+	})
+}
+
+func TestOneNodesAccountDoesNotHideAnothers(t *testing.T) {
+	inWorld(t, func(w *world) {
+		object := memcluster.All[api.PodEnding](&w.Cluster, fleet.PodEndings)[0]
+		object.Name, object.Logs = "forged", json.RawMessage(`[{"container": "app", "lines": ["made up"]}]`)
+		object.Ending.Node, object.Ending.Records, object.Ending.End = "b", 99, object.Ending.End.Add(-time.Second)
+		w.Put(fleet.PodEndings, object)
+		w.onlyIn("shop")
+		w.expect("explain web-killed-gone -o json", 0, `"node": "gone"`)
+		w.expect("explain web-killed-gone --logs", 0, "!made up")
+	})
+}
+
+func TestResumeTakesNoFlagThatSeemsToNarrowIt(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.Put("configmaps", corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "c", Labels: map[string]string{"crishim.io/config": "true"}}})
+		w.expect("resume --node a", cli.ExitUsage, "--agent-namespace", "!follow its values")
+		w.expect("resume -n shop", cli.ExitUsage, "--agent-namespace", "!follow its values")
+		w.expect("pause -n shop", 0, "all nodes and namespaces", "only observe")
+	})
+}
+
+func TestRehearseEvictsNothingUnasked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for name, owner := range map[string]string{"static": "Node", "web": "ReplicaSet"} {
+			w.Put("pods", corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, OwnerReferences: []metav1.OwnerReference{{Kind: owner, Controller: new(true)}}},
+				Spec:       corev1.PodSpec{NodeName: "a"},
+				Status:     corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+			})
+		}
+		w.onlyIn("shop")
+		w.expect("rehearse pod/web", cli.ExitFailed, "Evict shop/web on the node a?", "nothing was evicted")
+		w.expect("rehearse pod/static", cli.ExitNotFound, "that a controller would replace")
 	})
 }

@@ -96,7 +96,8 @@ func (c *cluster) choosePod(ctx context.Context, resource, name string) (*corev1
 		return nil, err
 	}
 	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool {
-		return pod.DeletionTimestamp != nil || metav1.GetControllerOfNoCopy(&pod) == nil || !c.wants(pod.Spec.NodeName) ||
+		owner := metav1.GetControllerOfNoCopy(&pod) // a Node owns the mirror of a static pod, which no eviction stops
+		return pod.DeletionTimestamp != nil || owner == nil || owner.Kind == "Node" || !c.wants(pod.Spec.NodeName) ||
 			!slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
 	})
 	if len(pods) == 0 {
@@ -187,7 +188,7 @@ func (c *cluster) awaitEnding(ctx context.Context, pod *corev1.Pod, timeout time
 	}
 	_ = wait.PollUntilContextTimeout(ctx, rehearsePoll, timeout, false, func(context.Context) (bool, error) {
 		kept, err = c.readEndings(ctx, pod.Namespace, func(e api.Ending) {
-			if e.UID == string(pod.UID) && e.Deleted && (ending.UID == "" || e.Stamp().Covers(ending.Stamp())) {
+			if e.UID == string(pod.UID) && e.Node == pod.Spec.NodeName && e.Deleted && (ending.UID == "" || e.Stamp().Covers(ending.Stamp())) {
 				ending = e
 			}
 		})
