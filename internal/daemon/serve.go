@@ -60,9 +60,6 @@ func Serve(ctx context.Context, options Options, reload <-chan os.Signal) error 
 
 	journal.Share(options.StateDir)
 	options.CallLog = journal.Files(options.StateDir, cfg.JournalMiB)
-	if old != nil {
-		forgetOldHooks(options)
-	}
 	d := newWaiting(options, cfg, runtime.Call)
 	defer d.Close()
 	if old == nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -94,9 +93,6 @@ func giveBack(ctx context.Context, old *handover.Old, why error) error {
 	reinstate(theirs.PID)
 	return fmt.Errorf("%w; the old process, PID %d, serves on", why, theirs.PID)
 }
-
-// forgetOldHooks keeps the postStart hooks that the old process runs from counting as cut off.
-func forgetOldHooks(options Options) { _ = os.RemoveAll(options.hooksDir()) }
 
 // OldProcess is one that has handed over, and finishes the pods that it kept.
 type OldProcess struct {

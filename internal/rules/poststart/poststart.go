@@ -8,6 +8,7 @@
 package poststart
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -69,6 +70,9 @@ func (g guard) exec(ctx context.Context, request []byte, next proxy.Next) proxy.
 	if pod, c, _, ok := g.cutOff(ctx, id); ok && exec.In(c) == calls.PreStop && g.Act(pod, record(c, journal.Answered, "ExecSync", "failed the preStop hook of a container that is kept")) {
 		g.hooks.owePreStop(id, request)
 		return proxy.Reply{Err: errKept}
+	}
+	if hook, ok := g.hooks.cutOff(id); ok && bytes.Equal(hook.request, request) {
+		g.hooks.forgetCutOff(id) // the call was passed to an old process that died, and is being repeated
 	}
 	pod, _ := g.Pods.PodOf(id)
 	if c, _ := pod.Container(id); c.FromKubelet && exec.Kind == calls.PostStart && g.Mode(Name, pod) != config.Off {

@@ -109,3 +109,44 @@ func files(dir string) []string {
 	paths, _ := filepath.Glob(filepath.Join(dir, "*"))
 	return paths
 }
+
+func TestAHookStaysGuardedAcrossAnUpgrade(t *testing.T) {
+	for name, repeated := range map[string]bool{"the kubelet's call fails": false, "the new process repeats the call": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				runtime, dir := mem.New(), t.TempDir()
+				old := process(t, runtime.Call, dir, config.Enforce)
+				pod, err := old.Run(t.Context(), mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app"}}})
+				must(t, err)
+				hook := &cri.ExecSyncRequest{ContainerId: pod.IDs["app"], Cmd: []string{"sleep", "3s"}}
+				alive, crash := context.WithCancel(t.Context())
+				defer crash()
+				go old.ExecSync(alive, hook) //nolint:errcheck // the crash ends it
+				time.Sleep(time.Second)
+
+				successor := process(t, runtime.Call, dir, config.Enforce)
+				if len(files(dir)) != 1 {
+					t.Fatal("the start of a new process took the guard from a hook that runs")
+				}
+				file := files(dir)[0]
+				request, err := os.ReadFile(file)
+				must(t, err)
+				crash()
+				synctest.Wait()
+				must(t, os.WriteFile(file, request, 0o600)) // as a real crash leaves it
+				must(t, os.Chtimes(file, time.Time{}, time.Now()))
+
+				if repeated {
+					_, err = successor.ListContainers(t.Context(), &cri.ListContainersRequest{})
+					must(t, err)
+					_, err = successor.ExecSync(t.Context(), hook)
+					must(t, err)
+				}
+				_, err = successor.StopContainer(t.Context(), &cri.StopContainerRequest{ContainerId: hook.ContainerId, Timeout: 30})
+				if kept := status.Code(err) == codes.Unavailable; kept == repeated || files(dir) != nil {
+					t.Errorf("the stop ended with %v, and left %q", err, files(dir))
+				}
+			})
+		})
+	}
+}

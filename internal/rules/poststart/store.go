@@ -1,10 +1,12 @@
 package poststart
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -22,13 +24,14 @@ const (
 // store has a file for each postStart hook in flight. A command may hold secrets,
 // so the folder belongs in memory, as /run is, and a file lasts only as long as
 // its hook. A hook whose file cannot be written is simply not guarded.
+// The file is locked while its hook runs, since during an upgrade two processes share the folder.
 //
 // It is safe for concurrent use.
 type store struct {
 	dir string
 
 	mu sync.Mutex
-	// left has the hooks that the last process died in, by container ID.
+	// left has the hooks that another process died in, by container ID.
 	left map[string]leftHook
 }
 
@@ -39,26 +42,45 @@ type leftHook struct {
 	preStop []byte
 }
 
-// openStore takes in the files of the last process, and removes them.
+// openStore takes in the files of processes that have died.
 func openStore(dir string) *store {
 	s := &store{dir: dir, left: map[string]leftHook{}}
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		request, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
-		info, err := entry.Info()
-		if id, ok := wire.ID(request); ok && err == nil && strings.HasSuffix(entry.Name(), suffix) {
-			s.left[id] = leftHook{request: request, lastAlive: info.ModTime()}
-		}
+		s.takeIn(filepath.Join(dir, entry.Name()))
 	}
-	_ = os.RemoveAll(dir)
 	return s
+}
+
+func (s *store) path(id string) string { return filepath.Join(s.dir, filepath.Base(id)+suffix) }
+
+// takeIn reads and removes a file, unless its hook still runs. It needs mu.
+func (s *store) takeIn(path string) {
+	file, err := os.Open(path)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB) != nil {
+		return
+	}
+	request, _ := io.ReadAll(file)
+	info, err := file.Stat()
+	if id, ok := wire.ID(request); ok && err == nil && strings.HasSuffix(path, suffix) {
+		s.left[id] = leftHook{request: request, lastAlive: info.ModTime()}
+	}
+	_ = os.Remove(path)
 }
 
 // keep saves a hook until the returned function is called.
 func (s *store) keep(id string, request []byte) (ended func()) {
-	path := filepath.Join(s.dir, filepath.Base(id)+suffix)
+	path := s.path(id)
 	if os.MkdirAll(s.dir, 0o700) != nil || renameio.WriteFile(path, request, 0o600, renameio.WithTempDir(s.dir)) != nil {
 		return func() {}
+	}
+	lock, err := os.Open(path)
+	if err == nil {
+		_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 	}
 	done := make(chan struct{})
 	go func() {
@@ -74,12 +96,15 @@ func (s *store) keep(id string, request []byte) (ended func()) {
 	return func() {
 		close(done)
 		_ = os.Remove(path)
+		_ = lock.Close()
 	}
 }
 
+// cutOff also finds the hook of an old process that has died since this one started.
 func (s *store) cutOff(id string) (leftHook, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.takeIn(s.path(id))
 	hook, ok := s.left[id]
 	return hook, ok
 }
