@@ -23,6 +23,8 @@ type upgrade struct {
 	socket  *os.File
 	runtime *mem.Runtime
 	kubelet mem.Kubelet
+	// sigterm is for the process that was started last.
+	sigterm func()
 
 	mu     sync.Mutex
 	events []string
@@ -55,6 +57,7 @@ func (u *upgrade) start(options Options) <-chan error {
 	must(u.T, err)
 	options.socket = listener.(*net.UnixListener)
 	ctx, cancel := context.WithCancel(context.Background())
+	u.sigterm = cancel
 	ended := make(chan error, 1)
 	go func() {
 		defer close(ended)

@@ -18,6 +18,8 @@ const (
 	restartLimit = 2 * startLimit
 	// resignAgain is how soon the request is repeated if systemd was too busy to take it.
 	resignAgain = 2 * time.Second
+	// statusGap is how long no process may answer, as between two of them.
+	statusGap = 3 * time.Second
 )
 
 // Restart has systemd start the installed program beside the running crishim, which
@@ -34,6 +36,10 @@ func Restart(ctx context.Context, socket string, wait bool) error {
 		return nil
 	}
 	first, err := FetchStatus(ctx, socket)
+	for began := time.Now(); err != nil && ctx.Err() == nil && time.Since(began) < statusGap; {
+		time.Sleep(restartPoll)
+		first, err = FetchStatus(ctx, socket)
+	}
 	// Under any other KillMode, systemd would end the old process when it starts the new one.
 	if err == nil && first.HandsOver && property(ctx, "KillMode") == "process" {
 		return awaitHandOver(ctx, socket, first.PID)
@@ -63,6 +69,8 @@ func awaitHandOver(ctx context.Context, socket string, old int) error {
 		isMain := property(ctx, "MainPID") == strconv.Itoa(old)
 		switch now, err := FetchStatus(ctx, socket); {
 		case err != nil:
+		case now.PID != old && asked.IsZero() && now.HandsOver: // it began before this restart, perhaps from an earlier program
+			old = now.PID
 		case now.PID != old:
 			return nil
 		case !isMain:

@@ -86,6 +86,7 @@ func (d *Daemon) Status(ctx context.Context) Status {
 		if pending := d.pending.Load(); pending != nil {
 			s.Pending = new(*pending)
 			s.Pending.Calls = server.FragileCalls()
+			s.HandsOver = s.HandsOver && pending.HandOver // after SIGTERM it is too late
 		}
 	}
 	if s.Pending != nil && s.Pending.Failed != "" {
