@@ -222,6 +222,25 @@ func TestNoCutTurnsEnforcingOn(t *testing.T) {
 	}
 }
 
+func TestACutThatLosesAnExemptionIsSeen(t *testing.T) {
+	for beginning, end := range map[string]string{
+		"grace:\n  max: 1m\n":     "  namespaces:\n    databases: none\n",
+		"grace:\n  max: 2m\n":     "  namespaces:\n    databases: 1h\n",
+		"grace:\n  max: 1m":       "30s\n",
+		"drain: true\n":           "namespaces:\n  batch: {drain: false}\n",
+		"deliverSigterm: true\n":  "namespaces:\n  batch: {deliverSigterm: false}\n",
+		"keepLogs: true\n":        "namespaces:\n  bank: {keepLogs: false}\n",
+		"allowPublishing: true\n": "namespaces:\n  bank: {allowPublishing: false}\n",
+		"":                        "sidecars: none\n",
+	} {
+		text := "mode: enforce\n" + beginning
+		cut := parsed(t, text)
+		if cut.Text = []byte(text); !cut.CutFrom([]byte(text+end), rules) {
+			t.Errorf("%q may lose %q unseen", text, end)
+		}
+	}
+}
+
 // pastALimit returns files, each with what its refusal says.
 func pastALimit() map[string]string {
 	numbered := func(format string, count int) (text string) {

@@ -23,6 +23,13 @@ const (
 
 func isOnlyObserving(problem string) bool { return strings.HasPrefix(problem, onlyObserving) }
 
+const seemsCutOff = "seems to be cut off"
+
+// SuspectsCut reports whether a problem in a Status is of a file that seems to be cut off, which a reload would put in force.
+func SuspectsCut(problem string) bool {
+	return isOnlyObserving(problem) && strings.Contains(problem, seemsCutOff)
+}
+
 // RefusesConfig reports whether a problem in a Status says that the configuration file is not in force.
 func RefusesConfig(problem string) bool {
 	return isOnlyObserving(problem) || strings.HasPrefix(problem, keptConfig)
@@ -40,7 +47,7 @@ func startingConfig(options Options) (cfg *config.Config, refused error) {
 		if last, _ := os.ReadFile(lastConfig(options)); !cfg.CutFrom(last, RuleNames()) {
 			return cfg, nil
 		}
-		refused = fmt.Errorf("%s seems to be cut off: it lacks the end of %s, and so would enforce more; if that is meant, reload crishim", options.ConfigFile, lastConfig(options))
+		refused = fmt.Errorf("%s %s: it lacks the end of %s, and so would enforce more; if that is meant, reload crishim", options.ConfigFile, seemsCutOff, lastConfig(options))
 	case !options.ObserveOnBadConfig && !errors.Is(refused, config.ErrNoMode):
 		return nil, refused
 	}

@@ -65,6 +65,9 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 	if err := h.checkSystemd(ctx); err != nil {
 		return p, err
 	}
+	if err := h.checkNotCutOff(ctx, options); err != nil {
+		return p, err
+	}
 	find := h.findKubelet
 	if options.NoRestart {
 		find = h.findNextKubelet

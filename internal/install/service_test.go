@@ -94,3 +94,23 @@ func TestASystemdThatCannotRunTheUnitIsRefused(t *testing.T) {
 		n.expect(containerd, before)
 	}, plain)
 }
+
+func TestAnInstallDoesNotReloadAFileThatWasCutOff(t *testing.T) {
+	onNode(t, func(n *node) {
+		n.must(n.install("enforce"))
+		n.complaints = []string{"only observing until the configuration is mended: " + configFile + " seems to be cut off: it lacks the end of config.last"}
+		if err := n.install(""); !errors.Is(err, ErrUnchanged) || !strings.Contains(err.Error(), "cut off") {
+			t.Error(err)
+		}
+		n.must(n.do(n.Install, Options{Config: []byte("mode: observe\n")}, 0))
+	}, plain)
+}
+
+func TestAnInstallAddsTheModeToYAMLOrJSON(t *testing.T) {
+	for _, text := range []string{"{}", "{}\n", "# nothing\n", `{"keepLogs": true}`, "{\n  \"keepLogs\": true\n}\n", "---\nkeepLogs: true\n", "namespaces:\n  shop:\n    mode: observe"} {
+		added, err := configuration([]byte(text), Options{Mode: "enforce"})
+		if cfg, _ := config.ParseFile([]byte(added), nil); err != nil || cfg.Mode != config.Enforce {
+			t.Errorf("%q became %q: %v", text, added, err)
+		}
+	}
+}
