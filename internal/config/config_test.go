@@ -74,7 +74,7 @@ func TestTheWaysInWhichPeopleSaveAFile(t *testing.T) {
 	want := &Config{
 		Mode: Observe, Rules: map[string]Mode{"stop-order": Enforce, "admission": Off}, GraceMax: 90 * time.Second,
 		NamespaceMax: map[string]time.Duration{"databases": 0}, Sidecars: order.Stages{{"a", "b"}, {"c"}}, JournalMiB: 1024,
-		Drain: Drain{Floor: 5 * time.Second},
+		Drain: Drain{Floor: 5 * time.Second}, AllowPublishing: true,
 	}
 	for name, text := range sameAsSample {
 		if got, err := Parse([]byte(text), rules); err != nil || !reflect.DeepEqual(got, want) {
@@ -125,7 +125,7 @@ var refusals = map[string]string{
 	"namespaces:\n  *-prod: enforce":        `line 2: a pattern that begins with * needs quotes`,
 	"namespaces:\n  *: enforce":             `line 2: a pattern that begins with * needs quotes`,
 	"namespaces:\n  shop:\n  mode: enforce": `line 2: "shop" sets nothing`,
-	"namespaces: {shop: {sidecars: none}}":  `unknown key "sidecars"; use one of deliverSigterm, drain, keepLogs, mode, reserves, rules`,
+	"namespaces: {shop: {sidecars: none}}":  `unknown key "sidecars"; use one of allowPublishing, deliverSigterm, drain, keepLogs, mode, reserves, rules`,
 	"rules: {admission: on}":                `did you mean "enforce"?`,
 	"grace: 30s":                            "for the key, use one of max, namespaces",
 	"sidecars:\n- a\n- b c":                 `line 3: "b c" is not a container name`,
