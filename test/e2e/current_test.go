@@ -73,7 +73,7 @@ func (r *run) restarted(container string) (after time.Duration) {
 func ownStopSignal(r *run) {
 	must(r, r.pod.Delete())
 	must(r, r.pod.AwaitGone(30*second))
-	honoured := !strings.HasPrefix(r.node.Versions.Containerd, "1.")
+	honoured := !strings.HasPrefix(r.node.Containerd, "1.")
 	r.expect((r.count("app", node.Term) == 0) == honoured, "the runtime sends the pod's signal: %v", honoured)
 	if !r.stock {
 		unheard := r.records(func(record journal.Record) bool { return record.Event == journal.Unheard })

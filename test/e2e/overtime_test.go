@@ -221,6 +221,6 @@ func overtimeThroughFaults(t *testing.T, n *node.Node) {
 	must(t, n.Kubelet.Restart(syscall.SIGKILL, 0))
 	time.Sleep(time.Until(r.pod.Zero().Add(14 * second)))
 	must(t, n.Proxy.Restart(syscall.SIGKILL, 0))
-	r.drains("istio-proxy")
+	r.overruns("istio-proxy", journal.HeldForOrder)
 	r.expect(r.at("istio-proxy", node.Term) >= r.at("app", node.Died), "the proxy follows the app")
 }

@@ -130,7 +130,7 @@ func (n *Node) startAPIServer() (err error) {
 	if err != nil {
 		return err
 	}
-	n.APIServer, err = n.serveAPI(n.API, append(n.Versions.featureGates(), "--cert-dir", "/run/apiserver", "--bind-address", "127.0.0.1",
+	n.APIServer, err = n.serveAPI(n.API, append(n.featureGates(), "--cert-dir", "/run/apiserver", "--bind-address", "127.0.0.1",
 		"--token-auth-file", n.File("tokens.csv"), "--disable-admission-plugins", "ServiceAccount")...)
 	return err
 }
@@ -171,7 +171,7 @@ func (n *Node) Status() (daemon.Status, error) {
 // KubeletArgs is the kubelet's command line, but for its runtime.
 func (n *Node) KubeletArgs() []string {
 	args := []string{n.KubeBin("kubelet"), "--config", n.File("kubelet.yaml"), "--kubeconfig", n.File("kubelet.kubeconfig"), "--node-ip", n.IP, "-v", "2"}
-	return append(args, n.Versions.featureGates()...)
+	return append(args, n.featureGates()...)
 }
 
 func (n *Node) startKubelet() error {

@@ -162,7 +162,10 @@ func TestOvertimeSurvivesARestart(t *testing.T) {
 				r.Until(at + s)
 				r.Start()
 				_, _ = r.Kubelet.StopPodSandbox(r.Context(), &cri.StopPodSandboxRequest{PodSandboxId: pod.Sandbox})
-				r.Expect(times{"istio-proxy drained": 20 * s})
+				r.Must(r.Kubelet.Remove(r.Context(), pod.IDs["istio-proxy"]))
+				if r.Expect(times{"istio-proxy drained": 20 * s}); len(r.Records(journal.Overran)) != 1 {
+					r.Errorf("the overruns on record are %+v", r.Records(journal.Overran))
+				}
 			})
 		})
 		t.Run("of the kubelet at "+at.String(), func(t *testing.T) {
