@@ -22,6 +22,16 @@ func (v view) lookedEnough() (ids []string) {
 	return ids
 }
 
+// notYetStopping returns the containers to which nobody has turned yet. A caller's stop brings a look of its own.
+func (v view) notYetStopping() (ids []string) {
+	for c := range v.containers {
+		if c.phase == running && !c.driven() {
+			ids = append(ids, c.ID)
+		}
+	}
+	return ids
+}
+
 func (c container) killedAtOnce() bool { return !c.callerDeadline.IsZero() && c.shortestTimeout == 0 }
 
 // noteUnheard records a stop signal that PID 1 could not hear. Only a look from

@@ -34,6 +34,8 @@ type Outcome struct {
 	Awaited []string
 	// LookedEnough has the containers whose Hearing can no longer change a decision.
 	LookedEnough []string
+	// NotYetStopping has those whose Hearing need not be fresh.
+	NotYetStopping []string
 	// MayStrand has the held containers that would be released at once if they were among Traffic.Stranded.
 	MayStrand []string
 }
@@ -56,6 +58,7 @@ func (m *Machine) Step(facts Facts, event Event) Outcome {
 	}
 	s.forget()
 	s.LookedEnough = s.lookedEnough()
+	s.NotYetStopping = s.notYetStopping()
 	return s.Outcome
 }
 

@@ -14,7 +14,8 @@ import (
 
 const (
 	// lookEvery is how often the kernel is read about a pod that is ending.
-	lookEvery = 250 * time.Millisecond
+	lookEvery     = 250 * time.Millisecond
+	idleLookEvery = 2 * time.Second
 	// firstLookLimit is how long a stop waits for the container's processes to be read. That takes
 	// under a millisecond as a rule, and cannot be made up for once a launcher has died of the signal.
 	firstLookLimit = 100 * time.Millisecond
@@ -28,6 +29,8 @@ type senses struct {
 	exitHeard map[string]bool
 	// lookedEnough has those whose handlers need not be read for now.
 	lookedEnough []string
+	// notYetStopping has those that are read only every idleLookEvery.
+	notYetStopping []string
 	// looking ends when the pod no longer seems to be ending, and is nil until it does.
 	looking     context.Context
 	stopLooking context.CancelFunc
@@ -68,7 +71,7 @@ func (o *owner) attend(facts machine.Facts, outcome machine.Outcome, wantsTraffi
 			start(func(ctx context.Context) { o.watchProcess(ctx, c.ID) })
 		}
 	}
-	s.lookedEnough = outcome.LookedEnough
+	s.lookedEnough, s.notYetStopping = outcome.LookedEnough, outcome.NotYetStopping
 	if s.traffic.follow(facts, outcome); wantsTraffic && pod.Running() && s.traffic.begun == nil {
 		s.traffic.begun, s.traffic.lookNow = make(chan struct{}), make(chan struct{}, 1)
 		s.traffic.seen.Opening = true
@@ -121,17 +124,22 @@ func (o *owner) watchProcess(ctx context.Context, id string) {
 		}
 		o.sense(ctx, func(s *senses) bool { s.exitHeard[id] = false; return true })
 	})
+	var lookedAt time.Time
 	for first := true; first || pause(running); first = false {
-		if first || (o.wantsLook(id) && running.Err() == nil) { // a pod that has just ended has no list to go by
+		if first || (o.wantsLook(id, lookedAt) && running.Err() == nil) { // a pod that has just ended has no list to go by
 			hearing := look(process)
+			lookedAt = hearing.At
 			o.sense(ctx, func(s *senses) bool { return s.heard(id, hearing) })
 		}
 	}
 }
 
-func (o *owner) wantsLook(id string) bool {
+func (o *owner) wantsLook(id string, last time.Time) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if slices.Contains(o.senses.notYetStopping, id) {
+		return time.Since(last) >= idleLookEvery
+	}
 	return !slices.Contains(o.senses.lookedEnough, id)
 }
 
