@@ -215,8 +215,10 @@ func (p pair) excuseDelay(harm string) Excuse {
 		return OutageInHold
 	case p.delay() <= s && w.isAloneAt(c):
 		return SiblingCheck
-	case !w.HardGrace:
+	case !w.HardGrace && w.outages.touch(0, released): // a restart's short wait has run into it
 		return p.excuseKnockOn()
+	case !w.HardGrace:
+		return ""
 	case w.Drain && w.Watch && isApp(c.Name) && p.delay() <= grace.Duration(max(w.Grace, 10))/2+s:
 		return AskedHardGrace // a drain takes half the grace, and no delete here gives more than 10 s or the pod's own
 	case w.Drain && !isApp(c.Name) && w.heardDeleteAt <= released:
