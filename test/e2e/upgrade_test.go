@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -87,7 +88,9 @@ func recordedOnce(pod *node.Pod) error {
 func (u unit) upgradeAtOnce(deb string) {
 	first, failed := u.awaitHealthy(), watchCalls(u.node)
 	hung := started(u.T, u.node, node.PodSpec{Name: "hung", Grace: 1, Containers: containers{{Name: "app", PostStart: node.StartHook(time.Hour)}}}, false)
-	native := started(u.T, u.node, node.PodSpec{Name: "native", Grace: 60, Containers: withNativeSidecar(10 * second)}, false)
+	native := started(u.T, u.node, node.PodSpec{Name: "native", Grace: 90, Containers: containers{{Name: "logs", Native: true}, {
+		Name: "app", Script: `trap 'echo term >&3; until [ -e /life/upgraded ]; do sleep 0.2; done; echo drained >&3; exit' TERM`,
+	}}}, false)
 	hooked := started(u.T, u.node, node.PodSpec{Name: "hooked", Grace: 60, Containers: containers{{Name: "app", PreStop: node.ExecHook(10 * second)}, {Name: "istio-proxy"}}}, false)
 	overtime := started(u.T, u.node, node.PodSpec{
 		Name: "overtime", Grace: 13, Annotations: map[string]string{"crishim.io/reserve": "fluent-bit=2s"},
@@ -106,7 +109,7 @@ func (u unit) upgradeAtOnce(deb string) {
 	if !slices.ContainsFunc(next.Finishing, func(old daemon.OldProcess) bool { return old.PID == first.PID }) || !strings.Contains(u.sh("crishim status"), "default/native") {
 		u.Errorf("status does not show the old process and its pods: %+v", next)
 	}
-	must(u, later.pod.Delete())
+	must(u, errors.Join(os.WriteFile(native.pod.File("upgraded"), nil, 0o600), later.pod.Delete()))
 	later.at("app", node.Term)
 	u.takesOver("crishim restart", next)
 
@@ -116,7 +119,7 @@ func (u unit) upgradeAtOnce(deb string) {
 		must(u, recordedOnce(r.pod))
 	}
 	for r, sidecar := range map[*run]string{native: "logs", hooked: "istio-proxy", overtime: "fluent-bit"} {
-		// Only the order: the three end at once, on a node whose runtime the churn keeps busy.
+		// Only the order: the three end at about one time, on a node whose runtime the churn keeps busy.
 		r.expect(r.at(sidecar, node.Term) >= r.at("app", node.Died), "%s outlives the app", sidecar)
 		r.drains(sidecar)
 	}

@@ -154,7 +154,7 @@ func (p *Pod) Patch(patch string, subresource ...string) error {
 
 // Debug leaves a sleep running in an ephemeral container, as kubectl debug can.
 func (p *Pod) Debug() error {
-	const debugger = `{"spec": {"ephemeralContainers": [{"name": "debugger", "image": %q, "imagePullPolicy": "Never", "command": ["sleep", "3600"]}]}}`
+	const debugger = `{"spec": {"ephemeralContainers": [{"name": "debugger-x7k2p", "image": %q, "imagePullPolicy": "Never", "command": ["sleep", "3600"]}]}}`
 	if err := p.Patch(fmt.Sprintf(debugger, Busybox), "ephemeralcontainers"); err != nil {
 		return err
 	}

@@ -95,7 +95,8 @@ func (v view) expectedOffer(c container) time.Time {
 		expected = grace.Earliest(deletion.Seen, c.preStop.askedAt).Add(grace.Duration(min(deletion.Grace, deletion.FirstGrace)))
 	}
 	for other := range v.containers {
-		if other.alive() || slices.ContainsFunc(v.calls(stopContainer, other.ID), func(stop *call) bool { return !stop.idle }) {
+		stopping := slices.ContainsFunc(v.calls(stopContainer, other.ID), func(stop *call) bool { return !stop.idle })
+		if awaitedTillExit := c.preStop.outcome == owed && c.preStop.hold.kind == forExit && c.preStop.hold.on == other.ID; other.alive() || stopping || awaitedTillExit {
 			expected = grace.Earliest(expected, other.callerDeadline)
 		}
 	}

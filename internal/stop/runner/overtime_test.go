@@ -190,6 +190,13 @@ func TestAShipperReadsTheLastLines(t *testing.T) {
 	})
 }
 
+func TestAShippersHookWaitsForTheLastLinesToo(t *testing.T) {
+	rig.Run(t, "", func(r *rig.Rig) {
+		r.Must(r.Kubelet.Kill(r.Context(), r.Pod(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 2 * s}, {Name: "fluent-bit", PreStop: script("kill 1", 0)}}})))
+		r.Expect(times{"fluent-bit hook": 3500 * ms})
+	})
+}
+
 func TestOneHangCostsLaterPodsNothing(t *testing.T) {
 	rig.Run(t, "", func(r *rig.Rig) {
 		hung := slowProxy(mem.Ignores)
