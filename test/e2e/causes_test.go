@@ -56,10 +56,8 @@ func keepingLogs(spec node.PodSpec) node.PodSpec {
 
 func neverRestarts(pod *corev1.Pod) { pod.Spec.RestartPolicy = corev1.RestartPolicyNever }
 
-func memoryOf(quantity string) func(*corev1.Container) {
-	return func(c *corev1.Container) {
-		c.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(quantity)}
-	}
+func littleMemory(c *corev1.Container) {
+	c.Resources.Limits = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("32Mi")}
 }
 
 func execProbe(script string) *corev1.Probe {
@@ -176,11 +174,11 @@ var containerCauses = []causeScenario{{
 	want: told{cause: api.PostStartFailed, exitCode: 5, outcome: api.RunningOn, restarts: 1, findings: []string{"post-start-hook"}},
 }, {
 	name: "OutOfMemory", do: touches("grow"),
-	pod:  one(node.Container{Script: onceThereIs("grow") + "rm /life/grow; exec tail /dev/zero", Edit: memoryOf("32Mi")}),
+	pod:  one(node.Container{Script: onceThereIs("grow") + "rm /life/grow; exec tail /dev/zero", Edit: littleMemory}),
 	want: told{cause: api.OutOfMemory, limit: 32 * mebibyte, outcome: api.RunningOn, restarts: 1, findings: []string{"out-of-memory"}, says: []string{"32Mi"}},
 }, {
 	name: "ChildOutOfMemory", since: 32, do: touches("grow"),
-	pod:  one(node.Container{Script: onceThereIs("grow") + "tail /dev/zero", Edit: memoryOf("32Mi")}),
+	pod:  one(node.Container{Script: onceThereIs("grow") + "tail /dev/zero", Edit: littleMemory}),
 	want: told{cause: api.ChildOutOfMem, limit: 32 * mebibyte, outcome: api.RunningOn, findings: []string{"child-out-of-memory"}},
 	then: func(r *run) {
 		deletes(r)
@@ -298,7 +296,7 @@ func nodeCauses(bus *logind) [][]causeScenario {
 		then: func(r *run) { must(r, bus.announce(false)) },
 	}}, {{
 		// Without a request, the restarted kubelet may reject the pod before it can evict it.
-		name: "NodeLowOnMemory", pod: one(node.Container{Edit: memoryOf("32Mi")}),
+		name: "NodeLowOnMemory", pod: one(node.Container{Edit: littleMemory}),
 		do: func(r *run) {
 			restartKubelet(r.T, r.node, func(config string) string {
 				// A hard threshold would come out of what is allocatable, and have the pod rejected.

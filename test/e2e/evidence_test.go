@@ -176,7 +176,7 @@ var hiddenCauses = []causeScenario{{
 	name: "InitLosesAChild", since: 32,
 	pod: node.PodSpec{Containers: containers{{Name: "app", Unstarted: true}}, Edit: func(pod *corev1.Pod) {
 		setup := corev1.Container{Name: "setup", Image: node.Busybox, ImagePullPolicy: corev1.PullNever, Command: []string{"sh", "-c", "tail /dev/zero; true"}}
-		memoryOf("32Mi")(&setup)
+		littleMemory(&setup)
 		pod.Spec.InitContainers = []corev1.Container{setup}
 	}},
 	want: told{cause: api.ChildOutOfMem, limit: 32 * mebibyte, outcome: api.RunningOn, restarts: 2, findings: []string{"child-out-of-memory"}, says: []string{"in setup"}},
@@ -187,7 +187,7 @@ var hiddenCauses = []causeScenario{{
 }, {
 	name: "FullMemoryVolume",
 	pod: node.PodSpec{Edit: withMemoryVolume, Containers: containers{{
-		Name: "app", Unstarted: true, Script: "exec dd if=/dev/zero of=/cache/$(date +%s) bs=64k", Edit: memoryOf("32Mi"),
+		Name: "app", Unstarted: true, Script: "exec dd if=/dev/zero of=/cache/$(date +%s) bs=64k", Edit: littleMemory,
 	}}},
 	want: told{
 		cause: api.OutOfMemory, certainty: anyCertainty, detail: "memory-volume", outcome: api.RunningOn, restarts: 2, findings: []string{"out-of-memory"},
@@ -226,7 +226,7 @@ var hiddenCauses = []causeScenario{{
 	want: told{cause: api.ProbeHangs, outcome: api.RunningOn, findings: []string{"probe-hangs"}, says: []string{"liveness probe hung", "on tail, which"}},
 }, {
 	name: "OutOfMemoryAsItStops", do: deletesOnceReady,
-	pod:  one(node.Container{Script: "trap 'exec tail /dev/zero' TERM", Edit: memoryOf("32Mi")}),
+	pod:  one(node.Container{Script: "trap 'exec tail /dev/zero' TERM", Edit: littleMemory}),
 	want: told{cause: api.Deleted, outcome: api.Troubled, findings: []string{"out-of-memory"}, spares: []string{"had not exited"}},
 }, {
 	name: "DeviceTainted", since: 26, do: disrupts("DeletionByDeviceTaintManager"),
