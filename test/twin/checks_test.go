@@ -76,6 +76,7 @@ func checkVerdicts(t *testing.T, pairs []*pair) {
 // unshown has the rules that no pod here can show, and why.
 var unshown = map[string]string{
 	"before-kill":     "it gathers evidence of an ending, and improves none",
+	"overtime":        "it gives back the time of a hold, which a node without crishim never takes",
 	"remove-once":     "a container cannot report its removal; see the count of removal errors above",
 	"stale-status":    "its race cannot be provoked on a real node",
 	"poststart-guard": "it undoes what a crash of crishim does, which a node without crishim is spared",
