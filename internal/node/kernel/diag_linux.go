@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
@@ -73,6 +74,11 @@ func (t *socketTable) find(local, remote netip.AddrPort) (socket, error) {
 
 var errNoSocket = errors.New("no such socket")
 
+// replyBuffer holds the most that the kernel sends at once.
+type replyBuffer [32 << 10]byte
+
+var replyBuffers = sync.Pool{New: func() any { return new(replyBuffer) }}
+
 func (t *socketTable) ask(flags uint16, request diagRequest) (sockets []socket, err error) {
 	request.Extensions = 1 << (diagInfo - 1)
 	request.Header = unix.NlMsghdr{Len: uint32(unsafe.Sizeof(request)), Type: unix.SOCK_DIAG_BY_FAMILY, Flags: unix.NLM_F_REQUEST | flags}
@@ -80,12 +86,14 @@ func (t *socketTable) ask(flags uint16, request diagRequest) (sockets []socket, 
 	if _, err := unix.Write(t.netlink, encoded); err != nil {
 		return nil, err
 	}
+	buffer, _ := replyBuffers.Get().(*replyBuffer)
+	defer replyBuffers.Put(buffer)
 	for {
-		size, err := unix.Read(t.netlink, t.buffer[:])
+		size, err := unix.Read(t.netlink, buffer[:])
 		if err != nil {
 			return nil, err
 		}
-		messages, err := syscall.ParseNetlinkMessage(t.buffer[:size])
+		messages, err := syscall.ParseNetlinkMessage(buffer[:size])
 		if err != nil {
 			return nil, err
 		}

@@ -16,8 +16,7 @@ import (
 type socketTable struct {
 	netlink int
 	// lists are /proc/net/tcp and tcp6. One that cannot be opened is nil.
-	lists  [2]*os.File
-	buffer [32 << 10]byte // the most that the kernel sends at once
+	lists [2]*os.File
 }
 
 // openSocketTable is for the calling thread's network namespace, and so are servers and connections.

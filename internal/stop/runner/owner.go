@@ -48,7 +48,7 @@ func (o *owner) dispatch(event machine.Event) {
 	case o.frozen.Load():
 	case !o.has(pod.UID):
 		o.standAside()
-	case o.breaker.Off() || !o.breaker.Do(func() { o.step(event) }):
+	case o.breaker.Off() || !o.stepAside(event):
 		o.retire()
 	}
 }
@@ -61,6 +61,15 @@ func (o *owner) standAside() {
 	if o.live.Idle() {
 		o.retire()
 	}
+}
+
+// stepAside steps on a goroutine of its own. A step needs a deep stack, which each of the
+// many goroutines that wait for an ending pod would otherwise grow, and keep.
+func (o *owner) stepAside(event machine.Event) (ok bool) {
+	var stepping sync.WaitGroup
+	stepping.Go(func() { ok = o.breaker.Do(func() { o.step(event) }) })
+	stepping.Wait()
+	return ok
 }
 
 func (o *owner) step(event machine.Event) {
