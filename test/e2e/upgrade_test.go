@@ -84,7 +84,7 @@ func recordedOnce(pod *node.Pod) error {
 	return err
 }
 
-// upgradeAtOnce installs a package twice, under a churn of Jobs, a hook that hangs, and endings of each kind.
+// upgradeAtOnce installs a package beside a hook that hangs and endings of each kind, and then restarts under a churn of Jobs too.
 func (u unit) upgradeAtOnce(deb string) {
 	first, failed := u.awaitHealthy(), watchCalls(u.node)
 	hung := started(u.T, u.node, node.PodSpec{Name: "hung", Grace: 1, Containers: containers{{Name: "app", PostStart: node.StartHook(time.Hour)}}}, false)
@@ -97,7 +97,6 @@ func (u unit) upgradeAtOnce(deb string) {
 		Containers: containers{{Name: "app", Drain: 10 * second}, {Name: "fluent-bit", Drain: 6 * second}},
 	}, false)
 	later := started(u.T, u.node, node.PodSpec{Name: "later", Grace: 60, Containers: draining}, false)
-	stopChurn := u.churn()
 	must(u, errors.Join(native.pod.Delete(), hooked.pod.Delete(), overtime.pod.Delete()))
 	hung.at("app", node.PostStartHook)
 	native.at("app", node.Term)
@@ -109,6 +108,9 @@ func (u unit) upgradeAtOnce(deb string) {
 	if !slices.ContainsFunc(next.Finishing, func(old daemon.OldProcess) bool { return old.PID == first.PID }) || !strings.Contains(u.sh("crishim status"), "default/native") {
 		u.Errorf("status does not show the old process and its pods: %+v", next)
 	}
+	// Not sooner: the package has systemd reload, and on cgroup v1 that may remove the empty cgroup that runc has just made.
+	stopChurn := u.churn()
+	time.Sleep(2 * second)
 	must(u, errors.Join(os.WriteFile(native.pod.File("upgraded"), nil, 0o600), later.pod.Delete()))
 	later.at("app", node.Term)
 	u.takesOver("crishim restart", next)
