@@ -183,13 +183,17 @@ func (s *simulation) count(group, resource string) int {
 
 // watch visits each version of the objects of one of crishim's resources, until the benchmark ends.
 func watch[T any](s *simulation, resource string, visit func(T)) {
-	stream, err := s.admin.Own(http.MethodGet, "", resource).Param("watch", "true").Stream(s.Context())
+	// From the API server's cache as it is. A watch that asks for the newest state fails while that cache is behind.
+	stream, err := s.admin.Own(http.MethodGet, "", resource).Param("watch", "true").Param("resourceVersion", "0").Stream(s.Context())
 	must(s, err)
 	go func() {
 		defer stream.Close()
 		for decoder := json.NewDecoder(stream); ; {
 			var event struct{ Object T }
-			if decoder.Decode(&event) != nil {
+			if err := decoder.Decode(&event); err != nil {
+				if s.Context().Err() == nil {
+					fmt.Printf("  the benchmark's watch of %s has ended: %v\n", resource, err)
+				}
 				return
 			}
 			visit(event.Object)
