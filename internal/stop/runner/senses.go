@@ -74,7 +74,7 @@ func (o *owner) attend(facts machine.Facts, outcome machine.Outcome, wantsTraffi
 	s.lookedEnough, s.notYetStopping = outcome.LookedEnough, outcome.NotYetStopping
 	if s.traffic.follow(facts, outcome); wantsTraffic && pod.Running() && s.traffic.begun == nil {
 		s.traffic.begun, s.traffic.lookNow = make(chan struct{}), make(chan struct{}, 1)
-		s.traffic.seen.Opening = true
+		s.traffic.seen.Opening = o.boot.Kernel != nil
 		watch := s.traffic
 		start(func(ctx context.Context) { o.watchTraffic(ctx, watch) })
 	}
