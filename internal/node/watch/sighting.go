@@ -80,6 +80,9 @@ func readinessProbe(c *corev1.Container) []pods.Probe {
 		port = probe.TCPSocket.Port
 	case probe.GRPC != nil:
 		port, dials = intstr.FromInt32(probe.GRPC.Port), grpcDials(min(probe.TimeoutSeconds, probe.PeriodSeconds))
+		if probe.TimeoutSeconds > probe.PeriodSeconds/2 { // the tries of two probes may fall into one period
+			dials = 2*dials - 1
+		}
 	default:
 		return nil
 	}
