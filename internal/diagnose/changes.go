@@ -122,6 +122,8 @@ func (d *diagnosis) words(c change) string {
 		return "started " + c.container + "'s command for a dump, which explain --logs shows"
 	case c.code == journal.RepeatedSignal:
 		return "sent " + c.container + " its stop signal again, once it could hear it"
+	case c.code == journal.DirectSignal:
+		return "signalled " + c.container + " directly, since it had clients and the runtime is slower"
 	case c.code == journal.ProxyDrainBegun:
 		return "told " + c.container + " to send its clients away"
 	case c.code == journal.ProxyDrainFailed:

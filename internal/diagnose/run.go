@@ -235,6 +235,7 @@ func (r *run) addCall(record *journal.Record) {
 		r.stoppedBy = cmp.Or(r.stoppedBy, record.Rule)
 	case record.Code == journal.SentBeforeKillSignal, record.Code == journal.RanBeforeKillCommand:
 		r.addDump(record)
+	case record.Code == journal.DirectSignal: // the same signal that the runtime would have sent
 	case own && record.Method == "Signal":
 		r.delivered = true
 	case record.Code == journal.AwaitedWorkers: // they had their signal, so nothing was held back

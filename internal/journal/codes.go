@@ -50,6 +50,7 @@ const (
 	SentSigkill      Code = "sent-sigkill"
 	DeliveredSignal  Code = "delivered-signal"   // to Count processes below a PID 1 that would not pass it on
 	RepeatedSignal   Code = "repeated-signal"    // to a PID 1 that set up its handler late
+	DirectSignal     Code = "direct-signal"      // to the PID 1 of a container that had clients at its release, in the runtime's place
 	ProxyDrainBegun  Code = "proxy-drain-begun"  // a held proxy was told to send its clients away
 	ProxyDrainFailed Code = "proxy-drain-failed" // the command for that failed; ExitCode is set if its program ran
 	RemovalPutOff    Code = "removal-put-off"

@@ -96,6 +96,7 @@ func (r *Runtime) StopContainer(ctx context.Context, request *cri.StopContainerR
 	timeout, running := time.Duration(request.GetTimeout())*time.Second, false
 	c := r.with(request.GetContainerId(), func(c *container) {
 		if running = c.state == cri.ContainerState_CONTAINER_RUNNING; running && timeout > 0 && !c.signalled {
+			c.signalled = true
 			r.signal(c)
 		}
 	})
@@ -113,8 +114,10 @@ func (r *Runtime) StopContainer(ctx context.Context, request *cri.StopContainerR
 	return &cri.StopContainerResponse{}, nil
 }
 
+// Signal is a stop signal through the kernel, of which the runtime knows nothing.
+func (r *Runtime) Signal(id string) { r.with(id, r.signal) }
+
 func (r *Runtime) signal(c *container) {
-	c.signalled = true
 	r.report(c, "term")
 	command := slices.Concat(c.config.GetCommand(), []string{"", ""})
 	drain, _ := time.ParseDuration(command[0])

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/crishim/crishim/internal/node/kernel"
@@ -19,6 +20,8 @@ type Kernel struct {
 	Hearing func(id string) kernel.Hearing
 	// Delivered and Repeated hear of the signals that crishim sends itself.
 	Delivered, Repeated func(id string)
+	// RefusesSignals fails each that crishim sends to a PID 1.
+	RefusesSignals bool
 	// WorkerTakes, if set, makes PID 1 a launcher, whose worker exits so long after Delivered has heard of its signal.
 	WorkerTakes time.Duration
 	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
@@ -107,8 +110,15 @@ func (p process) AwaitWorkers(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (p process) Repeat() error {
-	p.kernel.Repeated(p.id)
+func (p process) Signal() error {
+	switch {
+	case p.kernel.RefusesSignals:
+		return syscall.EPERM
+	case p.kernel.Repeated != nil:
+		p.kernel.Repeated(p.id)
+	default:
+		p.runtime.Signal(p.id)
+	}
 	return nil
 }
 

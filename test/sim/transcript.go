@@ -100,9 +100,12 @@ func describe(value any) string {
 	case machine.Delivered:
 		return "the signal was delivered in " + v.Container
 	case machine.Reach:
+		if !v.Workers {
+			return "try to signal " + v.Container + " directly"
+		}
 		return "stop the workers of " + v.Container + " first"
 	case machine.WorkersExited:
-		return v.Container + " has no worker left"
+		return v.Container + " has no process to wait for"
 	case machine.Repeat:
 		return "repeat the signal to " + v.Container
 	}

@@ -100,8 +100,8 @@ func (c *Container) stopSignal() (unix.Signal, error) {
 	return c.signal, c.signalErr
 }
 
-// Repeat sends the stop signal to the first process again.
-func (c *Container) Repeat() error {
+// Signal sends the stop signal to the first process.
+func (c *Container) Signal() error {
 	signal, err := c.stopSignal()
 	if err != nil {
 		return err

@@ -63,7 +63,7 @@ func TestAwaitExit(t *testing.T) {
 		t.Errorf("200 waits took %d threads", more)
 	}
 	waiters[0].Close()
-	if waiters[0].AwaitExit(t.Context()) == nil || waiters[0].Repeat() == nil {
+	if waiters[0].AwaitExit(t.Context()) == nil || waiters[0].Signal() == nil {
 		t.Error("closing passes for an exit, or leaves the process within reach")
 	}
 	must(t, b.first.Process.Kill())
@@ -120,7 +120,7 @@ func TestHearingIsOfTheContainersOwnSignal(t *testing.T) {
 		t.Error("it is deaf to SIGKILL")
 	}
 	c := b.openWith(0)
-	if _, err := c.Deliver(); c.ImageToAsk() != "sha256:1" || c.Hearing().Unseen == "" || err == nil || c.Repeat() == nil {
+	if _, err := c.Deliver(); c.ImageToAsk() != "sha256:1" || c.Hearing().Unseen == "" || err == nil || c.Signal() == nil {
 		t.Errorf("it guesses at the image's signal: %+v", c.Hearing())
 	}
 	image := func(json string) []byte {
@@ -220,7 +220,7 @@ func TestAStartUpScriptIsNotCutShort(t *testing.T) {
 			c := b.open()
 			deliver(t, c, 0)
 			if b.await("ready", 1); c.Hearing().Handles {
-				must(t, c.Repeat())
+				must(t, c.Signal())
 			} else {
 				deliver(t, c, 1)
 			}
@@ -248,7 +248,7 @@ func TestAReusedPIDIsNotSignalled(t *testing.T) {
 	// The kernel cannot be made to reuse a PID reliably, so it is changed under the Container.
 	b.first = nil
 	c.first.pid = b.start(ownPIDs, "worker successor; true", 1).pid
-	if deliver(t, c, 0); c.Repeat() == nil || c.Hearing() != (Hearing{}) {
+	if deliver(t, c, 0); c.Signal() == nil || c.Hearing() != (Hearing{}) {
 		t.Error("the successor is taken for the container")
 	}
 }

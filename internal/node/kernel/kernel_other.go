@@ -36,8 +36,8 @@ func (*Container) Reach() (int, error) { return 0, errNotLinux }
 // AwaitWorkers fails.
 func (*Container) AwaitWorkers(context.Context) error { return errNotLinux }
 
-// Repeat fails.
-func (*Container) Repeat() error { return errNotLinux }
+// Signal fails.
+func (*Container) Signal() error { return errNotLinux }
 
 // Close does nothing.
 func (*Container) Close() {}

@@ -30,12 +30,14 @@ type ShareHook struct {
 // it from. It ends with a Delivered, if there turn out to be any.
 type Deliver struct{ Container string }
 
-// Reach signals the workers below a container's launcher, unless they have had the signal, and
-// keeps every stop that has time left from the runtime until they have exited. It ends with
-// a WorkersExited, which follows a Delivered if it signalled any.
+// Reach signals processes of a container, unless they have had the signal, and keeps every stop
+// that has time left from the runtime until they have exited. It ends with a WorkersExited,
+// which follows a Delivered or a SignalledDirectly if it signalled any.
 type Reach struct {
 	Container string
-	HaveHadIt bool
+	// Workers is for those below a launcher. PID1 is for the first process, where there are no such workers.
+	Workers, PID1 bool
+	HaveHadIt     bool
 }
 
 // Repeat sends the stop signal to a container's PID 1 again.

@@ -121,6 +121,26 @@ func (v view) stranded(c container) bool {
 	return slices.Contains(v.Traffic.Stranded, c.ID) && v.mayStrand(c)
 }
 
+// signalIsUrgent reports whether a container is released while clients use it. The runtime
+// takes tens of milliseconds to send a signal, in which their requests would find the app gone.
+func (v view) signalIsUrgent(c container) bool {
+	hearing := v.Hearing[c.ID]
+	hasClients := slices.Contains(v.Traffic.InUse, c.ID) || slices.Contains(v.Traffic.Stranded, c.ID)
+	return c.hold.isLong() && hasClients && !hearing.At.IsZero() && !hearing.Deaf
+}
+
+// SignalledDirectly says that a Reach has signalled PID 1.
+type SignalledDirectly struct{ Container string }
+
+func (e SignalledDirectly) apply(s *step) {
+	c := s.container(e.Container)
+	s.change(c.ID).delivery = direct
+	s.record(c, journal.Record{
+		Event: journal.Originated, Method: "Signal", Rule: c.hold.rule, Code: journal.DirectSignal,
+		Reason: "it had clients, so its stop signal did not wait for the runtime",
+	})
+}
+
 // mindClients sees to the clients of a container that is held.
 func (s *step) mindClients(c container, h hold, method string) {
 	switch {

@@ -21,11 +21,12 @@ const (
 	delivered     delivery = "delivered"
 	reached       delivery = "reached"  // the workers below a launcher have had it, ahead of PID 1
 	repeated      delivery = "repeated" // PID 1 has had it again, and now has a handler
+	direct        delivery = "direct"   // PID 1 has had it from crishim, and must not get the runtime's too
 )
 
 // done reports whether a process may have had the signal from crishim. None gets it twice.
 func (d delivery) done() bool {
-	return d == delivering || d == delivered || d == reached || d == repeated
+	return d == delivering || d == delivered || d == reached || d == repeated || d == direct
 }
 
 func (v view) delivers() bool { return v.DeliverSigterm && v.Rules.On(DeliverSigterm) }
@@ -52,11 +53,12 @@ type reach struct {
 
 // reachWorkers comes before a stop goes to the runtime. Below a deaf PID 1, followSignal does the work.
 func (s *step) reachWorkers(c container, first bool) {
+	action := Reach{Container: c.ID, Workers: s.delivers() && !c.hookMaySignal(), PID1: s.signalIsUrgent(c)}
 	switch {
 	case c.reach.waiting && !c.reach.asked:
-		s.act(Reach{Container: c.ID, HaveHadIt: true})
-	case first && s.delivers() && c.delivery == presumedHeard && !c.reach.waiting && !c.killedAtOnce() && !c.hookMaySignal() && s.Hearing[c.ID].Unseen == "":
-		s.act(Reach{Container: c.ID})
+		s.act(Reach{Container: c.ID, Workers: c.delivery != direct, PID1: c.delivery == direct, HaveHadIt: true})
+	case first && (action.Workers || action.PID1) && c.delivery == presumedHeard && !c.reach.waiting && !c.killedAtOnce() && s.Hearing[c.ID].Unseen == "":
+		s.act(action)
 	default:
 		return
 	}
@@ -71,7 +73,7 @@ func (s *step) followSignal(c container, first bool) {
 	p, hearing := s.change(c.ID), s.Hearing[c.ID]
 	record := journal.Record{Event: journal.Originated, Method: "Signal", Rule: DeliverSigterm, Program: hearing.Program}
 	switch {
-	case !s.delivers() || p.delivery == repeated || p.delivery == reached || p.delivery == unseen || p.delivery == heard:
+	case !s.delivers() || p.delivery == repeated || p.delivery == reached || p.delivery == direct || p.delivery == unseen || p.delivery == heard:
 	case p.delivery == presumedHeard && hearing.Unseen != "":
 		p.delivery, record.Event, record.Code = unseen, journal.Warning, journal.ProcessUnseen
 		record.Reason = "whether PID 1 hears its stop signal cannot be seen: " + hearing.Unseen

@@ -9,7 +9,7 @@ import (
 	"github.com/crishim/crishim/internal/stop/machine"
 )
 
-// This file carries out the actions of deliver-sigterm.
+// This file carries out the actions that signal through the kernel.
 
 // pinLimit is how long a stop waits for the runtime to name a container's first process, if that is not known yet.
 const pinLimit = time.Second
@@ -55,14 +55,24 @@ func (o *owner) reach(ctx context.Context, action machine.Reach) {
 	if err != nil { // watchProcess tells why
 		return
 	}
-	if !action.HaveHadIt {
-		signalled, err := process.Reach()
-		if o.warnUndelivered(ctx, action.Container, err); signalled == 0 {
-			return
-		}
-		o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: action.Container, Processes: signalled})
+	// The waits fail only when ctx ends. Where no signal could be sent, the runtime sends it.
+	switch {
+	case action.Workers && (action.HaveHadIt || o.signalWorkers(ctx, action.Container, process)):
+		_ = process.AwaitWorkers(ctx)
+	case action.PID1 && action.HaveHadIt:
+		_ = process.AwaitExit(ctx)
+	case action.PID1 && process.Signal() == nil:
+		o.Terminator.dispatch(o.sandbox, machine.SignalledDirectly{Container: action.Container})
+		_ = process.AwaitExit(ctx)
 	}
-	_ = process.AwaitWorkers(ctx) // it fails only when ctx ends
+}
+
+func (o *owner) signalWorkers(ctx context.Context, id string, process Process) (found bool) {
+	signalled, err := process.Reach()
+	if o.warnUndelivered(ctx, id, err); signalled > 0 {
+		o.Terminator.dispatch(o.sandbox, machine.Delivered{Container: id, Processes: signalled})
+	}
+	return signalled > 0
 }
 
 // deliver looks for the processes that PID 1 keeps its signal from, until there are some or it can hear.
@@ -94,7 +104,7 @@ func (o *owner) deliver(ctx context.Context, id string) {
 
 func (o *owner) repeat(ctx context.Context, id string) {
 	if process := o.pins.opened(o.sandbox, id); process != nil {
-		o.warnUndelivered(ctx, id, process.Repeat())
+		o.warnUndelivered(ctx, id, process.Signal())
 	}
 }
 

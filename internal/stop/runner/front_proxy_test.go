@@ -90,3 +90,40 @@ func TestADrainedProxy(t *testing.T) {
 		})
 	}
 }
+
+// The app closes its port after 2 s, which releases the proxy. Expect also fails on a second signal.
+func TestAReleasedProxyWithClientsIsSignalledDirectly(t *testing.T) {
+	for name, test := range map[string]struct {
+		proxyTakes, restartAt time.Duration
+		refused, noClients    bool
+		want                  times
+		direct                int
+	}{
+		"once":                        {proxyTakes: 3 * s, want: times{"nginx term": 2 * s, "nginx drained": 5 * s}, direct: 1},
+		"once through a restart":      {proxyTakes: 6 * s, restartAt: 4 * s, want: times{"nginx term": 2 * s, "nginx drained": 8 * s}, direct: 1},
+		"and killed on time":          {proxyTakes: time.Hour, want: times{"nginx term": 2 * s, "nginx died": 32 * s}, direct: 1},
+		"by the runtime if it cannot": {proxyTakes: 3 * s, refused: true, want: times{"nginx term": 2 * s, "nginx drained": 5 * s}},
+		"but not without clients":     {proxyTakes: 3 * s, noClients: true, want: times{"nginx term": 9 * s}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			rig.Run(t, "", func(r *rig.Rig) {
+				kernel := &rig.Kernel{RequestsUntil: time.Hour, PortCloses: 2 * s, RefusesSignals: test.refused}
+				if r.WithKernel(kernel); test.noClients {
+					kernel.RequestsUntil = 0
+				}
+				pod := r.Pod(annotated(mem.Pod{Name: "web", Containers: containers{{Name: "app", Drain: 9 * s}, {Name: "nginx", Drain: test.proxyTakes}}}, "stop-order", "nginx"))
+				kernel.Proxy = pod.IDs["nginx"]
+				r.Sight(pod, pods.Object{}, 30)
+				if kill(r, pod); test.restartAt > 0 {
+					r.Until(test.restartAt)
+					r.Stop()
+					r.Start()
+				}
+				r.Until(time.Minute)
+				if r.Expect(test.want); len(withCode(r, journal.Originated, journal.DirectSignal)) != test.direct {
+					r.Errorf("want %d direct signals in %+v", test.direct, r.Records(journal.Originated))
+				}
+			})
+		})
+	}
+}

@@ -34,7 +34,7 @@ type Process interface {
 	Deliver() (processes int, err error)
 	Reach() (processes int, err error)
 	AwaitWorkers(context.Context) error
-	Repeat() error
+	Signal() error
 	Close()
 }
 
