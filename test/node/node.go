@@ -98,9 +98,7 @@ func (n *Node) Close() {
 }
 
 // KubeBin returns the path of a Kubernetes program.
-func (n *Node) KubeBin(name string) string {
-	return filepath.Join(n.Tools.kubeDir(n.Versions), name)
-}
+func (n *Node) KubeBin(name string) string { return n.Tools.KubeBin(n.Versions, name) }
 
 // Socket is the one that the kubelet dials.
 func (n *Node) Socket() string {

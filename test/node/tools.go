@@ -43,9 +43,9 @@ func (v Versions) featureGates() []string {
 	return nil
 }
 
-// Pairs returns the versions in $CRISHIM_NODES, such as "1.34.3/2.4.2 1.30.3/1.6.20".
+// Pairs returns the versions in $CRISHIM_NODES, such as "1.37.2/2.4.2 1.30.3/1.6.20", the newest first.
 func Pairs() (pairs []Versions) {
-	for pair := range strings.FieldsSeq(cmp.Or(os.Getenv("CRISHIM_NODES"), "1.34.3/2.4.2 1.30.3/1.6.20")) {
+	for pair := range strings.FieldsSeq(cmp.Or(os.Getenv("CRISHIM_NODES"), "1.37.2/2.4.2 1.30.3/1.6.20")) {
 		kubelet, containerd, _ := strings.Cut(pair, "/")
 		pairs = append(pairs, Versions{kubelet, containerd})
 	}
@@ -59,7 +59,12 @@ type Tools struct{ Cache, Checkout string }
 func (t Tools) Bin(name string) string { return filepath.Join(t.Cache, "bin", name) }
 
 func (t Tools) kubeDir(versions Versions) string {
-	return filepath.Join(t.Cache, "conda", "kubernetes-"+versions.Kubelet, "bin")
+	return filepath.Join(t.Cache, "kubernetes-"+versions.Kubelet)
+}
+
+// KubeBin returns the path of a Kubernetes program.
+func (t Tools) KubeBin(versions Versions, name string) string {
+	return filepath.Join(t.kubeDir(versions), name)
 }
 
 // Possible says why this machine cannot run a node, or is nil.
