@@ -36,8 +36,8 @@ page: ## the report's page in Chromium
 	@test/tools/fetch browser >/dev/null
 	go test -tags e2e -count 1 -v ./test/page $(ARGS)
 
-vm: ## install, upgrade, shutdown and boots on a whole machine under QEMU; needs root
-	go test -tags e2e -count 1 -timeout 60m -v ./test/vm $(ARGS)
+vm: ## every rule and cause on cgroup v2, and an install, an upgrade and boots, under QEMU; needs root
+	go test -tags e2e -count 1 -timeout 120m -parallel 3 -v ./test/vm $(ARGS)
 
 lint:
 	go build ./... && GOOS=darwin go build ./... && go vet -tags e2e,soak ./...

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -31,6 +32,17 @@ type machine struct {
 	control *node.Node
 	scripts io.Writer
 	lines   <-chan string
+	// turn is held while a script runs, since the guest takes one at a time.
+	turn *sync.Mutex
+}
+
+// run is t.Run on the same guest.
+func (m machine) run(name string, f func(machine)) bool {
+	return m.Run(name, func(t *testing.T) {
+		sub := m
+		sub.T = t
+		f(sub)
+	})
 }
 
 func (m machine) must(err error) {
@@ -40,13 +52,14 @@ func (m machine) must(err error) {
 	}
 }
 
-func startMachine(t *testing.T) machine {
-	m := machine{T: t}
+func startMachine(t *testing.T, name string) machine {
+	m := machine{T: t, turn: new(sync.Mutex)}
 	m.must(node.Possible())
 	tools, err := node.Fetch(os.Stderr, "node", "package", "vm")
 	m.must(err)
-	versions := node.Pairs()[0]
-	m.control, err = node.Start(tools, node.Options{Name: "vm", Versions: versions, Systemd: true})
+	pairs := node.Pairs()
+	versions, oldest := pairs[0], pairs[len(pairs)-1]
+	m.control, err = node.Start(tools, node.Options{Name: name, Versions: versions, Systemd: true})
 	m.must(err)
 	file := m.control.File
 	t.Cleanup(func() {
@@ -60,7 +73,8 @@ func startMachine(t *testing.T) machine {
 
 	makeDisk := exec.Command("test/vm/make-disk", m.control.Dir)
 	makeDisk.Dir, makeDisk.Env = tools.Checkout, append(os.Environ(), "CACHE="+tools.Cache,
-		"KUBELET="+m.control.KubeBin("kubelet"), "CONTAINERD="+filepath.Join(tools.Cache, "containerd-"+versions.Containerd))
+		"KUBELET="+m.control.KubeBin("kubelet"), "OLD_KUBELET="+tools.KubeBin(oldest, "kubelet"),
+		"CONTAINERD="+filepath.Join(tools.Cache, "containerd-"+versions.Containerd))
 	out, err := makeDisk.CombinedOutput()
 	t.Logf("%s", out)
 	m.must(err)
@@ -116,6 +130,8 @@ func (m machine) send(script string) {
 // try runs a bash script in the guest.
 func (m machine) try(script string) (string, error) {
 	m.Helper()
+	m.turn.Lock()
+	defer m.turn.Unlock()
 	m.send(script)
 	out, code := m.readUntil("@exit")
 	if code != "0" {
@@ -136,7 +152,7 @@ func (m machine) await(what string, check func() error) {
 	m.must(node.Await(patience, what, func() error {
 		err := check()
 		if err != nil {
-			time.Sleep(time.Second)
+			time.Sleep(2 * time.Second) // each try costs the guest much of its one processor
 		}
 		return err
 	}))
@@ -179,6 +195,13 @@ func (m machine) reboot() {
 	m.until("systemd-inhibit --list | grep kubelet")
 	m.send("systemctl reboot")
 	m.awaitBoot()
+}
+
+// restartKubelet runs a script while the kubelet is stopped, and waits for the next one to be at work.
+func (m machine) restartKubelet(script string) {
+	m.Helper()
+	m.sh("systemctl stop kubelet; " + script + "; systemctl start kubelet")
+	m.until("journalctl _PID=" + m.kubeletPID() + " | grep -c 'SyncLoop ADD'")
 }
 
 func (m machine) kubeletPID() string { return m.sh("systemctl show --value -p MainPID kubelet") }

@@ -18,20 +18,15 @@ var (
 )
 
 func TestMachine(t *testing.T) {
-	m := startMachine(t)
-	run := func(name string, f func(machine)) bool {
-		return t.Run(name, func(t *testing.T) { f(machine{t, m.control, m.scripts, m.lines}) })
-	}
+	m := startMachine(t, "vm")
 	step := func(name string, f func(machine)) { // on which the later ones build
-		if !run(name, f) {
+		if !m.run(name, f) {
 			t.FailNow()
 		}
 	}
 	step("FirstBootOfAnImage", firstBoot)
 	step("InstallOld", installOld)
 	step("Upgrade", upgrade)
-	run("DeliverSigterm", deliverSigterm)
-	run("Drain", drain)
 	step("ShutdownAndBoot", shutdownAndBoot)
 	step("BootBroken", bootBroken)
 	step("UninstallAndBoot", uninstallAndBoot)
@@ -43,10 +38,19 @@ func (m machine) healthy() {
 	m.Log(m.until(`out=$(crishim doctor) || true; echo "$out"; [[ $out == *"have come through"* && $out != *problem* ]]`))
 }
 
+// usesCgroupV2 checks that a running pod is on cgroup v2 under the systemd driver.
+func (m machine) usesCgroupV2() {
+	m.Helper()
+	if cgroups := m.sh("stat -fc %T /sys/fs/cgroup; ls -d /sys/fs/cgroup/kubepods.slice/*/*/cri-containerd-*.scope"); !strings.HasPrefix(cgroups, "cgroup2fs") {
+		m.Errorf("this is not cgroup v2 under the systemd driver: %s", cgroups)
+	}
+	m.Log(m.sh("uname -r; systemctl --version | sed -n 1p; kubelet --version"))
+}
+
 // endsAs runs a pod and deletes it.
 func (m machine) endsAs(pod string, events []string) {
 	m.Helper()
-	m.start(pod, 60, "", meshed("sleep 8")...)
+	m.start(newPod(pod, 60, meshed("sleep 8")...))
 	m.delete(pod)
 	m.awaitGone(pod)
 	m.inOrder(pod, events...)
@@ -57,11 +61,9 @@ func firstBoot(m machine) {
 	m.awaitBoot()
 	m.kubeletNeverFailed()
 	m.healthy()
-	m.start("resident", 5, "", server("app", ":"))
-	if cgroups := m.sh("stat -fc %T /sys/fs/cgroup; ls -d /sys/fs/cgroup/kubepods.slice/*/*/cri-containerd-*.scope"); !strings.HasPrefix(cgroups, "cgroup2fs") {
-		m.Errorf("this is not cgroup v2 under the systemd driver: %s", cgroups)
-	}
-	m.Log(m.sh("uname -r; systemctl --version | sed -n 1p; dpkg --purge crishim"))
+	m.start(newPod("resident", 5, server("app", ":")))
+	m.usesCgroupV2()
+	m.Log(m.sh("dpkg --purge crishim"))
 	if m.usesCrishim() {
 		m.Error("the kubelet has crishim's endpoint still")
 	}
@@ -75,10 +77,10 @@ func installOld(m machine) {
 // upgrade happens while a pod drains, which it goes on doing until the package manager is done.
 func upgrade(m machine) {
 	kubelet := m.kubeletPID()
-	m.start("upgraded", 280, "", meshed("until [ -e /life/dpkg-done ]; do sleep 1; done")...)
+	m.start(newPod("upgraded", 280, meshed(untilCue)...))
 	m.delete("upgraded")
 	m.awaitEvent("upgraded", "app term")
-	m.Log(m.sh("dpkg -i /new.deb && crishim status && touch /life/dpkg-done"))
+	m.Log(m.sh("dpkg -i /new.deb && crishim status && touch /life/upgraded.cue"))
 	m.awaitGone("upgraded")
 	m.inOrder("upgraded", ordered...)
 	m.until("crishim status | grep -E '^crishim +0.0.2'")
@@ -92,47 +94,8 @@ func upgrade(m machine) {
 	}
 }
 
-// deliverSigterm has a worker below a shell that keeps the signal from it.
-func deliverSigterm(m machine) {
-	wrapped := script("app", `sh -c 'trap "echo worker term >>/life/$HOSTNAME; exit" TERM; echo app start >>/life/$HOSTNAME; while :; do sleep 3600 & wait; done'; say ended`)
-	m.start("unheard", 15, "", wrapped)
-	m.start("delivered", 120, "deliver-sigterm", wrapped)
-	m.delete("unheard")
-	m.delete("delivered")
-	m.awaitGone("unheard")
-	m.awaitGone("delivered")
-	m.inOrder("delivered", "worker term", "app ended")
-	if life := m.life("unheard"); len(life) != 1 {
-		m.Errorf("a pod that did not ask got the signal: %q", life)
-	}
-}
-
-// drain has a client that goes on for 40 requests after it hears of the delete, as a late balancer does.
-func drain(m machine) {
-	web := script("app", `echo ok >/tmp/index.html; httpd -p 8080 -h /tmp; trap 'say term; exit' TERM; say start; while :; do sleep 3600 & wait; done`)
-	for _, pod := range []struct{ name, feature string }{{"undrained", ""}, {"drained", "drain"}} {
-		address := m.start(pod.name, 240, pod.feature, web)
-		m.start(pod.name+"-client", 1, "", script("client", `say start
-			ask() { timeout 20 wget -qO /dev/null http://`+address+`:8080/ && result=served || result=failed; echo "request $result" >>/life/`+pod.name+`; }
-			until [ -e /life/`+pod.name+`-deleted ]; do ask; sleep 0.2; done
-			for _ in $(seq 40); do [ $result = failed ] || ask; sleep 0.2; done
-			say done; sleep 3600`))
-		m.awaitEvent(pod.name, "request served")
-		m.delete(pod.name)
-		m.sh("touch /life/" + pod.name + "-deleted")
-		m.awaitEvent(pod.name+"-client", "client done")
-		m.awaitGone(pod.name)
-		m.delete(pod.name + "-client")
-	}
-	m.inOrder("undrained", "app term", "request failed")
-	m.inOrder("drained", "request served", "app term")
-	if life := m.life("drained"); slices.Contains(life, "request failed") || life[len(life)-1] != "app term" {
-		m.Errorf("SIGTERM came before the last request:\n%s", m.sh("crishim logs --pod drained"))
-	}
-}
-
 func shutdownAndBoot(m machine) {
-	m.start("shutdown", 60, "", meshed("sleep 8")...)
+	m.start(newPod("shutdown", 60, meshed("sleep 8")...))
 	m.reboot()
 	m.kubeletNeverFailed()
 	m.inOrder("shutdown", ordered...)
@@ -156,7 +119,7 @@ func bootBroken(m machine) {
 // uninstallAndBoot also shows the shutdown that a machine without crishim has.
 func uninstallAndBoot(m machine) {
 	m.Log(m.sh("crishim uninstall --timeout 4m"))
-	m.start("stock-shutdown", 60, "", meshed("sleep 8")...)
+	m.start(newPod("stock-shutdown", 60, meshed("sleep 8")...))
 	m.reboot()
 	m.kubeletNeverFailed()
 	m.inOrder("stock-shutdown", unordered...)

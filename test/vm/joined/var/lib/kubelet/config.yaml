@@ -3,6 +3,7 @@ kind: KubeletConfiguration
 cgroupDriver: systemd
 shutdownGracePeriod: 70s
 shutdownGracePeriodCriticalPods: 10s
+volumeStatsAggPeriod: 20s
 resolvConf: ""
 makeIPTablesUtilChains: false
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
