@@ -101,7 +101,11 @@ var podCauses = []causeScenario{{
 	pod:  fillsItsVolume(143),
 	want: told{cause: api.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: api.Troubled, findings: []string{"evicted-by-node"}},
 }, {
-	name: "EvictedAndSucceeded", since: 31, do: touches("fill"),
+	name: "EvictedAndSucceeded", since: 37, do: touches("fill"),
+	pod:  fillsItsVolume(0),
+	want: told{cause: api.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: api.Troubled, findings: []string{"evicted-by-node"}},
+}, {
+	name: "EvictedAndItsReasonDropped", since: 31, until: 34, do: touches("fill"),
 	pod:  fillsItsVolume(0),
 	want: told{cause: api.EvictedByNode, certainty: api.Probably, detail: "empty-dir-limit", outcome: api.Troubled, findings: []string{"evicted-by-node"}},
 }, {
