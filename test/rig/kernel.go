@@ -8,6 +8,9 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/crishim/crishim/internal/node/kernel"
 	"github.com/crishim/crishim/internal/proxy"
 	"github.com/crishim/crishim/internal/stop/runner"
@@ -22,6 +25,8 @@ type Kernel struct {
 	Delivered, Repeated func(id string)
 	// RefusesSignals fails each that crishim sends to a PID 1.
 	RefusesSignals bool
+	// ProcessesFrom is the time since the zero up to which the runtime is too busy to name a process.
+	ProcessesFrom time.Duration
 	// WorkerTakes, if set, makes PID 1 a launcher, whose worker exits so long after Delivered has heard of its signal.
 	WorkerTakes time.Duration
 	// RequestsUntil is the time since the zero up to which one arrives every 100 ms.
@@ -53,6 +58,9 @@ func (r *Rig) WithKernel(k *Kernel) {
 
 // OpenProcess implements terminate.Kernel.
 func (k *Kernel) OpenProcess(_ context.Context, _ proxy.Caller, id string) (runner.Process, error) {
+	if k.rig.Now() < k.ProcessesFrom {
+		return nil, status.Error(codes.DeadlineExceeded, "the runtime is busy")
+	}
 	return process{k, k.rig.Runtime, id}, nil
 }
 
@@ -103,6 +111,9 @@ func (p process) Reach() (int, error) {
 }
 
 func (p process) AwaitWorkers(ctx context.Context) error {
+	if p.kernel.WorkerTakes > 0 && p.kernel.workerExits.Load() == 0 { // it has had no signal
+		<-ctx.Done()
+	}
 	select {
 	case <-time.After(time.Duration(p.kernel.workerExits.Load()) - p.kernel.rig.Now()):
 	case <-ctx.Done():

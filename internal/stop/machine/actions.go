@@ -38,6 +38,8 @@ type Reach struct {
 	// Workers is for those below a launcher. PID1 is for the first process, where there are no such workers.
 	Workers, PID1 bool
 	HaveHadIt     bool
+	// Rule is that of the hold which ends, for the SignalledDirectly.
+	Rule string
 }
 
 // Repeat sends the stop signal to a container's PID 1 again.

@@ -126,17 +126,17 @@ func (v view) stranded(c container) bool {
 func (v view) signalIsUrgent(c container) bool {
 	hearing := v.Hearing[c.ID]
 	hasClients := slices.Contains(v.Traffic.InUse, c.ID) || slices.Contains(v.Traffic.Stranded, c.ID)
-	return c.hold.isLong() && hasClients && !hearing.At.IsZero() && !hearing.Deaf
+	return c.hold.isLong() && v.Rules.On(c.hold.rule) && hasClients && !hearing.At.IsZero() && !hearing.Deaf
 }
 
-// SignalledDirectly says that a Reach has signalled PID 1.
-type SignalledDirectly struct{ Container string }
+// SignalledDirectly says that a Reach has signalled PID 1, which may have exited since.
+type SignalledDirectly struct{ Container, Rule string }
 
 func (e SignalledDirectly) apply(s *step) {
 	c := s.container(e.Container)
 	s.change(c.ID).delivery = direct
 	s.record(c, journal.Record{
-		Event: journal.Originated, Method: "Signal", Rule: c.hold.rule, Code: journal.DirectSignal,
+		Event: journal.Originated, Method: "Signal", Rule: e.Rule, Code: journal.DirectSignal,
 		Reason: "it had clients, so its stop signal did not wait for the runtime",
 	})
 }

@@ -49,6 +49,7 @@ func (s *step) noteObstacle(c container) {
 	h := s.Hearing[c.ID]
 	if c.obstacleNoted || h.Obstacle == "" || h.At.After(c.signalledAt) || c.killedAtOnce() ||
 		(h.Obstacle == journal.NoHandler && !h.Deaf) || // the signal ends it
+		(h.Obstacle == journal.NoHandler && c.delivery == direct) || // it could hear then, so this look came after
 		(h.Obstacle == journal.BehindTrap && !s.due(c.signalledAt.Add(trapPatience))) {
 		return
 	}

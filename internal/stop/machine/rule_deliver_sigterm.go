@@ -49,20 +49,28 @@ type reach struct {
 	waiting bool
 	// asked says that this process has made the Reach.
 	asked bool
+	// onlyPID1 says that no worker is signalled.
+	onlyPID1 bool
+}
+
+// waitOutlastsProcess reports whether the next crishim is to keep the container's stops from the runtime.
+// Unless PID 1 is known to have had a signal that was meant for it alone, the runtime must send one.
+func (p *progress) waitOutlastsProcess() bool {
+	return p.reach.waiting && (!p.reach.onlyPID1 || p.delivery == direct)
 }
 
 // reachWorkers comes before a stop goes to the runtime. Below a deaf PID 1, followSignal does the work.
 func (s *step) reachWorkers(c container, first bool) {
-	action := Reach{Container: c.ID, Workers: s.delivers() && !c.hookMaySignal(), PID1: s.signalIsUrgent(c)}
+	action := Reach{Container: c.ID, Workers: s.delivers() && !c.hookMaySignal(), PID1: s.signalIsUrgent(c), Rule: c.hold.rule}
 	switch {
 	case c.reach.waiting && !c.reach.asked:
-		s.act(Reach{Container: c.ID, Workers: c.delivery != direct, PID1: c.delivery == direct, HaveHadIt: true})
+		action = Reach{Container: c.ID, Workers: c.delivery != direct, PID1: c.delivery == direct, HaveHadIt: true}
 	case first && (action.Workers || action.PID1) && c.delivery == presumedHeard && !c.reach.waiting && !c.killedAtOnce() && s.Hearing[c.ID].Unseen == "":
-		s.act(action)
 	default:
 		return
 	}
-	s.change(c.ID).reach = reach{waiting: true, asked: true}
+	s.act(action)
+	s.change(c.ID).reach = reach{waiting: true, asked: true, onlyPID1: !action.Workers}
 }
 
 // followSignal is deliver-sigterm: it gets a signal that was dropped to where it was meant to go.

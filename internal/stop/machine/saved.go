@@ -58,7 +58,7 @@ type savedContainer struct {
 	// Failed says that the runtime failed the last stop.
 	Failed   bool     `json:"failed,omitempty"`
 	Delivery delivery `json:"delivery,omitempty"`
-	// AwaitsWorkers says that the container's stop waits for the workers below its launcher.
+	// AwaitsWorkers says that the container's stop waits for the processes that crishim has signalled.
 	AwaitsWorkers bool `json:"awaitsWorkers,omitempty"`
 	// ProxyDrained is when its drain command worked, and ProxyDrainRule the rule that ran it.
 	ProxyDrained   uptime `json:"proxyDrained,omitempty"`
@@ -110,7 +110,7 @@ func (m *Machine) Save(pod pods.Pod, boot time.Time) (saved SavedPod, worth bool
 			Granted: sinceBoot(c.ownDeadline, boot), Signalled: sinceBoot(c.signalledAt, boot),
 			ShortestSeconds: int64(c.shortestTimeout / time.Second), SpecSeconds: c.Grace,
 			Wanted: c.driver != nobody, Awaited: c.awaited || awaited[c.ID], Failed: c.stopFailed,
-			Delivery: c.delivery, AwaitsWorkers: c.reach.waiting, savedOvertime: c.overtime.save(boot),
+			Delivery: c.delivery, AwaitsWorkers: c.waitOutlastsProcess(), savedOvertime: c.overtime.save(boot),
 			ProxyDrained: sinceBoot(c.proxyDrain.begunAt, boot), ProxyDrainRule: c.proxyDrain.rule,
 		}
 		switch {

@@ -49,9 +49,15 @@ func (o *owner) beginReach(action machine.Reach) {
 }
 
 func (o *owner) reach(ctx context.Context, action machine.Reach) {
-	opening, cancel := context.WithTimeout(ctx, pinLimit)
-	defer cancel()
-	process, err := o.pins.open(opening, o.sandbox, action.Container)
+	open := func() (Process, error) {
+		ctx, cancel := context.WithTimeout(ctx, pinLimit)
+		defer cancel()
+		return o.pins.open(ctx, o.sandbox, action.Container)
+	}
+	process, err := open()
+	for action.HaveHadIt && isPassing(err) && pause(ctx) { // no signal is late for this, and the stop would bring one too many
+		process, err = open()
+	}
 	if err != nil { // watchProcess tells why
 		return
 	}
@@ -61,8 +67,8 @@ func (o *owner) reach(ctx context.Context, action machine.Reach) {
 		_ = process.AwaitWorkers(ctx)
 	case action.PID1 && action.HaveHadIt:
 		_ = process.AwaitExit(ctx)
-	case action.PID1 && process.Signal() == nil:
-		o.Terminator.dispatch(o.sandbox, machine.SignalledDirectly{Container: action.Container})
+	case action.PID1 && !o.pins.hasHadStop(o.sandbox, action.Container) && process.Signal() == nil:
+		o.Terminator.dispatch(o.sandbox, machine.SignalledDirectly{Container: action.Container, Rule: action.Rule})
 		_ = process.AwaitExit(ctx)
 	}
 }

@@ -49,6 +49,7 @@ func (t *Terminator) stopContainer(ctx context.Context, request []byte, next pro
 		if v.timeout = v.workers.pass(ctx, v.timeout); v.workers != nil && ctx.Err() != nil {
 			return proxy.Abandoned(ctx)
 		}
+		t.pins.noteStop(pod.Sandbox, id)
 		if v.released && v.timeout != stop.Timeout {
 			return next(ctx, wire.WithStopTimeout(request, v.timeout))
 		}

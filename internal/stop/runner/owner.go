@@ -190,6 +190,7 @@ func (o *owner) signal(ctx context.Context, signal machine.Signal, workers worke
 	ctx, cancel := context.WithTimeout(ctx, grace.Duration(signal.Timeout)+machine.GiveUpAfter)
 	defer cancel()
 	request := wire.Encode(&cri.StopContainerRequest{ContainerId: signal.Container, Timeout: workers.pass(ctx, signal.Timeout)})
+	o.pins.noteStop(o.sandbox, signal.Container)
 	reply := o.env.Runtime(ctx, cri.RuntimeService_StopContainer_FullMethodName, request)
 	o.Terminator.dispatch(o.sandbox, machine.SignalReturned{Signal: signal, Code: status.Code(reply.Err)})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/status"
 
@@ -31,6 +32,8 @@ type pins struct {
 type pin struct {
 	container string
 	opening   sync.Mutex // held across the runtime's call
+	// hadStop outlasts the machine's memory of a stop that its caller gave up.
+	hadStop atomic.Bool
 
 	mu      sync.Mutex
 	process Process
@@ -96,6 +99,19 @@ func (p *pins) find(sandbox, container string) *pin {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.bySandbox[sandbox][container]
+}
+
+// noteStop is for each stop that goes to the runtime.
+func (p *pins) noteStop(sandbox, container string) {
+	if pin := p.find(sandbox, container); pin != nil {
+		pin.hadStop.Store(true)
+	}
+}
+
+// hasHadStop reports whether the runtime may have sent a container its stop signal, which it does only once.
+func (p *pins) hasHadStop(sandbox, container string) bool {
+	pin := p.find(sandbox, container)
+	return pin != nil && pin.hadStop.Load()
 }
 
 // opened returns a container's process if that takes no call, and otherwise nil.
