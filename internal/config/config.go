@@ -49,7 +49,7 @@ type Config struct {
 
 	// setsFloor says that Drain.Floor is the file's, and so must not be above Drain.Max.
 	setsFloor bool
-	// Text is the file that Load read.
+	// Text is the file that Load read, or the one that this configuration stands in for.
 	Text []byte
 
 	// Entry is the name or pattern under "namespaces" that gave these values.

@@ -23,11 +23,10 @@ const (
 
 func isOnlyObserving(problem string) bool { return strings.HasPrefix(problem, onlyObserving) }
 
-const seemsCutOff = "seems to be cut off"
-
-// SuspectsCut reports whether a problem in a Status is of a file that seems to be cut off, which a reload would put in force.
-func SuspectsCut(problem string) bool {
-	return isOnlyObserving(problem) && strings.Contains(problem, seemsCutOff)
+// SeemsCutOff is the error for a configuration file that is cut from the one last in force.
+func SeemsCutOff(file string) error {
+	return fmt.Errorf("%s seems to be cut off: it lacks the end of the file that was last in force, and so would enforce more. "+
+		"Restore it from config.last in the state folder. If you removed those lines yourself, add a comment as its last line", file)
 }
 
 // RefusesConfig reports whether a problem in a Status says that the configuration file is not in force.
@@ -35,24 +34,25 @@ func RefusesConfig(problem string) bool {
 	return isOnlyObserving(problem) || strings.HasPrefix(problem, keptConfig)
 }
 
-// lastConfig is a copy of the file that was last in force, by which a start tells that the file was cut off.
-func lastConfig(options Options) string { return filepath.Join(options.StateDir, "config.last") }
+// LastConfig is a copy of the file that was last in force, by which a start tells that the file was cut off.
+func LastConfig(stateDir string) string { return filepath.Join(stateDir, "config.last") }
 
 // startingConfig returns the configuration to start with. If that is not the file's, it
 // only observes, and refused says why. It is nil if crishim is not to start at all.
 func startingConfig(options Options) (cfg *config.Config, refused error) {
 	cfg, refused = config.Load(options.ConfigFile, RuleNames())
+	last, _ := os.ReadFile(LastConfig(options.StateDir))
 	switch {
+	case refused == nil && (options.ConfigFile == "" || !cfg.CutFrom(last, RuleNames())):
+		return cfg, nil
 	case refused == nil:
-		if last, _ := os.ReadFile(lastConfig(options)); !cfg.CutFrom(last, RuleNames()) {
-			return cfg, nil
-		}
-		refused = fmt.Errorf("%s %s: it lacks the end of %s, and so would enforce more; if that is meant, reload crishim", options.ConfigFile, seemsCutOff, lastConfig(options))
+		refused = SeemsCutOff(options.ConfigFile)
 	case !options.ObserveOnBadConfig && !errors.Is(refused, config.ErrNoMode):
 		return nil, refused
 	}
 	cfg = config.Default()
 	cfg.Mode, cfg.AllowPublishing = config.Observe, false // which the file may forbid
+	cfg.Text = last                                       // for a reload to compare with
 	return cfg, refused
 }
 
@@ -60,18 +60,24 @@ func startingConfig(options Options) (cfg *config.Config, refused error) {
 func (d *Daemon) rememberConfig() {
 	d.whileInCharge(proxy.NewBreaker("watchdog", d.panicked), func(context.Context) {
 		if text := d.config.Load().Text; text != nil {
-			_ = renameio.WriteFile(lastConfig(d.options), text, 0o600, renameio.WithTempDir(d.options.StateDir))
+			_ = renameio.WriteFile(LastConfig(d.options.StateDir), text, 0o600, renameio.WithTempDir(d.options.StateDir))
 		}
 	})
 }
 
-// Reload reads the configuration file again. A bad one keeps the old in force.
-func (d *Daemon) Reload() {
+// Reload reads the configuration file again. One that is bad or seems cut off keeps the old in force.
+// A process that has handed over hears of a file only once the new one has taken it.
+func (d *Daemon) Reload() { d.reload(d.retired.Err() != nil) }
+
+func (d *Daemon) reload(knownWhole bool) {
 	if d.options.ConfigFile == "" {
 		d.log.Warn("nothing to reload: crishim was started without --config")
 		return
 	}
 	cfg, err := config.Load(d.options.ConfigFile, RuleNames())
+	if err == nil && !knownWhole && cfg.CutFrom(d.config.Load().Text, RuleNames()) {
+		err = SeemsCutOff(d.options.ConfigFile)
+	}
 	if err != nil {
 		d.refuseConfig(keptConfig, err)
 		return
@@ -92,6 +98,9 @@ func (d *Daemon) useConfig(cfg *config.Config) {
 }
 
 func (d *Daemon) refuseConfig(instead string, err error) {
+	if last := d.configProblem.Load(); instead == keptConfig && last != nil && isOnlyObserving(*last) {
+		instead = onlyObserving // which is the configuration that is kept
+	}
 	d.configProblem.Store(new(instead + ": " + err.Error()))
 	d.log.Error(instead, zap.Error(err))
 }

@@ -204,3 +204,36 @@ func TestAReloadOfAnEmptyFileKeepsTheOldAndDrainNeedsTheWatch(t *testing.T) {
 		}
 	})
 }
+
+func TestAReloadRefusesAFileThatWasCutOff(t *testing.T) {
+	const cut = "mode: enforce\n"
+	for _, end := range []string{"namespaces:\n  default:\n    mode: observe\n", "rules:\n  stop-order: off\n"} {
+		rig.Run(t, "", func(r *rig.Rig) {
+			r.Stop()
+			r.Options.ConfigFile = filepath.Join(r.TempDir(), "config.yaml")
+			r.Start()
+			for _, step := range []struct {
+				text, problem string
+				sidecarTerm   time.Duration
+			}{
+				{cut + end, "", 0},
+				{cut, "add a comment", 0},
+				{cut, "seems to be cut off", 0},
+				{cut + "# meant\n", "", 3 * s},
+			} {
+				r.Must(os.WriteFile(r.Options.ConfigFile, []byte(step.text), 0o600))
+				r.Daemon().Reload()
+				if problems := strings.Join(r.Daemon().Status(r.Context()).Problems, ""); !strings.Contains(problems, step.problem) || (problems == "") != (step.problem == "") {
+					r.Errorf("after %q, the problems are %q", step.text, problems)
+				}
+				pod := r.Pod(meshed)
+				go r.Kubelet.Kill(r.Context(), pod) //nolint:errcheck // the times tell
+				<-r.Runtime.Exited(pod.IDs["istio-proxy"])
+				if got := r.Now().Truncate(s); got != step.sidecarTerm {
+					r.Errorf("after %q, the sidecar stopped at %v", step.text, got)
+				}
+				r.Until(10 * s)
+			}
+		})
+	}
+}

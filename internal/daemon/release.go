@@ -81,7 +81,7 @@ func (d *Daemon) replaceConfig(text string) {
 			return
 		}
 	}
-	d.Reload()
+	d.reload(true)
 }
 
 var enforceValue = regexp.MustCompile(`(?i)(: *["']?)enforce\b`)

@@ -55,6 +55,8 @@ type plan struct {
 	before, after record
 	own, kubelets []change
 
+	// cutOff says that the configuration file was found damaged, which a rollback must not hide.
+	cutOff bool
 	// runtimeUp is false only for an install that restarts nothing.
 	runtimeUp bool
 	// renew says that crishim needs a new process, and restart that the kubelet does.
@@ -65,8 +67,8 @@ func (h Host) plan(ctx context.Context, options Options) (p plan, err error) {
 	if err := h.checkSystemd(ctx); err != nil {
 		return p, err
 	}
-	if err := h.checkNotCutOff(ctx, options); err != nil {
-		return p, err
+	if p.cutOff = h.configIsCutOff(); p.cutOff && options.Config == nil {
+		return p, refusal(daemon.SeemsCutOff(configFile).Error(), "Then run systemctl reload crishim, and install again.")
 	}
 	find := h.findKubelet
 	if options.NoRestart {
@@ -148,7 +150,11 @@ func (h Host) ownFiles(ctx context.Context, k *kubelet, runtime string, options 
 	env, envErr := h.edit(envFile, func(text string) (string, error) { return serveFlags(text, k, runtime, options) })
 	cfg, cfgErr := h.edit(configFile, func(string) (string, error) {
 		before, _ := h.read(configFile) // edit has read it, but does not tell an empty file from none
-		return configuration(before, options)
+		text, err := configuration(before, options)
+		if options.Config != nil {
+			text = string(h.asWhole([]byte(text), before))
+		}
+		return text, err
 	})
 	service, unitErr := h.unit(ctx, "crishim.service")
 	changes, err := []change{env, cfg}, errors.Join(envErr, cfgErr, unitErr)

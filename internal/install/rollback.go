@@ -32,7 +32,13 @@ func (h Host) unprepare(ctx context.Context, p plan, options Options) error {
 func (h Host) revert(ctx context.Context, p plan, options Options) error {
 	defer h.labelRemover(ctx)() // a crishim that runs puts the right ones back
 	p.renew, options.Mode = true, ""
-	return errors.Join(h.apply(reversed(slices.Concat(p.kubelets, p.own))), h.saveRecord(p.before), h.startCrishim(ctx, p, options))
+	undo := reversed(slices.Concat(p.kubelets, p.own))
+	for i, c := range undo {
+		if c.path == configFile && !p.cutOff {
+			undo[i].after = h.asWhole(c.after, c.before)
+		}
+	}
+	return errors.Join(h.apply(undo), h.saveRecord(p.before), h.startCrishim(ctx, p, options))
 }
 
 func reversed(changes []change) []change {

@@ -85,18 +85,6 @@ func (h Host) checkPackage(ctx context.Context) error {
 	return nil
 }
 
-// checkNotCutOff keeps an install, which reloads, from putting a damaged file in force.
-func (h Host) checkNotCutOff(ctx context.Context, options Options) error {
-	if h.offline || options.Config != nil {
-		return nil
-	}
-	status, _ := h.Status(ctx, Socket)
-	if i := slices.IndexFunc(status.Problems, daemon.SuspectsCut); i >= 0 {
-		return refusal("crishim is "+status.Problems[i], "Mend the file, run systemctl reload crishim, and install again.")
-	}
-	return nil
-}
-
 // startOrRenew returns the PID of a process that has been asked to make way, or
 // 0. It never uses systemctl restart on one that runs, which would wait for its calls.
 func (h Host) startOrRenew(ctx context.Context, renew bool) (leaving int, err error) {

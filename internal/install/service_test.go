@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/crishim/crishim/internal/config"
+	"github.com/crishim/crishim/internal/daemon"
 )
 
 func TestAnUpgradeLeavesABusyCrishimServing(t *testing.T) {
@@ -95,15 +98,65 @@ func TestASystemdThatCannotRunTheUnitIsRefused(t *testing.T) {
 	}, plain)
 }
 
-func TestAnInstallDoesNotReloadAFileThatWasCutOff(t *testing.T) {
+const enforcing, exemption = "mode: enforce\n", "namespaces: {shop: observe}\n"
+
+func TestAnInstallRefusesAFileThatWasCutOff(t *testing.T) {
 	onNode(t, func(n *node) {
 		n.must(n.install("enforce"))
-		n.complaints = []string{"only observing until the configuration is mended: " + configFile + " seems to be cut off: it lacks the end of config.last"}
+		n.put(StateDir+"/config.last", enforcing+exemption)
 		if err := n.install(""); !errors.Is(err, ErrUnchanged) || !strings.Contains(err.Error(), "cut off") {
 			t.Error(err)
 		}
 		n.must(n.do(n.Install, Options{Config: []byte("mode: observe\n")}, 0))
 	}, plain)
+}
+
+func TestAFileThatAnInstallBringsIsNotTakenForCutOff(t *testing.T) {
+	for _, brought := range []string{enforcing, strings.TrimSpace(enforcing)} {
+		for _, earlier := range []string{enforcing + exemption, enforcing + endsHere + "\n" + exemption} {
+			onNode(t, func(n *node) {
+				n.must(n.do(n.Install, Options{Config: []byte(earlier)}, 0))
+				n.put(StateDir+"/config.last", earlier)
+				n.must(n.do(n.Install, Options{Config: []byte(brought)}, 0))
+				written := n.get(configFile)
+				if cfg, err := config.Load(n.Root+configFile, nil); err != nil || cfg.CutFrom([]byte(earlier), daemon.RuleNames()) {
+					t.Errorf("%q after %q: %v", written, earlier, err)
+				}
+				n.put(StateDir+"/config.last", written)
+				if n.must(n.do(n.Install, Options{Config: []byte(brought)}, 0)); n.get(configFile) != written {
+					t.Errorf("a second install made %q of %q", n.get(configFile), written)
+				}
+			}, plain)
+		}
+	}
+}
+
+func TestAFileInUTF16IsStillReadOnceItIsMarkedWhole(t *testing.T) {
+	encode := func(text string) []byte {
+		data, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes([]byte(text))
+		return data
+	}
+	whole := encode(enforcing + exemption)
+	got := Host{Root: t.TempDir()}.asWhole(encode(enforcing), whole)
+	if _, err := config.ParseFile(got, nil); err != nil || isCutFrom(got, whole) {
+		t.Errorf("%q: %v", got, err)
+	}
+}
+
+func TestARollbackHidesNoCutAndShowsNoneThatIsNotThere(t *testing.T) {
+	for last, wantCut := range map[string]bool{enforcing: false, enforcing + exemption: true} {
+		onNode(t, func(n *node) {
+			n.must(n.install("enforce"))
+			n.put(StateDir+"/config.last", last)
+			n.crashes = true
+			if err := n.do(n.Install, Options{Config: []byte(enforcing + exemption)}, 0); err == nil {
+				t.Fatal("it was not rolled back")
+			}
+			if got := n.get(configFile); !strings.HasPrefix(got, enforcing) || isCutFrom([]byte(got), []byte(enforcing+exemption)) != wantCut {
+				t.Errorf("with %q last in force, the file is %q", last, got)
+			}
+		}, plain)
+	}
 }
 
 func TestAnInstallAddsTheModeToYAMLOrJSON(t *testing.T) {
