@@ -18,9 +18,13 @@ const apiTimeout = 15 * time.Second
 func askCluster(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	client, err := watch.NewClient(kubeconfig).REST()
+	api := watch.NewClient(kubeconfig)
+	client, err := api.REST()
 	if err != nil {
 		return nil, nil, err
+	}
+	if nodeName, err = api.NodeName(ctx, nodeName); err != nil {
+		return nil, nil, fmt.Errorf("find the node's name: %w", err)
 	}
 	var (
 		node corev1.Node
@@ -35,11 +39,10 @@ func askCluster(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node,
 	return &node, pods.Items, nil
 }
 
-// nodeName returns the name that the kubelet was given, or else crishim, or else the host's.
+// nodeName returns the name that the kubelet was given, or else crishim. With neither it is empty, and the credentials tell.
 func (h Host) nodeName(kubelets string) string {
 	env, _ := h.read(envFile)
-	hostname, _ := h.read("/proc/sys/kernel/hostname")
-	return strings.ToLower(strings.TrimSpace(cmp.Or(kubelets, serveArgs(string(env)).flag("node-name"), string(hostname))))
+	return strings.ToLower(strings.TrimSpace(cmp.Or(kubelets, serveArgs(string(env)).flag("node-name"))))
 }
 
 // forecast is empty for a kubelet that has joined no cluster.

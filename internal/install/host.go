@@ -51,7 +51,7 @@ type Host struct {
 	Status func(ctx context.Context, socket string) (daemon.Status, error)
 	// Restart has the running crishim make way for the installed program, as daemon.Restart does.
 	Restart func(ctx context.Context, socket string, wait bool) error
-	// Cluster returns a Node and its pods.
+	// Cluster returns a Node and its pods. For it and Unlabel, an empty name is that of the credentials.
 	Cluster func(ctx context.Context, kubeconfig, nodeName string) (*corev1.Node, []corev1.Pod, error)
 	// Unlabel takes crishim's labels off a Node.
 	Unlabel func(ctx context.Context, kubeconfig, nodeName string) error

@@ -1,13 +1,20 @@
 package install
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	"github.com/crishim/crishim/internal/node/watch"
 )
 
 func unlabelNode(ctx context.Context, kubeconfig, nodeName string) error {
-	return watch.Unlabel(ctx, watch.NewClient(kubeconfig), nodeName)
+	api := watch.NewClient(kubeconfig)
+	nodeName, err := api.NodeName(ctx, nodeName)
+	if err != nil {
+		return err
+	}
+	return watch.Unlabel(ctx, api, nodeName)
 }
 
 // labelRemover returns a step that takes crishim's labels off the Node, and only
@@ -23,8 +30,9 @@ func (h Host) labelRemover(ctx context.Context) (remove func()) {
 			return
 		}
 		if err := h.Unlabel(ctx, kubeconfig, name); err != nil {
+			hostname, _ := h.read("/proc/sys/kernel/hostname")
 			h.Say("warning: the Node may keep crishim's labels: %v. To remove them: kubectl label node %s %s- %s- %s-",
-				err, name, watch.VersionLabel, watch.ModeLabel, watch.ReleaseLabel)
+				err, cmp.Or(name, strings.ToLower(strings.TrimSpace(string(hostname)))), watch.VersionLabel, watch.ModeLabel, watch.ReleaseLabel)
 		}
 	}
 }

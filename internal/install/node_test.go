@@ -292,7 +292,7 @@ func (n *node) boot() {
 }
 
 func (n *node) cluster(_ context.Context, _, name string) (*corev1.Node, []corev1.Pod, error) {
-	if name != "worker-1" {
+	if name != "" && name != "worker-1" {
 		return nil, nil, errors.New("there is no node " + name)
 	}
 	return &n.object, n.pods, n.apiErr
