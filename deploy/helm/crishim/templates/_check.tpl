@@ -13,6 +13,13 @@
 {{- define "crishim.problems" -}}
 {{- $s := include "crishim.settings" . | fromJson }}
 
+{{- /* A null removes a value and its default, and the schema judges only those that are there. */}}
+{{- range $name := concat (list "action" "image" "atOnce") (ternary (list "mode") list (eq (toString .Values.action) "install")) }}
+  {{- if kindIs "invalid" (index $.Values $name) }}
+    {{ $name }}: it is null; set it, or leave it out to get the default
+  {{- end }}
+{{- end }}
+
 {{- /* An uninstall uses none of these, and is the way out of trouble. */}}
 {{- if eq .Values.action "install" }}
   {{- include "crishim.config.problems" (include "crishim.configFile" .) }}
@@ -52,7 +59,7 @@
     {{- with include "crishim.config.mode" $at }}
       {{- . }}
     {{- else }}
-      {{- if ne $word $.Values.mode }}
+      {{- if and $.Values.mode (ne $word $.Values.mode) }}
     {{ $at.path }}: it is {{ $word }}, but mode is {{ $.Values.mode }}, and mode is what the nodes get. To {{ $word }}, set mode={{ $word }}. To {{ $.Values.mode }}, remove {{ $at.path }} or set {{ $at.path }}={{ $.Values.mode }}
       {{- end }}
     {{- end }}
