@@ -2,12 +2,10 @@ package store
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -16,12 +14,8 @@ import (
 	"github.com/crishim/crishim/internal/report"
 )
 
-const (
-	// maxCounted is far more deliveries than one workload has between a write and the agents' hearing of it.
-	maxCounted = 2048
-	// refusedFor is how long a write is tried that a quota or a policy refuses.
-	refusedFor = time.Hour
-)
+// maxCounted is far more deliveries than one workload has between a write and the agents' hearing of it.
+const maxCounted = 2048
 
 // writeEndings writes all that waits for one workload: into its summary, and then into its few PodEndings.
 func (s *Store) writeEndings(ctx context.Context, w workload) (reconcile.Result, error) {
@@ -32,25 +26,21 @@ func (s *Store) writeEndings(ctx context.Context, w workload) (reconcile.Result,
 	for _, it := range items {
 		s.explainDeletion(ctx, it)
 	}
-	err := errors.Join(s.sum(ctx, w, items), s.keep(ctx, w, items))
-	return reconcile.Result{}, s.finish(line{w, false}, items, err)
+	return reconcile.Result{}, s.writeBatch(ctx, w, items)
 }
 
-// finish gives up where no later try can succeed, and returns any other error.
-func (s *Store) finish(of line, items []*item, err error) error {
-	var status apierrors.APIStatus
-	switch {
-	case err == nil:
-		s.inbox.finish(of, len(items), fleet.Written)
-	case apierrors.IsNotFound(err) && errors.As(err, &status) && status.Status().Details != nil && status.Status().Details.Kind == "namespaces",
-		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause), apierrors.IsInvalid(err), apierrors.IsRequestEntityTooLargeError(err),
-		apierrors.IsForbidden(err) && time.Since(items[0].since) >= refusedFor:
-		s.log.Info("deliveries are dropped", "namespace", of.Namespace, "workload", of.Name, "reason", err.Error())
-		s.inbox.finish(of, len(items), fleet.Dropped)
-	default:
+// writeBatch halves a batch that is refused, so that an ending is dropped only if it is refused by itself.
+// To write an ending again does no harm.
+func (s *Store) writeBatch(ctx context.Context, w workload, items []*item) error {
+	results := []error{s.sum(ctx, w, items), s.keep(ctx, w, items)}
+	waited := time.Since(items[0].since)
+	if len(items) == 1 || !slices.ContainsFunc(results, func(err error) bool { return refused(err, waited) }) {
+		return s.finish(line{w, false}, len(items), waited, results...)
+	}
+	if err := s.writeBatch(ctx, w, items[:len(items)/2]); err != nil {
 		return err
 	}
-	return nil
+	return s.writeBatch(ctx, w, items[len(items)/2:])
 }
 
 func (s *Store) sum(ctx context.Context, w workload, items []*item) error {

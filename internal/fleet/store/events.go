@@ -35,7 +35,7 @@ func (s *Store) postEvent(ctx context.Context, w workload) (reconcile.Result, er
 	} else if apierrors.IsAlreadyExists(err) {
 		err = nil
 	}
-	if err := s.finish(of, items[:1], err); err != nil || len(items) == 1 {
+	if err := s.finish(of, 1, time.Since(items[0].since), err); err != nil || len(items) == 1 {
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: time.Millisecond}, nil

@@ -29,12 +29,16 @@ type world struct {
 	memcluster.Cluster
 	store *Store
 	node  corev1.Node
+	// refuseBody may be nil. Set it before the first offer.
+	refuseBody func(path, body string) *apierrors.StatusError
 }
 
 func inWorld(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t}
-		client, _ := fleet.NewClient(w.Config())
+		config := w.Config()
+		config.Transport = w
+		client, _ := fleet.NewClient(config)
 		w.store = New(client, func(string) *corev1.Node { return &w.node }, logr.Discard())
 		ctx, stop := context.WithCancel(context.Background())
 		var running sync.WaitGroup
