@@ -159,9 +159,7 @@ func (r *Reconciler) judge(s seen, released time.Time) node {
 		ready: slices.ContainsFunc(s.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 		}),
-		leaving: s.Spec.Unschedulable || s.DeletionTimestamp != nil || slices.ContainsFunc(s.Spec.Taints, func(t corev1.Taint) bool {
-			return t.Key == "ToBeDeletedByClusterAutoscaler" || strings.HasPrefix(t.Key, "karpenter.sh/disrupt")
-		}),
+		leaving: s.Spec.Unschedulable || isBeingRemoved(s.Node), removed: isBeingRemoved(s.Node), off: isOff(s.Node),
 		// The nodes that a release found are paced however young they are, or a young fleet would restart all at once.
 		fresh: !r.Uninstalls && s.Labels[watch.VersionLabel] == "" && s.CreationTimestamp.After(released) &&
 			(time.Since(s.CreationTimestamp.Time) < newFor || slices.ContainsFunc(s.Spec.Taints, r.isStartupTaint)),

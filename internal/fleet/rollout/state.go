@@ -20,6 +20,8 @@ const (
 	turnLimit = 10 * time.Minute
 	// probation is how long after its change a node that stops being Ready counts against the release.
 	probation = 10 * time.Minute
+	// offShowsWithin is how soon after a node stops being Ready its cloud says that it is off. One that is turned off later may be under repair.
+	offShowsWithin = time.Minute
 	// retryAfter is the pause before a node whose installer refused gets another turn.
 	retryAfter = 2 * time.Minute
 )
@@ -71,9 +73,11 @@ type node struct {
 	// fresh says that it has just joined, so that waiting would only give it more pods for the kubelet's restart to disturb.
 	fresh bool
 	ready bool
-	// leaving says that someone is taking it out of service.
-	leaving bool
-	relay   bool
+	// leaving says that someone is taking it out of service, and removed that it is about to be deleted too.
+	leaving, removed bool
+	// off says that its machine is shut down, which no release does.
+	off   bool
+	relay bool
 	// result is Done, Refused or Failed once its installer has ended, and output is the end of what that printed.
 	result Phase
 	output string
@@ -95,7 +99,7 @@ func (s *State) advance(nodes []node, limits Limits, now time.Time) {
 		if r, known := s.Records[n.uid]; known {
 			if s.Records[n.uid] = r.next(n, now); s.Records[n.uid].Phase == "" {
 				delete(s.Records, n.uid)
-				if r.Phase == Done && n.marked {
+				if r.Phase == Done && n.marked && !n.off {
 					s.Lost = 0
 				}
 			}
@@ -126,6 +130,8 @@ func (r Record) next(n node, now time.Time) Record {
 		return r
 	case n.relay:
 		return become(Faulty, "crishim runs only as a plain relay")
+	case n.off && (r.Phase == Done || now.Sub(r.Since) < offShowsWithin):
+		return Record{}
 	case !n.ready && (r.Phase == Faulty || !n.leaving):
 		return become(Faulty, "the node stopped being Ready after its change")
 	case r.Phase == Done && now.Sub(r.Since) >= probation, r.Marked && !n.marked:
@@ -172,6 +178,7 @@ func (s *State) giveTurns(nodes []node, limits Limits, now time.Time) {
 		switch r, known := s.Records[n.uid]; {
 		case s.installed(n):
 			well++
+		case n.removed || n.off: // to lose it in its turn would count as a failure
 		case n.wanted && (n.ready || n.fresh) && (!known || (r.Phase == Refused && now.Sub(r.Since) >= retryAfter)):
 			waiting = append(waiting, n)
 		}
