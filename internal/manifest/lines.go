@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"errors"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -13,9 +15,10 @@ import (
 type document struct {
 	text      string
 	firstLine int
-	// root is parsed only once a line is asked for. It stays empty if that fails.
-	root  yaml.Node
-	parse sync.Once
+	// load sets these. root stays empty if that fails, and restErr is for text after its end.
+	root    yaml.Node
+	restErr error
+	parse   sync.Once
 }
 
 // part is a value in a document. A step of its path is a key or an index.
@@ -47,22 +50,39 @@ func (p part) line() int              { return p.doc.lineOf(p.path) }
 // jsonEscapes takes out those that the YAML parser refuses. The values do not matter for their lines.
 var jsonEscapes = strings.NewReplacer(`\\`, `\\`, `\/`, `/`, `\ud`, `\u0`, `\uD`, `\u0`)
 
+func (d *document) load() {
+	d.parse.Do(func() {
+		decoder := yaml.NewDecoder(strings.NewReader(jsonEscapes.Replace(d.text)))
+		if decoder.Decode(&d.root) != nil {
+			return
+		}
+		if err := decoder.Decode(new(yaml.Node)); !errors.Is(err, io.EOF) {
+			d.restErr = err
+		}
+	})
+}
+
 // lineOf returns the line of what a path leads to, or of the last step on the way that is there.
 func (d *document) lineOf(path []any) int {
-	d.parse.Do(func() { _ = yaml.Unmarshal([]byte(jsonEscapes.Replace(d.text)), &d.root) })
-	if len(d.root.Content) == 0 {
-		return d.firstLine + strings.Count(d.text[:len(d.text)-len(strings.TrimLeft(d.text, " \t\r\n"))], "\n")
+	_, line := d.find(path)
+	return line
+}
+
+// find is lineOf with the node, which is nil if it is not there.
+func (d *document) find(path []any) (node *yaml.Node, line int) {
+	if d.load(); len(d.root.Content) == 0 {
+		return nil, d.firstLine + strings.Count(d.text[:len(d.text)-len(strings.TrimLeft(d.text, " \t\r\n"))], "\n")
 	}
-	node := d.root.Content[0]
-	line := node.Line
+	node = d.root.Content[0]
+	line = node.Line
 	for _, step := range path {
-		start, value := child(node, step)
-		if start == nil {
+		var start *yaml.Node
+		if start, node = child(node, step); start == nil {
 			break
 		}
-		line, node = start.Line, value
+		line = start.Line
 	}
-	return d.firstLine + line - 1
+	return node, d.firstLine + line - 1
 }
 
 // child returns the node with which an entry starts, and its value. The document is known to have no cycle.

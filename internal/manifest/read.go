@@ -33,7 +33,7 @@ type Fault struct {
 	Text string
 }
 
-// Read reads YAML or JSON as kubectl does. Objects that make no pods are passed over.
+// Read reads YAML or JSON as kubectl does, but has a fault for objects that run together. Objects that make no pods are passed over.
 func Read(in io.Reader) (File, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(in, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxBytes+1))
 	if err != nil {
@@ -48,7 +48,11 @@ func Read(in io.Reader) (File, error) {
 			file.Faults = append(file.Faults, doc.syntaxFault(err))
 			continue
 		}
-		file.add(part{doc: doc, value: value}, "")
+		whole := part{doc: doc, value: value}
+		file.add(whole, "")
+		if fault, found := doc.restFault(); found && (whole.fields() != nil || whole.list() != nil) {
+			file.Faults = append(file.Faults, fault)
+		}
 	}
 	return file, nil
 }

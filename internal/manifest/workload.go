@@ -79,6 +79,10 @@ func (f *File) add(p part, kindOfItems string) {
 		return
 	}
 	f.Objects++
+	if fault, joined := p.joinedFault(); joined {
+		f.Faults = append(f.Faults, fault)
+		return
+	}
 	if items := p.at("items"); items.list() != nil {
 		f.add(items, strings.TrimSuffix(kind, "List"))
 		return
