@@ -74,7 +74,10 @@ func Run(ctx context.Context, config *rest.Config, options Options, log logr.Log
 	}
 	rolling := &rollout.Reconciler{Options: options.Options, Client: m.GetClient(), Live: m.GetAPIReader()}
 	err = builder.ControllerManagedBy(m).Named("rollout").Watches(&corev1.Node{}, anyChange).Watches(&corev1.Pod{}, anyChange).
-		WithOptions(controller.Options{RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Second, 15*time.Second)}).
+		WithOptions(controller.Options{
+			RateLimiter:        workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](time.Second, 15*time.Second),
+			SkipNameValidation: new(true), // or a process could call Run only once
+		}).
 		Complete(rolling)
 	if err == nil && options.Address != "" {
 		err = addPublishing(ctx, m, unpaced, options, rolling)
