@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -33,6 +34,8 @@ type Prediction struct {
 	Reason  string  `json:"reason"`
 	// Reserves has the seconds that would save each container that a hold would get killed.
 	Reserves map[string]int64 `json:"reserves,omitempty"`
+	// PodReserves has the seconds that the pod's annotation had, beside Reserves. Advice keeps the other containers'.
+	PodReserves map[string]float64 `json:"podReserves,omitempty"`
 	// CutShort says that an earlier deadline would kill a container, which no reserve prevents.
 	CutShort bool `json:"cutShort,omitempty"`
 	// Terms is a hash of the mode, the grace, the order and the reserves. It is empty if more than those decided a harm.
@@ -52,14 +55,24 @@ func (p Prediction) SafeWith() map[string]string {
 	if p.CutShort {
 		return map[string]string{"crishim.io/mode": "observe"}
 	}
-	var reserves []string
-	for _, name := range slices.Sorted(maps.Keys(p.Reserves)) {
-		reserves = append(reserves, fmt.Sprintf("%s=%ds", name, p.Reserves[name]))
-	}
-	if reserves == nil {
+	if len(p.Reserves) == 0 {
 		return nil
 	}
-	return map[string]string{ReserveAnnotation: strings.Join(reserves, ", ")}
+	return map[string]string{ReserveAnnotation: ReserveList(p.PodReserves, p.Reserves)}
+}
+
+// ReserveList is the value of ReserveAnnotation for a pod that has some reserves, and is advised others.
+func ReserveList(has map[string]float64, advised map[string]int64) string {
+	all := map[string]float64{}
+	maps.Copy(all, has)
+	for name, seconds := range advised {
+		all[name] = float64(seconds)
+	}
+	var items []string
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		items = append(items, name+"="+strconv.FormatFloat(all[name], 'f', -1, 64)+"s")
+	}
+	return strings.Join(items, ", ")
 }
 
 // Advice is Remedy, with SafeWith as its patch.

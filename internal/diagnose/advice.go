@@ -31,8 +31,8 @@ var (
 	askForDrain      = newRemedy("drain", `Annotate the pod with crishim.io/drain: "true", which holds SIGTERM while requests arrive or are under way`)
 	checkDrain       = newRemedy("check-drain", "The pod asks for drain: check that crishim enforces it, and that drain.max and the grace are long enough")
 	shortenDrain     = newRemedy("shorten-drain", "Lower drain.max, or set terminationGracePeriodSeconds: %d")
-	raiseReserve     = newRemedy("raise-reserve", `Annotate the pod with the time that it needs, such as crishim.io/reserve: "%s=%ds", or set terminationGracePeriodSeconds: %d`)
-	reserveAllOfIt   = newRemedy("raise-grace-or-reserve", `Set terminationGracePeriodSeconds: %d, or annotate the pod with crishim.io/reserve: "%s=%ds", with which it is not held at all`)
+	raiseReserve     = newRemedy("raise-reserve", `Annotate the pod with the time that it needs, such as crishim.io/reserve: %q, or set terminationGracePeriodSeconds: %d`)
+	reserveAllOfIt   = newRemedy("raise-grace-or-reserve", `Set terminationGracePeriodSeconds: %d, or annotate the pod with crishim.io/reserve: %q, with which it is not held at all`)
 	stopOnCompletion = newRemedy("stop-on-completion", `Annotate the pod with crishim.io/stop-on-completion: "true", or make it a native sidecar`)
 	checkCompletion  = newRemedy("check-stop-on-completion", "The pod asks for stop-on-completion, which acts only where crishim enforces it and has the watch")
 	nameAndComplete  = newRemedy("stop-order-and-completion", `If that is a sidecar, annotate the pod with crishim.io/stop-order: %q and crishim.io/stop-on-completion: "true"`)
@@ -130,9 +130,12 @@ func annotate(annotations object) object {
 	return object{"metadata": object{"annotations": annotations}}
 }
 
-func reservePatch(container string, seconds int64) object {
-	return annotate(object{api.ReserveAnnotation: fmt.Sprintf("%s=%ds", container, seconds)})
+// reservesWith is the pod's list of reserves, with one of them set.
+func (d *diagnosis) reservesWith(container string, seconds int64) string {
+	return api.ReserveList(d.podReserves, map[string]int64{container: seconds})
 }
+
+func reservePatch(list string) object { return annotate(object{api.ReserveAnnotation: list}) }
 
 func gracePatch(seconds int64) object {
 	return object{"spec": object{"terminationGracePeriodSeconds": seconds}}

@@ -114,7 +114,7 @@ func (d *diagnosis) orderAdvice(r *run) api.Advice {
 	case d.e.GraceSeconds > 0 && r.reserve >= d.e.Grace():
 		roomy := int64(math.Ceil(r.reserve.Seconds())) + d.e.GraceSeconds // for the app, and then the reserve
 		if need := max(reserveFor(r.need()), int64(grace.Minimum.Seconds())); !r.Killed && need < d.e.GraceSeconds {
-			return lowerReserve.patching(reservePatch(r.Container, need), display.Span(r.reserve), need, roomy)
+			return lowerReserve.patching(reservePatch(d.reservesWith(r.Container, need)), display.Span(r.reserve), need, roomy)
 		}
 		return graceForReserve.patching(gracePatch(roomy), display.Span(r.reserve), roomy)
 	}

@@ -164,8 +164,9 @@ func (d *diagnosis) holdAdvice(r *run, had time.Duration) api.Advice {
 	case r.Role == api.Native:
 		return raiseGrace.orMoreGrace(d, r)
 	case reserve >= d.e.GraceSeconds:
-		return reserveAllOfIt.patching(gracePatch(d.moreGrace()), d.moreGrace(), r.Container, reserve)
+		return reserveAllOfIt.patching(gracePatch(d.moreGrace()), d.moreGrace(), d.reservesWith(r.Container, reserve))
 	default:
-		return raiseReserve.patching(reservePatch(r.Container, reserve), r.Container, reserve, d.moreGrace())
+		list := d.reservesWith(r.Container, reserve)
+		return raiseReserve.patching(reservePatch(list), list, d.moreGrace())
 	}
 }

@@ -180,7 +180,7 @@ func (d *diagnosis) pastGrace(courses map[string]dryrun.Course) (past time.Durat
 // addReserves finds the reserves that leave a container the time that it needs.
 func (d *diagnosis) addReserves(r *run, p *api.Prediction) {
 	if p.Reserves == nil {
-		p.Reserves = map[string]int64{}
+		p.Reserves, p.PodReserves = map[string]int64{}, d.podReserves
 	}
 	if r.Role != api.Native {
 		p.Reserves[r.Container] = max(p.Reserves[r.Container], reserveFor(r.need()))

@@ -29,6 +29,8 @@ type sandbox struct {
 	static, optedOut               bool
 	// hardGrace says that the rule overtime is off, so that a hold comes out of the grace.
 	hardGrace bool
+	// podReserves is the pod's crishim.io/reserve, in seconds.
+	podReserves map[string]float64
 	// hasEvidence says that the log has evidence of causes, which that of an early crishim lacks.
 	hasEvidence bool
 	// last is the time of the latest record.
@@ -181,6 +183,7 @@ func (s *sandbox) add(r *journal.Record) {
 	case journal.Profile:
 		s.hasEvidence, s.node, s.static = true, r.Node, s.static || r.Static
 		s.mode, s.settings, s.asks, s.optedOut, s.hardGrace = r.Mode, r.Settings, r.Asks, r.OptedOut, r.HardGrace
+		s.podReserves = r.PodReserves
 	case journal.Cause, journal.Teardown, journal.Finalizers:
 		s.hasEvidence = true
 	case journal.Ending:

@@ -132,6 +132,8 @@ type Record struct {
 	OptedOut bool `json:"optedOut,omitempty"`
 	// HardGrace says that the rule overtime is off for the pod, so a hold comes out of the grace.
 	HardGrace bool `json:"hardGrace,omitempty"`
+	// PodReserves has the seconds of each container in the pod's crishim.io/reserve.
+	PodReserves map[string]float64 `json:"podReserves,omitempty"`
 	// Settings is a hash that changes with the pod's mode, grace, limits and crishim.io annotations.
 	Settings      string `json:"settings,omitempty"`
 	Static        bool   `json:"static,omitempty"`

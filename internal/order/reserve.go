@@ -27,6 +27,9 @@ func (p Plan) SetsReserve(name string) bool {
 	return set
 }
 
+// OwnReserves are those that the pod itself sets. The caller must not change them.
+func (p Plan) OwnReserves() map[string]time.Duration { return p.pod.OwnReserves }
+
 // Need is the time to leave a container when nobody has asked for less.
 func (p Plan) Need(name string) time.Duration {
 	for _, reserves := range []map[string]time.Duration{p.pod.OwnReserves, p.pod.ConfiguredReserves} {

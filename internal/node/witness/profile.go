@@ -38,6 +38,12 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	if slices.Contains(r.Asks, machine.Drain) { // which holds the app too, up to its reserve
 		r.ReserveSeconds = journal.Seconds(w.plan(s.pod).Reserve(s.Name))
 	}
+	if own := w.plan(s.pod).OwnReserves(); len(own) > 0 {
+		r.PodReserves = map[string]float64{}
+		for name, reserve := range own {
+			r.PodReserves[name] = journal.Seconds(reserve)
+		}
+	}
 	var limits []int64
 	if s.spec != nil {
 		spec := w.specs[s.pod.UID]
