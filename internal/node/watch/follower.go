@@ -42,6 +42,8 @@ type follower[T metav1.Object] struct {
 	field, node string
 	// forbiddenPause is the pause after the credentials were not allowed to read.
 	forbiddenPause time.Duration
+	// newest is for an object whose older version would undo something.
+	newest bool
 
 	saw func(object T, gone bool)
 	// listed, if set, hears the UIDs of each whole list.
@@ -139,12 +141,16 @@ func (f *follower[T]) receive(events <-chan watch.Event) error {
 }
 
 // list accepts the API server's cache, as the kubelet does, to spare etcd. An
-// old answer does no harm: a deletion is never undone.
+// old answer about pods does no harm: a deletion is never undone.
 func (f *follower[T]) list(ctx context.Context, client *rest.RESTClient) error {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	present := map[string]bool{}
-	for options := (metav1.ListOptions{ResourceVersion: "0", Limit: pageSize}); ; {
+	options := metav1.ListOptions{ResourceVersion: "0", Limit: pageSize}
+	if f.newest {
+		options.ResourceVersion = ""
+	}
+	for {
 		items, err := f.request(client, options).Do(ctx).Get()
 		if err != nil {
 			return err

@@ -67,6 +67,7 @@ func (r Release) Follow(ctx context.Context, client *Client, saw func(*corev1.Co
 		(&follower[*corev1.ConfigMap]{
 			client: client, namespace: namespace, resource: "configmaps", field: "metadata.name", node: name + "-config",
 			forbiddenPause: unmountedPause,
+			newest:         true, // or a stale API server could undo a pause
 			listed:         func(present map[string]bool) { setMissing(len(present) == 0) },
 			saw: func(object *corev1.ConfigMap, gone bool) {
 				if setMissing(gone); !gone {
