@@ -143,6 +143,10 @@ func TestChartRefusesAndNamesBadValues(t *testing.T) {
 		"agent.resources.limits.memory=lots":                    "memory",
 		"controller.replicas=0":                                 "replicas",
 		"maxUnavailable=0":                                      "maxUnavailable",
+		"mode=null":                                             "mode: it is null",
+		"action=null":                                           "action: it is null",
+		"image=null":                                            "image: it is null",
+		"atOnce=null":                                           "atOnce: it is null",
 	} {
 		if out, err := helm("template", chart, "--set", values); err == nil || !strings.Contains(out, want) {
 			t.Errorf("%s: %v, and no %q in\n%.1000s", values, err, want, out)
