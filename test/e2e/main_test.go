@@ -91,6 +91,9 @@ func started(t *testing.T, n *node.Node, spec node.PodSpec, stock bool) *run {
 	t.Helper()
 	pod := create(t, n, spec)
 	must(t, pod.AwaitStart())
+	if !n.Watch { // which alone tells a preStop hook in a container's first 0.3 s from a postStart hook
+		time.Sleep(jitter)
+	}
 	return newRun(t, n, pod, stock)
 }
 

@@ -37,6 +37,8 @@ type Exec struct {
 	Kind Kind
 	// Command is set if Kind is Unknown. It may hold secrets.
 	Command []string
+	// MayBePreStop is set for a PostStart that has the preStop hook's command, where no watch tells them apart.
+	MayBePreStop bool
 }
 
 // In returns the exec's kind, now that its container is listed.

@@ -25,7 +25,7 @@ func Methods(registry *pods.Registry) proxy.Methods {
 		if c, known := pod.Container(id); known {
 			seen, _ := hooked.ContainsOrAdd(id, struct{}{})
 			if kind := hookKind(time.Now(), pod, c, command, !seen); kind != Unknown {
-				return Exec{Kind: kind}
+				return Exec{Kind: kind, MayBePreStop: kind == PostStart && pod.API.Regular == nil && isPreStopCommand(c, command)}
 			}
 		}
 		return Exec{Command: command}

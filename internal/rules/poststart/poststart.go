@@ -75,7 +75,8 @@ func (g guard) exec(ctx context.Context, request []byte, next proxy.Next) proxy.
 		g.hooks.forgetCutOff(id) // the call was passed to an old process that died, and is being repeated
 	}
 	pod, _ := g.Pods.PodOf(id)
-	if c, _ := pod.Container(id); c.FromKubelet && exec.Kind == calls.PostStart && g.Mode(Name, pod) != config.Off {
+	// To fail the stop that follows a preStop hook would have the kubelet kill the pod.
+	if c, _ := pod.Container(id); c.FromKubelet && exec.Kind == calls.PostStart && !exec.MayBePreStop && g.Mode(Name, pod) != config.Off {
 		defer g.hooks.keep(id, request)()
 	}
 	return next(ctx, request)

@@ -48,6 +48,7 @@ func TestWhatFollowsACrashInAHook(t *testing.T) {
 		crashAt, down time.Duration
 		observe       bool
 		hookFails     bool
+		atTheStart    bool
 		kept          bool
 	}{
 		"the hook runs again":       {hook: postStart, crashAt: 30 * time.Second, kept: true},
@@ -56,6 +57,7 @@ func TestWhatFollowsACrashInAHook(t *testing.T) {
 		"crishim was down for long": {hook: postStart, crashAt: 30 * time.Second, down: 10 * time.Second},
 		"the rule only observes":    {hook: postStart, crashAt: 30 * time.Second, observe: true},
 		"it was an early preStop":   {hook: preStop.Exec.Command, crashAt: 30 * time.Second},
+		"or one at the very start":  {hook: preStop.Exec.Command, crashAt: 30 * time.Second, atTheStart: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -64,7 +66,9 @@ func TestWhatFollowsACrashInAHook(t *testing.T) {
 				pod, err := first.Run(t.Context(), mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app", PreStop: preStop}}})
 				must(t, err)
 				id := pod.IDs["app"]
-				time.Sleep(time.Second)
+				if !test.atTheStart {
+					time.Sleep(time.Second)
+				}
 				alive, crash := context.WithCancel(t.Context())
 				go first.ExecSync(alive, &cri.ExecSyncRequest{ContainerId: id, Cmd: test.hook}) //nolint:errcheck // the crash ends it
 				time.Sleep(test.crashAt)
