@@ -35,6 +35,8 @@ func (d *diagnosis) podCause() api.Cause {
 		cause := causeOfPod(evidence{code: journal.CauseDeleted}, d.deletion)
 		cause.Evidence += "; whether that was an eviction or a preemption is unknown"
 		return cause
+	case d.lostWithNode():
+		return d.runs[len(d.runs)-1].Cause
 	case d.byItself:
 		var decisive *run
 		for _, r := range d.final {

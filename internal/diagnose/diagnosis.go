@@ -133,6 +133,8 @@ func (d *diagnosis) splitAtEnd() {
 			d.addDeath(r, false)
 		case overlaps, r.stopped() && slices.ContainsFunc(d.final, sameDeadline):
 			d.final, e.Start, slack = append(d.final, r), grace.Earliest(e.Start, r.asked()), min(slack, sameEnding)
+		case r.exitKind == journal.ExitLost && d.lostWithNode():
+			d.final, e.Start = append(d.final, r), grace.Earliest(e.Start, r.Exit)
 		case d.byItself && r.Role != api.Ephemeral, r.finishedForGood(d.job()) && r.Role == api.Regular,
 			d.cause.code == journal.CauseSandboxLost && r.Exit.After(e.Start.Add(-sameEnding)):
 			d.final = append(d.final, r)
@@ -150,6 +152,12 @@ func (d *diagnosis) splitAtEnd() {
 		e.Start = d.final[len(d.final)-1].Exit
 	}
 	e.Start = cmp.Or(e.Start, d.last)
+}
+
+// lostWithNode reports whether the pod's end was only the kubelet's clearing up after a restart of the node.
+func (d *diagnosis) lostWithNode() bool {
+	running := slices.ContainsFunc(d.runs, func(r *run) bool { return !r.exited() })
+	return !d.deleted() && d.cause.code == "" && !running && len(d.runs) > 0 && d.runs[len(d.runs)-1].exitKind == journal.ExitLost
 }
 
 func (s *sandbox) job() bool {

@@ -63,6 +63,20 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 		"a delete that a restarted crishim repeats": {deleteBegins + "\n9 deleted - asked: 30\n9 cause - code: pod-delete, asked: 30" + killedInTheEnd, "deleted known killed", words{"Seconds: 60"}, words{"another delete"}},
 		"an exit that a restarted crishim repeats":  {cleanDelete + "\n900 forwarded -\n2 exited app exitCode: 0\n901 teardown - code: teardown-done", "deleted known clean", nil, nil},
 		"a reboot": {"0 exited app exitCode: 255, code: exit-lost", "node-restarted probably running", nil, words{"crashed"}},
+		"the teardown that follows a reboot": {`
+			0 exited app exitCode: 255, code: exit-lost
+			0 exited ship exitCode: 255, code: exit-lost
+			49 teardown - code: teardown-began
+			49 forwarded -
+			60 teardown - code: teardown-done`,
+			"node-restarted probably troubled", nil, words{"unknown", "Restarts"}},
+		"an end long after a lost container": {`
+			0 exited ship exitCode: 255, code: exit-lost
+			900 forwarded app sent: 30, deadline: 930
+			901 exited app exitCode: 0
+			902 forwarded -
+			903 teardown - code: teardown-done`,
+			"unknown unknown troubled", nil, nil},
 		"SIGKILL from elsewhere, with a memory limit": {"0 exited app exitCode: 137, limitBytes: 1048576\n1 profile app code: exited-unasked", "out-of-memory probably running", words{"1Mi"}, nil},
 		"a PID 1 that cannot hear": {
 			deleteBegins + "\n1 unheard app program: sh" + killedInTheEnd,
