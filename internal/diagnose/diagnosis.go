@@ -263,7 +263,7 @@ func (d *diagnosis) gaps() []string {
 	}
 	lacks(unrecorded > 0 && !d.resumed, "It lacks "+display.Count(unrecorded, "earlier death")+" of the pod's containers, which their restart counts show")
 	for _, r := range d.final {
-		lacks(d.hasEvidence && !r.profiled, "It lacks the first lines on "+r.Container+", which may have been rotated away")
+		lacks(d.hasEvidence && !r.profiled && r.exitKind != journal.ExitLost, "It lacks the first lines on "+r.Container+", which may have been rotated away")
 		lacks(r.profiled && r.exited() && !r.stopped() && !r.unasked, "It does not show what stopped "+r.Container)
 		lacks(!r.exited() && d.e.Over && !d.awaitsExit(), "It has no exit of "+r.Container)
 		lacks(!r.exited() && d.awaitsExit(), "It does not have the exit of "+r.Container+" yet")

@@ -69,7 +69,7 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			49 teardown - code: teardown-began
 			49 forwarded -
 			60 teardown - code: teardown-done`,
-			"node-restarted probably troubled", nil, words{"unknown", "Restarts"}},
+			"node-restarted probably troubled", nil, words{"ended is unknown", "Restarts", "rotated"}},
 		"an end long after a lost container": {`
 			0 exited ship exitCode: 255, code: exit-lost
 			900 forwarded app sent: 30, deadline: 930
