@@ -138,9 +138,9 @@ func (d *diagnosis) words(c change) string {
 // on record, which crishim may not have known of at the time.
 func (d *diagnosis) holdWords(c change) string {
 	length := " for " + display.Span(c.held)
-	if c.observed && (c.sent == nil || c.code == journal.ExitedMeanwhile) { // the real call went ahead, and ended first
+	if c.observed && (c.sent == nil || c.code == journal.ExitedMeanwhile || c.code == journal.AwaitedProxyDrain) { // the real call went ahead, and ended first
 		switch {
-		case c.code == journal.SiblingCheck, c.code == journal.DeletionCheck:
+		case c.code == journal.SiblingCheck, c.code == journal.DeletionCheck, c.code == journal.AwaitedProxyDrain:
 			return " for a moment" + strings.Replace(holdEnds[c.code], "NAME", c.waitedFor, 1)
 		case c.rule == machine.Drain:
 			return ", for a drain"

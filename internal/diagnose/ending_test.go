@@ -271,6 +271,9 @@ func TestNothingUntrueIsSaid(t *testing.T) {
 			5.3 hook-ended app code: hook-finished
 			5.3 originated app method: StopContainer, rule: hung-poststart, sent: 25, heldSeconds: 5, deadline: 30, code: awaited-hook` + killedInTheEnd,
 			"deleted known killed", words{"Make it exit on SIGTERM"}, words{"crishim had held", "crishim.io/reserve"}},
+		"an observed wait for a proxy's drain command, which has no length": {
+			cleanDelete + "\n0 held app sent: 30, observed: true, rule: stop-order, code: awaited-proxy-drain",
+			"deleted known clean", words{"Would have held app's SIGTERM for a moment"}, words{"for 0 s"}},
 		"a kill after a long hook that was held for a moment": {deleteBegins + `
 			0 profile ship sidecar: true, handler: exec
 			0.5 held ship method: ExecSync, heldSeconds: 0.2, rule: stop-order, code: awaited-exit, waitedFor: app
