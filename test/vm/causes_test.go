@@ -95,7 +95,6 @@ var (
 )
 
 var causeTrials = []trial{
-	{name: "none", do: suffers(func(machine, string) {})},
 	{name: "deleted", do: func(m machine, pod string) {
 		app := script("app", `httpd -p 5432; trap 'echo farewell; sleep 999 | nc 127.0.0.1 5432' TERM; say start; `+idle)
 		m.start(asking("keep-logs", newPod(pod, 20, app)))
@@ -151,6 +150,7 @@ var causeTrials = []trial{
 	{name: "restart-all-containers", do: restartsAll},
 	{name: "unknown", do: suffers(func(m machine, pod string) { m.sh("kill -KILL " + m.firstProcess(pod, "app")) })},
 
+	{name: "none", alone: true, do: crashInPostStart},
 	{name: "probe", alone: true, do: func(m machine, pod string) {
 		m.sh("cp /etc/crishim/crishim.env /; echo CRISHIM_ARGS= >>/etc/crishim/crishim.env; systemctl restart crishim") // with no watch
 		defer m.sh("cp /crishim.env /etc/crishim/; systemctl restart crishim")

@@ -80,8 +80,8 @@ func startMachine(t *testing.T, name string) machine {
 	m.must(err)
 
 	// A guest that distrusts its TSC, as it does with two processors, reads the time
-	// from an emulated device, which is very slow.
-	qemu := m.control.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "1", "-m", "2G",
+	// from an emulated device, which is very slow. So are the features of a newer processor.
+	qemu := m.control.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "2G",
 		"-display", "none", "-monitor", "none", "-nic", "user,model=virtio-net-pci", "-kernel", file("kernel"), "-initrd", file("initrd"),
 		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable",
 		"-drive", "file="+file("disk")+",format=raw,if=virtio,cache=unsafe", "-serial", "file:"+file("console.log"), "-serial", "stdio")

@@ -37,7 +37,7 @@ const (
 
 // server runs drain after SIGTERM, and exits.
 func server(name, drain string) corev1.Container {
-	return script(name, fmt.Sprintf(`trap 'say term; %s; say drained; exit' TERM; say start; %s`, drain, idle))
+	return script(name, fmt.Sprintf(`trap 'say term; %s; say drained; exit 0' TERM; say start; %s`, drain, idle))
 }
 
 // onCue runs a script once it has its cue, and exits with 143 on SIGTERM.

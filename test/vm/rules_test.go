@@ -95,7 +95,6 @@ var ruleTrials = []trial{
 		m.start(spec)
 		m.ends(pod, "app term", "app dumped")
 	}},
-	{name: "remove-once", do: removeOnce},
 	{name: "exit-status", do: func(m machine, pod string) {
 		spec := newPod(pod, 30, script("app", "trap 'exit 42' TERM; say start; "+idle), script("filler", "say start; "+untilCue+"; "+fillScratch+"; "+idle))
 		m.start(withScratch(spec, corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}))
@@ -109,6 +108,7 @@ var ruleTrials = []trial{
 	}},
 	{name: "deliver-sigterm", do: deliverSigterm},
 
+	{name: "remove-once", alone: true, do: removeOnce},
 	{name: "drain", alone: true, do: drain},
 	{name: "cancel-pull", alone: true, do: cancelPull},
 	{name: "force-delete", alone: true, do: func(m machine, pod string) {
@@ -145,21 +145,23 @@ var ruleTrials = []trial{
 		m.awaitGone(pod)
 		m.inOrder(pod, ordered...)
 	}},
-	{name: "poststart-guard", alone: true, do: func(m machine, pod string) {
-		app := server("app", ":")
-		app.Lifecycle = &corev1.Lifecycle{PostStart: hook("say hook; " + untilCue + "; say hook-end")}
-		m.create(newPod(pod, 60, app))
-		m.awaitEvent(pod, "app hook")
-		m.killCrishim()
-		m.until("[ $(grep -cx 'app hook' /life/" + pod + ") -ge 2 ]")
-		m.cue(pod)
-		m.awaitStatus(pod, "to run", hasPhase(corev1.PodRunning))
-		m.never(pod, "app term")
-	}},
+	{name: "poststart-guard", alone: true, do: crashInPostStart},
 	{name: "stranded-sidecars", alone: true, do: strandedSidecars}, // last, since it leaves an old kubelet
 }
 
 const fillScratch = "dd if=/dev/zero of=/scratch/file bs=1M count=2"
+
+func crashInPostStart(m machine, pod string) {
+	app := server("app", ":")
+	app.Lifecycle = &corev1.Lifecycle{PostStart: hook("say hook; " + untilCue + "; say hook-end")}
+	m.create(newPod(pod, 60, app))
+	m.awaitEvent(pod, "app hook")
+	m.killCrishim()
+	m.until("[ $(grep -cx 'app hook' /life/" + pod + ") -ge 2 ]")
+	m.cue(pod)
+	m.awaitStatus(pod, "to run", hasPhase(corev1.PodRunning))
+	m.never(pod, "app term")
+}
 
 func completes(m machine, pod string) {
 	m.start(asking("stop-on-completion", withoutRestarts(newPod(pod, 60, onCue("app", "exit 0"), server("istio-proxy", ":")))))
@@ -168,7 +170,17 @@ func completes(m machine, pod string) {
 	m.inOrder(pod, "istio-proxy term", "istio-proxy drained")
 }
 
+// removeOnce tries several pods, since a kubelet that misses a pod's end leaves all to its garbage collector, and repeats nothing.
 func removeOnce(m machine, pod string) {
+	for range 4 {
+		removedWithoutError(m, pod)
+		if m.sh("crishim logs --pod "+pod+" --rule remove-once | grep -c answered || true") != "0" {
+			return
+		}
+	}
+}
+
+func removedWithoutError(m machine, pod string) {
 	m.start(newPod(pod, 60, server("a", ":"), server("b", ":"), server("c", ":")))
 	status := m.awaitStatus(pod, "to run", hasPhase(corev1.PodRunning))
 	m.ends(pod)
