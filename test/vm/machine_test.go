@@ -55,7 +55,7 @@ func (m machine) must(err error) {
 func startMachine(t *testing.T, name string) machine {
 	m := machine{T: t, turn: new(sync.Mutex)}
 	m.must(node.Possible())
-	tools, err := node.Fetch(os.Stderr, "node", "package", "vm")
+	tools, err := node.Fetch(os.Stderr, "node", "e2e", "package", "vm")
 	m.must(err)
 	pairs := node.Pairs()
 	versions, oldest := pairs[0], pairs[len(pairs)-1]

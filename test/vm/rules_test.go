@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/test/node"
 )
 
 // endless is a grace that outlasts the test's patience, so a pod that goes was ended by the rule.
@@ -170,26 +171,14 @@ func completes(m machine, pod string) {
 	m.inOrder(pod, "istio-proxy term", "istio-proxy drained")
 }
 
-// removeOnce tries several pods, since a kubelet that misses a pod's end leaves all to its garbage collector, and repeats nothing.
+// removeOnce repeats the removal itself. A kubelet as slow as this one leaves all to its garbage collector, and repeats nothing.
 func removeOnce(m machine, pod string) {
-	for range 4 {
-		removedWithoutError(m, pod)
-		if m.sh("crishim logs --pod "+pod+" --rule remove-once | grep -c answered || true") != "0" {
-			return
-		}
-	}
-}
-
-func removedWithoutError(m machine, pod string) {
-	m.start(newPod(pod, 60, server("a", ":"), server("b", ":"), server("c", ":")))
-	status := m.awaitStatus(pod, "to run", hasPhase(corev1.PodRunning))
-	m.ends(pod)
-	for _, c := range status.ContainerStatuses {
-		lines := "journalctl -u containerd -o cat --grep " + strings.TrimPrefix(c.ContainerID, "containerd://")
-		m.until(lines + " | grep -c 'RemoveContainer for.*returns successfully'")
-		if errors := m.sh(lines + " | grep 'level=error.*not found' || true"); errors != "" {
-			m.Errorf("containerd logged: %s", errors)
-		}
+	cued(onCue("app", "exit 0"))(m, pod)
+	id := strings.TrimPrefix(m.awaitStatus(pod, "to succeed", hasPhase(corev1.PodSucceeded)).ContainerStatuses[0].ContainerID, "containerd://")
+	remove := func(socket string) string { return "crictl --config /dev/null -t 1m -r unix://" + socket + " rm " + id }
+	m.sh(remove("/run/crishim/crishim.sock") + "; " + remove("/run/crishim/crishim.sock"))
+	if out, err := m.try(remove(node.RuntimeSocket)); err == nil || !strings.Contains(out, "not found") {
+		m.Errorf("the runtime itself should fail a repeated removal: %s", out)
 	}
 }
 
