@@ -140,7 +140,7 @@ var ruleTrials = []trial{
 		m.delete(pod)
 		m.awaitEvent(pod, "app term")
 		m.killCrishim()
-		m.until("crishim logs --pod " + pod + " | grep -c sandbox")
+		m.until("journalctl -b -u kubelet --grep 'Kill container failed.*default/" + pod + "'")
 		time.Sleep(10 * time.Second) // in which StopPodSandbox would kill the app
 		m.cue(pod)
 		m.awaitGone(pod)
