@@ -24,7 +24,7 @@ import (
 var (
 	requests  = flag.Int("requests", 20000, "the least that each remedy gets, in all its cases together")
 	perSecond = flag.Int("rate", 60, "requests a second in each case, at most 500")
-	atOnce    = flag.Int("at-once", 8, "how many cases run side by side")
+	atOnce    = flag.Int("at-once", 4, "how many cases run side by side; on 2 cores, more than 4 starve the pods that exit")
 	only      = flag.String("only", "", "run only the remedies that match this regular expression")
 )
 
