@@ -45,9 +45,9 @@ func onCue(name, text string) corev1.Container {
 	return script(name, `trap 'say term; exit 143' TERM; say start; `+untilCue+"; "+text+"; "+idle)
 }
 
-// stubborn hears SIGTERM, and runs on.
-func stubborn(name string) corev1.Container {
-	return script(name, `trap 'say term' TERM; trap 'say dumped' USR1; say start; `+idle)
+// stubborn is an app that hears SIGTERM, and runs on.
+func stubborn() corev1.Container {
+	return script("app", `trap 'say term' TERM; trap 'say dumped' USR1; say start; `+idle)
 }
 
 // meshed is an app that takes a while to drain, and a sidecar that it needs for that.

@@ -72,12 +72,12 @@ var ruleTrials = []trial{
 	}},
 	{name: "stop-on-completion", do: completes},
 	{name: "shortened-grace", do: func(m machine, pod string) {
-		m.start(newPod(pod, endless, stubborn("app")))
+		m.start(newPod(pod, endless, stubborn()))
 		m.cutShort(pod, "app term", 10)
 		m.awaitGone(pod)
 	}},
 	{name: "hung-prestop", do: func(m machine, pod string) {
-		app := stubborn("app")
+		app := stubborn()
 		app.Lifecycle = &corev1.Lifecycle{PreStop: hook("say hook; sleep 3600")}
 		m.start(newPod(pod, endless, app))
 		m.cutShort(pod, "app hook", 10)
@@ -91,7 +91,7 @@ var ruleTrials = []trial{
 		m.ends(pod, "app term", "app drained")
 	}},
 	{name: "before-kill", do: func(m machine, pod string) {
-		spec := newPod(pod, 30, stubborn("app"))
+		spec := newPod(pod, 30, stubborn())
 		spec.Annotations[pods.BeforeKillPrefix+"app"] = "SIGUSR1"
 		m.start(spec)
 		m.ends(pod, "app term", "app dumped")
@@ -113,7 +113,7 @@ var ruleTrials = []trial{
 	{name: "drain", alone: true, do: drain},
 	{name: "cancel-pull", alone: true, do: cancelPull},
 	{name: "force-delete", alone: true, do: func(m machine, pod string) {
-		m.start(newPod(pod, endless, stubborn("app")))
+		m.start(newPod(pod, endless, stubborn()))
 		first := m.firstProcess(pod, "app")
 		m.cutShort(pod, "app term", 0)
 		m.until("[ ! -e /proc/" + first + " ]")
@@ -128,7 +128,7 @@ var ruleTrials = []trial{
 		m.inOrder(pod, ordered...)
 	}},
 	{name: "earliest-deadline", alone: true, do: func(m machine, pod string) {
-		m.start(newPod(pod, 80, stubborn("app")))
+		m.start(newPod(pod, 80, stubborn()))
 		m.delete(pod)
 		m.awaitEvent(pod, "app term")
 		m.restartKubelet(":")
