@@ -32,7 +32,7 @@ func script(name, text string) corev1.Container {
 const (
 	idle = "while :; do sleep 3600 & wait; done"
 	// untilCue waits for machine.cue.
-	untilCue = "until [ -e /life/$HOSTNAME.cue ]; do sleep 1 & wait; done"
+	untilCue = "until [ -e /life/$HOSTNAME.cue ]; do sleep 1 & wait $!; done"
 )
 
 // server runs drain after SIGTERM, and exits.

@@ -80,7 +80,7 @@ func upgrade(m machine) {
 	m.start(newPod("upgraded", 280, meshed(untilCue)...))
 	m.delete("upgraded")
 	m.awaitEvent("upgraded", "app term")
-	m.Log(m.sh("dpkg -i /new.deb && crishim status && touch /life/upgraded.cue"))
+	m.Log(m.sh("dpkg -i /new.deb; crishim status || true; touch /life/upgraded.cue"))
 	m.awaitGone("upgraded")
 	m.inOrder("upgraded", ordered...)
 	m.until("crishim status | grep -E '^crishim +0.0.2'")
