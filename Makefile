@@ -13,9 +13,11 @@ build: ## bin/crishim, one static binary, and bin/kubectl-crishim
 demo: ## the same pods without and with crishim
 	@go run ./test/demo
 
+# The simulation runs without the race detector: its histories share nothing, and it would take minutes.
 test: ## unit tests and the simulation; no root needed
 	$(if $(RACE),,@echo "no C compiler, so no race detector"; [ -z "$$CI" ])
-	go test $(RACE) ./...
+	go test $(RACE) $$(go list ./... | grep -v /test/sim$$)
+	go test ./test/sim
 
 e2e: ## scenarios on real nodes; needs root
 	go test -tags e2e -count 1 -timeout 25m -parallel 10 -v ./test/e2e $(ARGS)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/crishim/crishim/internal/api"
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -101,13 +102,15 @@ var podCauses = []causeScenario{{
 	pod:  fillsItsVolume(143),
 	want: told{cause: api.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: api.Troubled, findings: []string{"evicted-by-node"}},
 }, {
-	name: "EvictedAndSucceeded", since: 37, do: touches("fill"),
+	name: "EvictedAndSucceeded", since: 31, do: touches("fill"),
 	pod:  fillsItsVolume(0),
-	want: told{cause: api.EvictedByNode, detail: "empty-dir-limit", limit: mebibyte, outcome: api.Troubled, findings: []string{"evicted-by-node"}},
-}, {
-	name: "EvictedAndItsReasonDropped", since: 31, until: 34, do: touches("fill"),
-	pod:  fillsItsVolume(0),
-	want: told{cause: api.EvictedByNode, certainty: api.Probably, detail: "empty-dir-limit", outcome: api.Troubled, findings: []string{"evicted-by-node"}},
+	want: told{cause: api.EvictedByNode, certainty: anyCertainty, detail: "empty-dir-limit", outcome: api.Troubled, findings: []string{"evicted-by-node"}},
+	then: func(r *run) { // a race in the kubelet decides whether its status ever has the reason
+		text, err := r.explain("evictedandsucceeded")
+		must(r, err)
+		shown := r.records(func(record journal.Record) bool { return record.Event == journal.Cause && record.LimitBytes == mebibyte })
+		r.expect(strings.Contains(text, "probably evicted") == (len(shown) == 0), "it says probably unless the status named the limit: %+v", shown)
+	},
 }, {
 	name: "PastDeadline", do: patches(`{"spec": {"activeDeadlineSeconds": 1}}`),
 	want: told{cause: api.DeadlineExceeded, outcome: api.Troubled, findings: []string{"deadline-exceeded"}, says: []string{"activeDeadlineSeconds of 1"}},

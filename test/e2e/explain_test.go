@@ -26,8 +26,6 @@ type causeScenario struct {
 	name string
 	// since is the oldest minor version of the kubelet that has the pod's features.
 	since int
-	// until, if set, is the newest on which the pod ends in this way.
-	until int
 	pod   node.PodSpec
 	do    func(*run)
 	want  told
@@ -172,7 +170,7 @@ func TestCauses(t *testing.T) {
 
 func shareCauses(t *testing.T, n *node.Node, all []causeScenario) {
 	for _, s := range all {
-		if !kubeletAtLeast(n, s.since) || (s.until > 0 && kubeletAtLeast(n, s.until+1)) || !regexp.MustCompile(*only).MatchString(s.name) {
+		if !kubeletAtLeast(n, s.since) || !regexp.MustCompile(*only).MatchString(s.name) {
 			continue
 		}
 		s.pod.Name, s.pod.Grace = strings.ToLower(s.name), cmp.Or(s.pod.Grace, 30)
