@@ -51,7 +51,9 @@ var frontScenarios = []kernelScenario{{
 	name: "FrontProxyIsDrainedAndHeld", guard: true, pod: node.PodSpec{Grace: 30, Containers: containers{closesItsPort, programs.IstioProxy()}},
 	check: func(r *kernelRun) {
 		r.deleteUnderKeptAliveClients()
-		r.expect(r.at("istio-proxy", node.Died) >= r.at("app", node.Died), "the proxy outlives the app")
+		// Signalled directly, it dies so soon after the app that the two reports of death may cross.
+		r.expect(r.at("istio-proxy", node.Died) >= r.at("app", node.Drained), "the proxy outlives the app's work")
+		r.recorded(string(journal.AwaitedExit))
 		r.recorded(string(journal.ProxyDrainBegun))
 		commands, err := os.ReadFile(r.pod.File("pilot-agent"))
 		r.expect(string(commands) == "request --debug-port=15020 POST drain\n", "Istio's command runs once, and not %q, %v", commands, err)

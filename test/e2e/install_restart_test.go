@@ -80,11 +80,17 @@ func installPastRejections(m machine) {
 		m.Fatal("the install went on unasked")
 	}
 
+	if !dropsReadiness { // even then, a container that is under 10 s old starts anew as not ready
+		time.Sleep(time.Until(wasReady.Add(11 * second)))
+	}
 	m.sh("crishim install --allow-rejections")
 	for _, pod := range []*node.Pod{selective, intolerant} {
 		_, err := pod.Await("app", node.Died, time.Minute)
 		must(m, err)
 		m.Logf("%s: %s", pod.Spec.Name, m.sh("grep 'admission denied.*default/"+pod.Spec.Name+"' "+m.node.File("kubelet.log")))
+	}
+	if !dropsReadiness {
+		time.Sleep(5 * second) // in which a drop would show
 	}
 	m.awaitPod(probed, "to do as was foreseen", func(pod *corev1.Pod) bool { return readySince(pod).After(wasReady) == dropsReadiness })
 	m.patchNode(`{"spec": {"taints": null}}`)
