@@ -39,7 +39,7 @@ func (n *Node) Create(spec PodSpec) (*Pod, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pod{Spec: spec, Object: spec.object(n.Hostname, dir), node: n, dir: dir}
+	p := &Pod{Spec: spec, Object: spec.object(n.Hostname, dir).DeepCopy(), node: n, dir: dir} // the reply is read into it, and pods may share a spec
 	for _, c := range spec.Containers {
 		if err := syscall.Mkfifo(p.File(c.Name), 0o600); err != nil {
 			return nil, err
