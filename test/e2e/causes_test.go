@@ -108,7 +108,9 @@ var podCauses = []causeScenario{{
 	then: func(r *run) { // a race in the kubelet decides whether its status ever has the reason
 		text, err := r.explain("evictedandsucceeded")
 		must(r, err)
-		shown := r.records(func(record journal.Record) bool { return record.Event == journal.Cause && record.LimitBytes == mebibyte })
+		shown := r.records(func(record journal.Record) bool {
+			return record.Event == journal.Cause && record.LimitBytes == mebibyte
+		})
 		r.expect(strings.Contains(text, "probably evicted") == (len(shown) == 0), "it says probably unless the status named the limit: %+v", shown)
 	},
 }, {
