@@ -238,14 +238,33 @@ func TestModeIsSetInAnyConfigurationAndTakesEffect(t *testing.T) {
 }
 
 func TestFlagsThatSomeoneAddedStay(t *testing.T) {
-	for _, text := range []string{"CRISHIM_ARGS=--log-level \\\n  debug\nA=b\n", "CRISHIM_ARGS=\"--log-level\n  debug\"\nA=b\n"} {
+	const ours = " --runtime-endpoint=" + DefaultRuntime + " --kubeconfig=/etc/kubernetes/kubelet.conf"
+	for before, after := range map[string]string{
+		"--log-level \\\n  debug":                               "--log-level \\\n  debug" + ours,
+		"\"--log-level\n  debug\"":                              "\"--log-level\n  debug" + ours + `"`,
+		`--state-dir="/var/lib/my state"`:                       `--state-dir="/var/lib/my state"` + ours,
+		`"--state-dir \"/var/lib/my state\""`:                   `"--state-dir \"/var/lib/my state\"` + ours + `"`,
+		`-v --runtime-endpoint '/run/a b' --kubeconfig="/c d"`:  "-v" + ours,
+		"-v \\\n--runtime-endpoint \\\n /old --kubeconfig=/old": "-v \\\n" + ours,
+	} {
 		onNode(t, func(n *node) {
 			n.must(n.install(""))
-			want := "CRISHIM_ARGS=--log-level debug --runtime-endpoint=" + DefaultRuntime + " --kubeconfig=/etc/kubernetes/kubelet.conf\nA=b\n"
-			if got := strings.ReplaceAll(n.get(envFile), `"`, ""); got != want {
-				n.Errorf("got %q", got)
+			if got, want := n.get(envFile), "CRISHIM_ARGS="+after+"\nA=b\n"; got != want {
+				n.Errorf("got %q, want %q", got, want)
 			}
-		}, plain, files{envFile: text})
+		}, plain, files{envFile: "CRISHIM_ARGS=" + before + "\nA=b\n"})
+	}
+}
+
+func TestAValueMayHaveSpaces(t *testing.T) {
+	for _, value := range []string{
+		`--kubeconfig="/a b" -v`, `--kubeconfig '/a b'`, `"--kubeconfig=\"/a b\" -v"`, `'--kubeconfig "/a b"'`, "\"-v\r\n--kubeconfig='/a b'\"",
+	} {
+		text := "CRISHIM_ARGS=" + value + "\r\n"
+		inUnit := split(service{}.variable("CRISHIM_ARGS", []string{text}))
+		if got := serveArgs(text); got.flag("kubeconfig") != "/a b" || !slices.Equal(got, inUnit) {
+			t.Errorf("%s: got %q, and in a unit %q", value, got, inUnit)
+		}
 	}
 }
 

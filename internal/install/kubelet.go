@@ -10,7 +10,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -45,11 +44,6 @@ type kubelet struct {
 }
 
 type commandLine []string
-
-// split takes the words of a text in systemd's syntax, roughly.
-func split(text string) commandLine {
-	return strings.FieldsFunc(text, func(c rune) bool { return unicode.IsSpace(c) || strings.ContainsRune(`"'\`, c) })
-}
 
 func (k *kubelet) flag(name string) string { return k.args.flag(name) }
 
@@ -109,7 +103,11 @@ func (h Host) kubeletOfUnit(ctx context.Context) (*kubelet, error) {
 	if !u.loaded() {
 		return nil, h.withoutKubeletUnit(ctx)
 	}
-	return &kubelet{pid: u.pid(), unitFiles: u.files(), envFiles: u.envFiles(), execStart: u["ExecStart"]}, nil
+	return kubeletOf(u), nil
+}
+
+func kubeletOf(u unit) *kubelet {
+	return &kubelet{pid: u.pid(), unitFiles: u.files(), envFiles: u.envFiles(), execStart: u["ExecStart"]}
 }
 
 // findKubelet reads the settings of the process, not those that its files promise.
@@ -139,15 +137,25 @@ func (h Host) findNextKubelet(ctx context.Context) (*kubelet, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := h.readNextCommand(k); err != nil {
+		return nil, err
+	}
+	if len(k.args) == 0 {
+		return nil, refusal(kubeletUnit+" is masked, or has no ExecStart", manualSteps)
+	}
+	return k, h.findEndpoint(k)
+}
+
+func (h Host) readNextCommand(k *kubelet) error {
 	s, err := h.readService(k.unitFiles)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var envTexts []string
 	for _, file := range k.envFiles {
 		data, err := h.read(file)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		envTexts = append(envTexts, string(data))
 	}
@@ -157,10 +165,7 @@ func (h Host) findNextKubelet(ctx context.Context) (*kubelet, error) {
 		k.environ = append(k.environ, name+"="+value)
 		return value
 	}))
-	if len(k.args) == 0 {
-		return nil, refusal(kubeletUnit+" is masked, or has no ExecStart", manualSteps)
-	}
-	return k, h.findEndpoint(k)
+	return nil
 }
 
 // findEndpoint follows the kubelet: a flag beats --config-dir, which beats --config.
@@ -203,13 +208,10 @@ func (h Host) findEndpoint(k *kubelet) error {
 // settingFiles lists every file from which the kubelet's next start could take
 // its endpoint. It needs no running kubelet.
 func (h Host) settingFiles(u unit) []string {
-	files, settings := slices.Concat(u.files(), u.envFiles()), ""
-	for _, file := range files {
-		data, _ := h.read(file) // whoever edits it hears of the error
-		settings += eachSetting(string(data), func(line string) string { return strings.ReplaceAll(line, "=", " ") }) + "\n"
-	}
+	next := kubeletOf(u)
+	_ = h.readNextCommand(next) // whoever edits a file that cannot be read hears of it
 	running, _ := h.read(fmt.Sprintf("/proc/%d/cmdline", u.pid()))
-	return slices.Concat(files, h.configFiles(split(settings)), h.configFiles(strings.Split(string(running), "\x00")))
+	return slices.Concat(u.files(), u.envFiles(), h.configFiles(next.args), h.configFiles(strings.Split(string(running), "\x00")))
 }
 
 // configFiles lists the kubelet's configuration files, the strongest last.

@@ -185,7 +185,8 @@ func serveFlags(text string, k *kubelet, runtime string, options Options) (strin
 	if _, _, found := findValue(text, argsVariable); !found {
 		text = appendLine(text, argsVariable+"=")
 	}
-	words := serveArgs(text)
+	from, to, _ := findValue(text, argsVariable)
+	args := text[from:to]
 	flags := [][2]string{{"--runtime-endpoint", runtime}}
 	if kubeconfig := k.kubeconfig(); kubeconfig != "" {
 		flags = append(flags, [2]string{"--kubeconfig", kubeconfig}, [2]string{"--node-name", k.nodeName()})
@@ -198,34 +199,16 @@ func serveFlags(text string, k *kubelet, runtime string, options Options) (strin
 		if strings.ContainsAny(value, " \t\r\n\"'\\$") {
 			return "", fmt.Errorf("%s %q cannot be passed through systemd", name, value)
 		}
-		words = withFlag(words, name, value)
+		if value != "" || name != "--node-name" { // the kubelet may not know the name
+			args = withFlag(args, name, value)
+		}
 	}
-	from, to, _ := findValue(text, argsVariable)
-	return text[:from] + strings.Join(words, " ") + text[to:], nil
+	return text[:from] + args + text[to:], nil
 }
 
 func serveArgs(envFile string) commandLine {
-	from, to, _ := findValue(envFile, argsVariable)
-	return split(envFile[from:to])
-}
-
-// withFlag sets a flag in its place, or last. An empty value removes it, but
-// for --node-name, which the kubelet may not know.
-func withFlag(words []string, name, value string) []string {
-	var set []string
-	if value != "" {
-		set = []string{name + "=" + value}
-	} else if name == "--node-name" {
-		return words
-	}
-	for i, word := range words {
-		if word == name {
-			return slices.Replace(words, i, min(i+2, len(words)), set...)
-		} else if strings.HasPrefix(word, name+"=") {
-			return slices.Replace(words, i, i+1, set...)
-		}
-	}
-	return append(words, set...)
+	args, _ := valueOf(envFile, argsVariable)
+	return split(args)
 }
 
 // configuration gives the default mode only to a node that has no file. In a file

@@ -24,6 +24,19 @@ func replaceFlag(text, from, to string) string {
 	return flagWith(from).ReplaceAllString(text, "${1}"+strings.ReplaceAll(to, "$", "$$")+"${2}")
 }
 
+// withFlag sets a flag of a command line in its place, or last. An empty value removes it.
+func withFlag(args, name, value string) string {
+	const word = `(?:\\?"[^"]*"|'[^']*'|\\\S|[^\s\\])*`
+	set, old := "", regexp.MustCompile(`(?:^|[ \t]+|(\n))`+name+`(?:=|(?:\s|\\\r?\n)+)`+word)
+	if value != "" {
+		set = " " + name + "=" + value
+	}
+	if old.MatchString(args) {
+		return strings.TrimLeft(old.ReplaceAllString(args, "${1}"+set), " ")
+	}
+	return strings.TrimLeft(args+set, " ")
+}
+
 // findValue returns where the last assignment of a variable in an environment
 // file has its value, inside any quotes. It may run over several lines.
 func findValue(text, name string) (from, to int, found bool) {

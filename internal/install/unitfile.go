@@ -77,16 +77,33 @@ func (s service) execStart() string { return strings.Join(s["ExecStart"], " ") }
 // variable returns what a service's next process will have in its environment.
 // The texts of its environment files beat the unit's own lines.
 func (s service) variable(name string, envTexts []string) (value string) {
-	assignments, _ := shellquote.Split(strings.Join(s["Environment"], " ")) // systemd too keeps what comes before a stray quote
-	for _, word := range assignments {
+	for _, word := range split(strings.Join(s["Environment"], " ")) {
 		if text, ok := strings.CutPrefix(word, name+"="); ok {
 			value = text
 		}
 	}
 	for _, text := range envTexts {
-		if from, to, found := findValue(text, regexp.QuoteMeta(name)); found {
-			value = text[from:to]
+		if assigned, found := valueOf(text, regexp.QuoteMeta(name)); found {
+			value = assigned
 		}
 	}
-	return strings.Join(split(value), " ")
+	return value
+}
+
+// oneLine undoes the line breaks that systemd allows inside a setting.
+var oneLine = strings.NewReplacer("\\\r\n", " ", "\\\n", " ", "\r\n", " ", "\n", " ")
+
+// split takes the words of a command line, whose quotes are like a shell's.
+func split(text string) commandLine {
+	words, _ := shellquote.Split(oneLine.Replace(text)) // systemd too keeps what comes before a stray quote
+	return words
+}
+
+// valueOf returns what an environment file assigns to a variable.
+func valueOf(text, name string) (value string, found bool) {
+	from, to, found := findValue(text, name)
+	if found && text[from-1] == '"' {
+		return strings.Join(split(text[from-1:to+1]), ""), true
+	}
+	return oneLine.Replace(text[from:to]), found
 }
