@@ -145,7 +145,7 @@ func TestDocsAlertsAndDashboardHaveTheRealMetrics(t *testing.T) {
 		fmt.Fprintf(page, "# TYPE %[1]s\n%[1]s \n%[1]s_bucket \n%[1]s_count \n%[1]s_sum \n", name)
 	}
 	same(t, all(t, firstCell, read(t, "docs/monitoring.md")), all(t, `# TYPE (crishim_\w+)`, page.Body.String()))
-	for _, name := range all(t, `(crishim_\w+)`, read(t, "deploy/monitoring/*")) {
+	for _, name := range all(t, `(crishim_\w+)`, read(t, "deploy/monitoring/*")+read(t, "deploy/helm/crishim/files/alerts.yaml")) {
 		if !regexp.MustCompile(`(?m)^` + name + `[ {]`).Match(page.Body.Bytes()) {
 			t.Errorf("there is no metric %s", name)
 		}

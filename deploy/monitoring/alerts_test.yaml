@@ -1,4 +1,4 @@
-rule_files: [alerts.yaml]
+rule_files: [../helm/crishim/files/alerts.yaml]
 tests:
   - name: a healthy node is quiet, and each fault of a sick one fires
     interval: 1m

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"os/exec"
@@ -245,6 +246,7 @@ func TestChartRuleHasTheAlerts(t *testing.T) {
 	dir := t.TempDir()
 	alerts, err := yaml.Marshal(rule.Spec)
 	tests, readErr := os.ReadFile(filepath.Join(tools.Checkout, "deploy/monitoring/alerts_test.yaml"))
+	tests = bytes.Replace(tests, []byte("../helm/crishim/files/"), nil, 1)
 	must(t, errors.Join(err, readErr, os.WriteFile(dir+"/alerts.yaml", alerts, 0o644), os.WriteFile(dir+"/test.yaml", tests, 0o644)))
 	outside(t, nil, tools.Bin("promtool"), "test", "rules", dir+"/test.yaml")
 }

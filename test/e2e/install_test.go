@@ -229,6 +229,6 @@ func TestGoInstall(t *testing.T) {
 }
 
 func TestAlerts(t *testing.T) {
-	outside(t, nil, tools.Bin("promtool"), "check", "rules", "deploy/monitoring/alerts.yaml")
+	outside(t, nil, tools.Bin("promtool"), "check", "rules", "deploy/helm/crishim/files/alerts.yaml")
 	outside(t, nil, tools.Bin("promtool"), "test", "rules", "deploy/monitoring/alerts_test.yaml")
 }
