@@ -278,7 +278,7 @@ func (w *world) perform(action machine.Action) {
 			w.after(0, w.inThisProcess(func() { w.step(machine.Delivered{Container: c.id, Processes: 1}) }))
 		}
 	case machine.Reach: // no container here has a launcher, and the runtime is as quick as the kernel
-		w.after(0, w.inThisProcess(func() { w.step(machine.WorkersExited{Container: a.Container}) }))
+		w.after(0, w.inThisProcess(func() { w.step(machine.ReachEnded{Container: a.Container}) }))
 	case machine.Repeat:
 		if c := w.withID(a.Container); c.running() {
 			w.hear(c)

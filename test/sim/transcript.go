@@ -104,7 +104,7 @@ func describe(value any) string {
 			return "try to signal " + v.Container + " directly"
 		}
 		return "stop the workers of " + v.Container + " first"
-	case machine.WorkersExited:
+	case machine.ReachEnded:
 		return v.Container + " has no process to wait for"
 	case machine.Repeat:
 		return "repeat the signal to " + v.Container

@@ -62,26 +62,26 @@ func ExecOf(ctx context.Context) Exec {
 	return exec
 }
 
-// hookKind judges an exec with no timeout. Only a container's first such exec can be its postStart hook.
-func hookKind(now time.Time, pod pods.Pod, c pods.Container, command []string, first bool) Kind {
+// judge tells what an exec with no timeout is. Only a container's first such exec can be its postStart hook.
+func judge(now time.Time, pod pods.Pod, c pods.Container, command []string, first bool) Exec {
 	preStop, age := isPreStopCommand(c, command), now.Sub(c.Started)
-	var postStart bool
 	switch {
 	case !first || c.Started.IsZero():
 	case pod.API.Regular != nil:
-		postStart = slices.Contains(pod.API.ExecPostStart, c.Name)
+		if slices.Contains(pod.API.ExecPostStart, c.Name) {
+			return Exec{Kind: PostStart}
+		}
 	case preStop: // both hooks may have one command
-		postStart = age < shortestLife && !pod.Deleted()
-	default:
-		postStart = age < hookFollowsStart
+		if age < shortestLife && !pod.Deleted() {
+			return Exec{Kind: PostStart, MayBePreStop: true}
+		}
+	case age < hookFollowsStart:
+		return Exec{Kind: PostStart}
 	}
-	switch {
-	case postStart:
-		return PostStart
-	case preStop:
-		return PreStop
+	if preStop {
+		return Exec{Kind: PreStop}
 	}
-	return Unknown
+	return Exec{Command: command}
 }
 
 func isPreStopCommand(c pods.Container, command []string) bool {

@@ -9,7 +9,7 @@ import (
 	"github.com/crishim/crishim/internal/node/pods"
 )
 
-func TestHookKind(t *testing.T) {
+func TestJudge(t *testing.T) {
 	now, quit, warm := time.Now(), []string{"quit"}, []string{"warm-up"}
 	unwatched := pods.Pod{}
 	withoutPostStart := pods.Pod{API: pods.Object{Regular: []string{"app"}}}
@@ -32,8 +32,9 @@ func TestHookKind(t *testing.T) {
 		"the spec has none, so it is a person's":     {withoutPostStart, time.Millisecond, warm, true, Unknown},
 	} {
 		app := pods.Container{Name: "app", Started: now.Add(-c.age), PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: quit}}}
-		if got := hookKind(now, c.pod, app, c.command, c.first); got != c.want {
-			t.Errorf("%s: got kind %d, want %d", name, got, c.want)
+		inDoubt := name == "one command for both hooks, at the start"
+		if got := judge(now, c.pod, app, c.command, c.first); got.Kind != c.want || got.MayBePreStop != inDoubt {
+			t.Errorf("%s: got %+v, want kind %d", name, got, c.want)
 		}
 	}
 }

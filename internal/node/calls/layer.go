@@ -24,9 +24,7 @@ func Methods(registry *pods.Registry) proxy.Methods {
 		pod, _ := registry.PodOf(id)
 		if c, known := pod.Container(id); known {
 			seen, _ := hooked.ContainsOrAdd(id, struct{}{})
-			if kind := hookKind(time.Now(), pod, c, command, !seen); kind != Unknown {
-				return Exec{Kind: kind, MayBePreStop: kind == PostStart && pod.API.Regular == nil && isPreStopCommand(c, command)}
-			}
+			return judge(time.Now(), pod, c, command, !seen)
 		}
 		return Exec{Command: command}
 	}

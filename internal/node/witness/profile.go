@@ -29,16 +29,17 @@ func (w *Witness) profile(s subject, code journal.Code) {
 	}
 	s.profiled = time.Now()
 
+	plan := w.plan(s.pod)
 	r := journal.Record{
 		Event: journal.Profile, ContainerID: s.ID, Code: code, Node: w.node,
-		Mode: string(w.env.Mode(machine.StopOrder, s.pod)), Asks: w.asks(s.pod), Sidecar: w.plan(s.pod).Follower(s.Name),
+		Mode: string(w.env.Mode(machine.StopOrder, s.pod)), Asks: w.asks(s.pod), Sidecar: plan.Follower(s.Name),
 		HardGrace: w.hardGrace(s.pod),
 		OptedOut:  rules.AskedMode(s.pod) != config.Enforce, Static: s.static, Grace: s.Grace, Handler: hookHandler(s.PreStop), LimitBytes: s.memoryLimit,
 	}
 	if slices.Contains(r.Asks, machine.Drain) { // which holds the app too, up to its reserve
-		r.ReserveSeconds = journal.Seconds(w.plan(s.pod).Reserve(s.Name))
+		r.ReserveSeconds = journal.Seconds(plan.Reserve(s.Name))
 	}
-	if own := w.plan(s.pod).OwnReserves(); len(own) > 0 {
+	if own := plan.OwnReserves(); len(own) > 0 {
 		r.PodReserves = map[string]float64{}
 		for name, reserve := range own {
 			r.PodReserves[name] = journal.Seconds(reserve)

@@ -31,7 +31,7 @@ type ShareHook struct {
 type Deliver struct{ Container string }
 
 // Reach signals processes of a container, unless they have had the signal, and keeps every stop
-// that has time left from the runtime until they have exited. It ends with a WorkersExited,
+// that has time left from the runtime until they have exited. It ends with a ReachEnded,
 // which follows a Delivered or a SignalledDirectly if it signalled any.
 type Reach struct {
 	Container string

@@ -125,10 +125,10 @@ func (e Delivered) apply(s *step) {
 	})
 }
 
-// WorkersExited ends a Reach.
-type WorkersExited struct{ Container string }
+// ReachEnded ends a Reach.
+type ReachEnded struct{ Container string }
 
-func (e WorkersExited) apply(s *step) {
+func (e ReachEnded) apply(s *step) {
 	c := s.container(e.Container)
 	if !c.reach.waiting {
 		return

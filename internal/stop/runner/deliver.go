@@ -42,7 +42,7 @@ func (o *owner) beginReach(action machine.Reach) {
 		running, cancel := o.whileRunning(ctx, action.Container)
 		defer cancel()
 		if o.reach(running, action); ctx.Err() == nil { // or else the next crishim waits on
-			o.Terminator.dispatch(o.sandbox, machine.WorkersExited{Container: action.Container})
+			o.Terminator.dispatch(o.sandbox, machine.ReachEnded{Container: action.Container})
 			close(gate)
 		}
 	})
