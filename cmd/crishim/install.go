@@ -53,11 +53,7 @@ of service, and changes nothing if it would reject one.`,
 				return err
 			}
 			options.Release = os.Getenv(releaseVariable)
-			err = host.Install(command.Context(), options)
-			if options.Release != "" && errors.Is(err, install.ErrUnchanged) {
-				return cli.ExitError{Code: exitUnchanged, Err: err}
-			}
-			return err
+			return tellInstaller(host.Install(command.Context(), options))
 		},
 	}
 	addChangeFlags(command, &options)

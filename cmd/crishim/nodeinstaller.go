@@ -64,6 +64,14 @@ func nodeInstallerCommand() *cobra.Command {
 	return command
 }
 
+// tellInstaller gives a command that the chart's pod has run the exit code for having changed nothing.
+func tellInstaller(err error) error {
+	if os.Getenv(releaseVariable) != "" && errors.Is(err, install.ErrUnchanged) {
+		return cli.ExitError{Code: exitUnchanged, Err: err}
+	}
+	return err
+}
+
 // hostRoot is where a pod has its node's root.
 type hostRoot string
 

@@ -21,10 +21,11 @@ func uninstallCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return host.Uninstall(command.Context(), options)
+			return tellInstaller(host.Uninstall(command.Context(), options))
 		},
 	}
 	addChangeFlags(command, &options)
 	command.Flags().BoolVar(&options.Purge, "purge", false, "remove the call log and the configuration too")
+	command.Flags().BoolVar(&options.SparePods, "spare-pods", false, "change nothing if the kubelet's restart would reject a pod")
 	return command
 }

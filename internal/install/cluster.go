@@ -92,16 +92,21 @@ func (h Host) sayForecast(f forecast) {
 	}
 }
 
-const riskSteps = `Mend that or drain the node, or go on in one of two ways:
+const (
+	installSteps = `Mend that or drain the node, or go on in one of two ways:
   crishim install --allow-rejections   restarts the kubelet all the same (in the chart: allowRejections)
   crishim install --no-restart         leaves the change to the kubelet's next start`
+	uninstallSteps = `Mend that or drain the node, or go on without --spare-pods (in the chart: with allowRejections).`
+)
 
-func (f forecast) refusal() error {
+// refusal ends with its cause, since kubectl crishim status shows only the end of an installer's output.
+func (f forecast) refusal(steps string) error {
 	switch {
 	case f.unknown != nil:
-		return refusal("nothing was changed, since a restart of the kubelet might kill pods", riskSteps)
+		return refusal("nothing was changed, since a restart of the kubelet might kill pods", fmt.Sprintf("%s\nThe pods cannot be checked: %v", steps, f.unknown))
 	case len(f.rejected) > 0:
-		return refusal(fmt.Sprintf("nothing was changed, since a restart of the kubelet would kill pods: %d", len(f.rejected)), riskSteps)
+		why := fmt.Sprintf("nothing was changed, since a restart of the kubelet would kill pods: %d", len(f.rejected))
+		return refusal(why, fmt.Sprintf("%s\nThe first of %d to be killed would be %s", steps, len(f.rejected), f.rejected[0]))
 	}
 	return nil
 }

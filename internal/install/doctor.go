@@ -95,7 +95,7 @@ func (f *findings) addForecast(restart forecast, blocks bool) {
 		case !blocks:
 			f.add(Note, "", "%s", risk)
 		case i == len(risks)-1:
-			f.add(Problem, riskSteps, "%s", risk)
+			f.add(Problem, installSteps, "%s", risk)
 		default:
 			f.add(Problem, "", "%s", risk)
 		}

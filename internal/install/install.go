@@ -14,7 +14,7 @@ const (
 	steady = 3 * time.Second
 )
 
-// ErrUnchanged matches the error of an install that stopped before it changed anything.
+// ErrUnchanged matches the error of an install or an uninstall that stopped before it changed anything.
 var ErrUnchanged = errors.New("nothing was changed")
 
 type unchanged struct{ error }
@@ -42,7 +42,7 @@ func (h Host) Install(ctx context.Context, options Options) error {
 	if p.restart {
 		f := h.forecast(ctx, p.kubelet)
 		if h.sayForecast(f); !options.AllowRejections {
-			err = f.refusal()
+			err = f.refusal(installSteps)
 		}
 	}
 	switch {

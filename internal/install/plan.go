@@ -44,6 +44,8 @@ type Options struct {
 	// AllowRejections restarts the kubelet although that would kill pods.
 	AllowRejections bool
 
+	// SparePods makes an uninstall change nothing if the kubelet's restart would kill pods.
+	SparePods bool
 	// Purge makes an uninstall remove the call log and the configuration too.
 	Purge bool
 }

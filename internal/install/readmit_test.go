@@ -120,6 +120,26 @@ func TestInstallGoesPastARiskOnlyWhenTold(t *testing.T) {
 	}
 }
 
+func TestARefusalEndsWithThePod(t *testing.T) {
+	onNode(t, func(n *node) {
+		n.pods = parsePods(n.T, selective)
+		refused := n.install("")
+		n.must(n.do(n.Install, Options{AllowRejections: true}, 0))
+		installed := n.snapshot()
+		for _, err := range []error{refused, n.do(n.Uninstall, Options{SparePods: true}, 0)} {
+			lines := strings.Split(fmt.Sprint(err), "\n")
+			if !errors.Is(err, ErrUnchanged) || !strings.Contains(lines[len(lines)-1], "n/a: its nodeSelector") {
+				n.Error(err)
+			}
+		}
+		n.expect(endpoint, installed)
+
+		n.apiErr = errors.New("connection refused") // which must not bar the way out
+		n.must(n.do(n.Uninstall, Options{SparePods: true}, 0))
+		n.expect(containerd, nil)
+	}, plain, joined)
+}
+
 func TestInstallNamesThePodsThatLeaveTheirServices(t *testing.T) {
 	onNode(t, func(n *node) {
 		n.pods = parsePods(n.T, ``, probed)

@@ -22,9 +22,12 @@ func (h Host) Uninstall(ctx context.Context, options Options) error {
 	}
 	defer unlock()
 	h = h.detectOffline(ctx)
-	// This is also the way out of trouble, so it names the pods and goes on.
+	// This is also the way out of trouble, so only pods that are known to be at risk can stop it.
 	if k, err := h.findKubelet(ctx); err == nil && isCrishim(k.endpoint) {
-		h.sayForecast(h.forecast(ctx, k))
+		f := h.forecast(ctx, k)
+		if h.sayForecast(f); options.SparePods && len(f.rejected) > 0 {
+			return unchanged{f.refusal(uninstallSteps)}
+		}
 	}
 	return h.uninstall(ctx, options)
 }

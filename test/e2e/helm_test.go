@@ -29,6 +29,10 @@ func applyChart(m machine) manifests {
 		!strings.Contains(render(m.T, dir, "crishim", "allowRejections=true").text("DaemonSet"), "--allow-rejections") {
 		m.Error("allowRejections does not decide on --allow-rejections")
 	}
+	if !strings.Contains(render(m.T, dir, "crishim", "action=uninstall").text("DaemonSet"), "--spare-pods") ||
+		strings.Contains(render(m.T, dir, "crishim", "action=uninstall,allowRejections=true").text("DaemonSet"), "--spare-pods") {
+		m.Error("allowRejections does not decide on --spare-pods")
+	}
 	for _, object := range rendered {
 		body, err := yaml.YAMLToJSON([]byte(object.text))
 		must(m, err)

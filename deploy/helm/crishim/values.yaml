@@ -12,8 +12,8 @@ mode: observe
 config: {}
 # HOST:PORT on the node for /metrics, /healthz and /readyz. With podMonitor, "" means ":9464".
 metricsAddress: ""
-# A first install restarts the kubelet, which kills the pods that no longer fit the
-# node. Unless this is true, the install fails there instead, and names them.
+# A first install and an uninstall restart the kubelet, which kills the pods that no
+# longer fit the node. Unless this is true, such a node is left as it is.
 allowRejections: false
 
 # crishim is installed on the nodes with these labels.

@@ -147,7 +147,7 @@ func TestATeamNeedsOnlyItsNamespace(t *testing.T) {
 		w.expect("explain web-killed-gone", 0, "app had not exited 4 s after its SIGTERM", "only the cluster's objects were read")
 		w.expect("explain deploy/web -n shop", 0, "shop/web-clean-b", "web-killed-b")
 		w.expect("explain web-clean-a", cli.ExitNotFound, "Only its objects were read")
-		w.expect("report", 0, "deployment/web 5 ", "!too low")
+		w.expect("report", 0, "deployment/web 5 ", "covers only shop", "!too low")
 		w.expect("status", cli.ExitFailed, "you may not see the nodes")
 		w.expect("logs", cli.ExitFailed, "you may not ask the nodes", "--agent-namespace")
 		w.onlyIn("other")

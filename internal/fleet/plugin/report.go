@@ -37,7 +37,9 @@ func (c *cluster) reportCommand() *cobra.Command {
 			summary, nodes, err := gather(command.Context(), options.Scope)
 			if apierrors.IsForbidden(err) && options.Namespace == "" && !c.allNamespaces {
 				options.Namespace = c.home
-				summary, nodes, err = gather(command.Context(), options.Scope)
+				if summary, nodes, err = gather(command.Context(), options.Scope); err == nil {
+					summary.Caveats = append(summary.Caveats, "You may not see all namespaces, so this covers only "+c.home+".")
+				}
 			}
 			if err != nil {
 				return err

@@ -31,6 +31,7 @@ defaults of the newer values too, which are absent after helm upgrade --reuse-va
 {{- if $installs }}{{ $args = append $args (print "--metrics-address=" $address) }}{{ end -}}
 {{- $revision := print (sha256sum $release | trunc 8) "-" (list .Values.image $args | toJson | sha256sum | trunc 12) -}}
 {{- if and $installs .Values.allowRejections }}{{ $args = append $args "--allow-rejections" }}{{ end -}}
+{{- if not (or $installs .Values.allowRejections) }}{{ $args = append $args "--spare-pods" }}{{ end -}}
 
 {{- toJson (dict
   "publishes" $publishes
