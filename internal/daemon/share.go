@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"go.uber.org/zap"
@@ -44,7 +45,7 @@ func listenShared(path string) (net.Listener, error) {
 	} else if errors.Is(err, syscall.ECONNREFUSED) {
 		_ = os.Remove(path) // left by the last process
 	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
+	listener, err := listenForContainers(path)
 	if err != nil {
 		return nil, err
 	}
@@ -54,4 +55,16 @@ func listenShared(path string) (net.Listener, error) {
 		return nil, err
 	}
 	return listener, nil
+}
+
+// listenForContainers gives the socket a container's SELinux label, since a
+// container may connect to no other. A node without such a policy refuses the label.
+func listenForContainers(path string) (*net.UnixListener, error) {
+	const nextSocketsLabel = "/proc/thread-self/attr/sockcreate"
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if os.WriteFile(nextSocketsLabel, []byte("system_u:system_r:container_t:s0"), 0) == nil {
+		defer os.WriteFile(nextSocketsLabel, []byte("\n"), 0) //nolint:errcheck // whoever may set the label may clear it
+	}
+	return net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 }

@@ -30,6 +30,8 @@ spec:
       readinessGates:
         - conditionType: crishim.io/installed
       terminationGracePeriodSeconds: 40
+      # SELinux would give each pod categories of its own, and the next agent could not read the last one's files.
+      securityContext: {seLinuxOptions: {level: "s0:c417,c946"}}
       {{- if and (eq .Values.action "uninstall") $selector }}
       # The selected nodes, and those that have crishim from this release and are no longer selected.
       affinity:
