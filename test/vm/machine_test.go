@@ -52,10 +52,11 @@ func (m machine) must(err error) {
 	}
 }
 
-func startMachine(t *testing.T, name string) machine {
+// startMachine boots a version of Debian: 11, 12 or 13.
+func startMachine(t *testing.T, name, debian string) machine {
 	m := machine{T: t, turn: new(sync.Mutex)}
 	m.must(node.Possible())
-	tools, err := node.Fetch(os.Stderr, "node", "e2e", "package", "vm")
+	tools, err := node.Fetch(os.Stderr, "node", "e2e", "package", "debian"+debian)
 	m.must(err)
 	pairs := node.Pairs()
 	versions, oldest := pairs[0], pairs[len(pairs)-1]
@@ -72,7 +73,7 @@ func startMachine(t *testing.T, name string) machine {
 	})
 
 	makeDisk := exec.Command("test/vm/make-disk", m.control.Dir)
-	makeDisk.Dir, makeDisk.Env = tools.Checkout, append(os.Environ(), "CACHE="+tools.Cache,
+	makeDisk.Dir, makeDisk.Env = tools.Checkout, append(os.Environ(), "CACHE="+tools.Cache, "SYSTEM="+debian,
 		"KUBELET="+m.control.KubeBin("kubelet"), "OLD_KUBELET="+tools.KubeBin(oldest, "kubelet"),
 		"CONTAINERD="+filepath.Join(tools.Cache, "containerd-"+versions.Containerd))
 	out, err := makeDisk.CombinedOutput()
@@ -83,7 +84,7 @@ func startMachine(t *testing.T, name string) machine {
 	// from an emulated device, which is very slow. So are the features of a newer processor.
 	qemu := m.control.Command("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "2G",
 		"-display", "none", "-monitor", "none", "-nic", "user,model=virtio-net-pci", "-kernel", file("kernel"), "-initrd", file("initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 tsc=reliable lsm=selinux",
 		"-drive", "file="+file("disk")+",format=raw,if=virtio,cache=unsafe", "-serial", "file:"+file("console.log"), "-serial", "stdio")
 	qemu.Stderr = os.Stderr
 	m.scripts, err = qemu.StdinPipe()

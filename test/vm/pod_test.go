@@ -63,6 +63,7 @@ func hook(text string) *corev1.LifecycleHandler {
 func newPod(name string, grace int64, containers ...corev1.Container) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{}}, Spec: corev1.PodSpec{
 		NodeName: "node", TerminationGracePeriodSeconds: &grace, DNSPolicy: corev1.DNSDefault, Containers: containers,
+		SecurityContext: &corev1.PodSecurityContext{SELinuxOptions: &corev1.SELinuxOptions{Level: "s0:c1,c2"}}, // so that pods can share a file
 		Volumes: []corev1.Volume{{Name: "life", VolumeSource: corev1.VolumeSource{
 			HostPath: &corev1.HostPathVolumeSource{Path: "/life", Type: new(corev1.HostPathDirectoryOrCreate)},
 		}}},

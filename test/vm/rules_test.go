@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/crishim/crishim/internal/journal"
 	"github.com/crishim/crishim/internal/node/pods"
+	"github.com/crishim/crishim/internal/order"
 	"github.com/crishim/crishim/test/node"
 )
 
@@ -111,6 +113,7 @@ var ruleTrials = []trial{
 
 	{name: "remove-once", alone: true, do: removeOnce},
 	{name: "drain", alone: true, do: drain},
+	{name: "stop-order--clients", alone: true, do: proxyWithClients},
 	{name: "cancel-pull", alone: true, do: cancelPull},
 	{name: "force-delete", alone: true, do: func(m machine, pod string) {
 		m.start(newPod(pod, endless, stubborn()))
@@ -213,6 +216,23 @@ func drain(m machine, drained string) {
 	m.never(drained, "request failed")
 	if life := m.life(drained); life[len(life)-1] != "app term" {
 		m.Error("SIGTERM came before the last request")
+	}
+}
+
+// proxyWithClients has a held sidecar that a client uses, so crishim signals it and the runtime must not.
+func proxyWithClients(m machine, pod string) {
+	proxy := script("envoy", `echo ok >/tmp/index.html; httpd -p 8080 -h /tmp; trap 'say term; leaving=1' TERM; say start
+		until [ $leaving ]; do sleep 1 & wait $!; done; sleep 5 & wait $!; say drained`)
+	app := script("app", `httpd -p 8081 -h /tmp; trap 'say term; sleep 15; say drained; exit' TERM; say start; `+idle)
+	spec := newPod(pod, 120, app, proxy)
+	spec.Annotations[order.StopOrder] = "envoy"
+	address, client := m.start(spec), pod+"-client"
+	m.start(newPod(client, 1, script("client", `say start; while sleep 0.2; do wget -qO /dev/null http://`+address+`:8080/; done`)))
+	defer m.delete(client)
+	m.ends(pod, "app drained", "envoy term", "envoy drained")
+	m.sh("crishim logs -o json --pod " + pod + " | grep " + string(journal.DirectSignal))
+	if signals := m.sh("grep -cx 'envoy term' /life/" + pod); signals != "1" {
+		m.Errorf("the proxy got %s signals", signals)
 	}
 }
 

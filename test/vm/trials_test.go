@@ -32,7 +32,7 @@ func (t trial) shows() string {
 // TestRulesAndCauses runs each on cgroup v2 under the systemd driver. The scenarios
 // of test/e2e have their times, and the faults that show without crishim.
 func TestRulesAndCauses(t *testing.T) {
-	m := startMachine(t, "vm-trials")
+	m := startMachine(t, "vm-trials", "12")
 	m.coversAll()
 	m.awaitBoot()
 	m.healthy()
@@ -41,17 +41,9 @@ func TestRulesAndCauses(t *testing.T) {
 
 	try := func(m machine, alone bool, trials []trial, check func(machine, trial)) {
 		for _, trial := range trials {
-			if trial.alone != alone {
-				continue
+			if trial.alone == alone {
+				m.runTrial(trial, check)
 			}
-			m.run(trial.name, func(m machine) {
-				if !alone {
-					m.Parallel()
-				}
-				defer m.finish(trial.name)
-				trial.do(m, trial.name)
-				check(m, trial)
-			})
 		}
 	}
 	m.run("Together", func(m machine) {
@@ -61,6 +53,17 @@ func TestRulesAndCauses(t *testing.T) {
 	m.run("Alone", func(m machine) {
 		try(m, true, causeTrials, hasCause)
 		try(m, true, ruleTrials, hasRule)
+	})
+}
+
+func (m machine) runTrial(t trial, check func(machine, trial)) {
+	m.run(t.name, func(m machine) {
+		if !t.alone {
+			m.Parallel()
+		}
+		defer m.finish(t.name)
+		t.do(m, t.name)
+		check(m, t)
 	})
 }
 

@@ -1,7 +1,7 @@
 //go:build e2e && linux
 
 // Package vm follows crishim through the life of a whole machine under QEMU:
-// Debian 12 with cgroup v2, the systemd cgroup driver, logind, and reboots. Its
+// Debian with cgroup v2, the systemd cgroup driver, logind, and reboots. Its
 // API server is a real one that runs outside, and stays up as a cluster's would.
 package vm
 
@@ -18,7 +18,7 @@ var (
 )
 
 func TestMachine(t *testing.T) {
-	m := startMachine(t, "vm")
+	m := startMachine(t, "vm", "12")
 	step := func(name string, f func(machine)) { // on which the later ones build
 		if !m.run(name, f) {
 			t.FailNow()
