@@ -3,6 +3,7 @@ package install
 import (
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -240,19 +241,62 @@ func TestModeIsSetInAnyConfigurationAndTakesEffect(t *testing.T) {
 func TestFlagsThatSomeoneAddedStay(t *testing.T) {
 	const ours = " --runtime-endpoint=" + DefaultRuntime + " --kubeconfig=/etc/kubernetes/kubelet.conf"
 	for before, after := range map[string]string{
-		"--log-level \\\n  debug":                               "--log-level \\\n  debug" + ours,
-		"\"--log-level\n  debug\"":                              "\"--log-level\n  debug" + ours + `"`,
-		`--state-dir="/var/lib/my state"`:                       `--state-dir="/var/lib/my state"` + ours,
-		`"--state-dir \"/var/lib/my state\""`:                   `"--state-dir \"/var/lib/my state\"` + ours + `"`,
-		`-v --runtime-endpoint '/run/a b' --kubeconfig="/c d"`:  "-v" + ours,
-		"-v \\\n--runtime-endpoint \\\n /old --kubeconfig=/old": "-v \\\n" + ours,
+		"-v \\\r\n --node-name=n \t":                             "-v \\\n --node-name=n" + ours,
+		"-v '--runtime-endpoint=/old' --kubeconfig=/etc/\\\nold": "-v" + ours,
+		"--log-level \\\n  debug":                                "--log-level \\\n  debug" + ours,
+		"\"--log-level\n  debug\"":                               "\"--log-level\n  debug" + ours + `"`,
+		`--state-dir="/var/lib/my state"`:                        `--state-dir="/var/lib/my state"` + ours,
+		`"--state-dir \"/var/lib/my state\""`:                    `"--state-dir \"/var/lib/my state\"` + ours + `"`,
+		`-v --runtime-endpoint '/run/a b' --kubeconfig="/c d"`:   "-v" + ours,
+		"-v \\\n--runtime-endpoint \\\n /old --kubeconfig=/old":  "-v \\\n" + ours,
 	} {
 		onNode(t, func(n *node) {
-			n.must(n.install(""))
+			n.must(errors.Join(n.install(""), n.install("")))
 			if got, want := n.get(envFile), "CRISHIM_ARGS="+after+"\nA=b\n"; got != want {
 				n.Errorf("got %q, want %q", got, want)
 			}
 		}, plain, files{envFile: "CRISHIM_ARGS=" + before + "\nA=b\n"})
+	}
+}
+
+func TestAnOpenQuoteStopsAnInstall(t *testing.T) {
+	onNode(t, func(n *node) {
+		original := n.snapshot()
+		if err := n.install(""); err == nil || !strings.Contains(err.Error(), "quote") {
+			n.Error(err)
+		}
+		n.expect(containerd, original)
+	}, plain, files{envFile: "CRISHIM_ARGS=--state-dir=/home/o'neil\n"})
+}
+
+func TestAnInheritedValueIsRepeatedAsItWas(t *testing.T) {
+	const inherited = "--a=1 \t--b=\"c d\" --e=f\\g"
+	text := addToVariable("", extraArgs, "--h", inherited)
+	if got, _ := valueOf(text, extraArgs); got != inherited+" --h" || strings.Contains(text, `\t`) {
+		t.Errorf("got %q from %q", got, text)
+	}
+}
+
+// The kubelet is stopped, so only its unit tells where its configuration is.
+func TestTheKubeletsConfigurationIsFoundInAnyUnit(t *testing.T) {
+	for lines, isPlain := range map[string]bool{
+		"ExecStart=/usr/bin/kubelet \\\n# it's off: --config=/old \\\n  --config=/c.yaml\n":                      true,
+		"ExecStart=/usr/bin/kubelet \\\r\n  --config /c.yaml\r\n":                                                true,
+		"ExecStart=/bin/sh -c 'exec /usr/bin/kubelet --config=/c.yaml'\n":                                        false,
+		"Environment=NO_PROXY=" + strings.Repeat("a,", 2000) + "\nExecStart=/usr/bin/kubelet --config=/c.yaml\n": false,
+		"Environment=A=b # don't\nEnvironment=C=--config=/c.yaml\nExecStart=/usr/bin/kubelet $C\n":               false,
+	} {
+		h, u := Host{Root: t.TempDir()}, unit{"FragmentPath": "/unit"}
+		if err := os.WriteFile(h.Root+"/unit", []byte("[Service]\n"+lines), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		next := kubeletOf(u)
+		if err := h.readNextCommand(next); isPlain && (err != nil || next.flag("config") != "/c.yaml") {
+			t.Errorf("%q starts %q: %v", lines, next.args, err)
+		}
+		if found := h.settingFiles(u); !slices.Contains(found, "/c.yaml") || slices.Contains(found, "/old") {
+			t.Errorf("%.99q has %q", lines, found)
+		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -205,13 +206,28 @@ func (h Host) findEndpoint(k *kubelet) error {
 	return nil
 }
 
+// configFlag finds a configuration also in a wrapper's script, or in a file that does not parse.
+var configFlag = regexp.MustCompile(`(--config(?:-dir)?)[=\s\\"']+([^\s\\"']+)`)
+
 // settingFiles lists every file from which the kubelet's next start could take
-// its endpoint. It needs no running kubelet.
+// its endpoint. It needs no running kubelet, and would rather list one too many.
 func (h Host) settingFiles(u unit) []string {
-	next := kubeletOf(u)
-	_ = h.readNextCommand(next) // whoever edits a file that cannot be read hears of it
+	files := slices.Concat(u.files(), u.envFiles())
 	running, _ := h.read(fmt.Sprintf("/proc/%d/cmdline", u.pid()))
-	return slices.Concat(u.files(), u.envFiles(), h.configFiles(next.args), h.configFiles(strings.Split(string(running), "\x00")))
+	commands := []commandLine{strings.Split(string(running), "\x00")}
+	if next := kubeletOf(u); h.readNextCommand(next) == nil {
+		commands = append(commands, next.args)
+	}
+	for _, file := range files {
+		data, _ := h.read(file) // whoever edits it hears of the error
+		for _, match := range configFlag.FindAllStringSubmatch(withoutComments(string(data)), -1) {
+			commands = append(commands, match[1:])
+		}
+	}
+	for _, command := range commands {
+		files = append(files, h.configFiles(command)...)
+	}
+	return files
 }
 
 // configFiles lists the kubelet's configuration files, the strongest last.

@@ -188,7 +188,7 @@ func serveFlags(text string, k *kubelet, runtime string, options Options) (strin
 		text = appendLine(text, argsVariable+"=")
 	}
 	from, to, _ := findValue(text, argsVariable)
-	args := text[from:to]
+	args := strings.ReplaceAll(strings.TrimRight(text[from:to], " \t"), "\\\r\n", "\\\n") // systemd continues no line that ends in CRLF
 	flags := [][2]string{{"--runtime-endpoint", runtime}}
 	if kubeconfig := k.kubeconfig(); kubeconfig != "" {
 		flags = append(flags, [2]string{"--kubeconfig", kubeconfig}, [2]string{"--node-name", k.nodeName()})
@@ -201,8 +201,11 @@ func serveFlags(text string, k *kubelet, runtime string, options Options) (strin
 		if strings.ContainsAny(value, " \t\r\n\"'\\$") {
 			return "", fmt.Errorf("%s %q cannot be passed through systemd", name, value)
 		}
-		if value != "" || name != "--node-name" { // the kubelet may not know the name
-			args = withFlag(args, name, value)
+		if value == "" && name == "--node-name" { // the kubelet may not know it
+			continue
+		}
+		if args = withFlag(args, name, value); serveArgs(text[:from]+args+text[to:]).flag(name[2:]) != value {
+			return "", fmt.Errorf("cannot set %s in %s: look for a quote that is not closed", name, argsVariable)
 		}
 	}
 	return text[:from] + args + text[to:], nil

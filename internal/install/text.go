@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -26,8 +25,9 @@ func replaceFlag(text, from, to string) string {
 
 // withFlag sets a flag of a command line in its place, or last. An empty value removes it.
 func withFlag(args, name, value string) string {
-	const word = `(?:\\?"[^"]*"|'[^']*'|\\\S|[^\s\\])*`
-	set, old := "", regexp.MustCompile(`(?:^|[ \t]+|(\n))`+name+`(?:=|(?:\s|\\\r?\n)+)`+word)
+	const word = `(?:\\?"[^"]*"|'[^']*'|\\\n?\S|[^\s\\])*`
+	plain, quoted := name+`(?:=|(?:\s|\\\n)+)`+word, `["']`+name+`=[^"']*["']`
+	set, old := "", regexp.MustCompile(`(?:^|[ \t]+|(\n))(?:`+plain+`|`+quoted+`)`)
 	if value != "" {
 		set = " " + name + "=" + value
 	}
@@ -54,13 +54,15 @@ func findValue(text, name string) (from, to int, found bool) {
 func addToVariable(text, name, flag, inherited string) string {
 	from, to, found := findValue(text, name)
 	if !found {
-		return appendLine(text, name+"="+strconv.Quote(strings.TrimSpace(inherited+" "+flag)))
+		return appendLine(text, name+`="`+inQuotes.Replace(strings.TrimSpace(inherited+" "+flag))+`"`)
 	}
 	if from < to {
 		flag = " " + flag
 	}
 	return text[:to] + flag + text[to:]
 }
+
+var inQuotes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
 // inserted matches what an install adds where there was no endpoint to replace.
 var inserted = regexp.MustCompile(`(?m) ?--` + endpointFlag + `=` + regexp.QuoteMeta(endpoint) + `|^` + endpointKey + `: ` + regexp.QuoteMeta(endpoint) + `\r?\n`)

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"os"
@@ -55,7 +54,7 @@ func (h Host) readService(files []string) (service, error) {
 		if err != nil {
 			return nil, err
 		}
-		options, err := systemd.DeserializeOptions(bytes.NewReader(data))
+		options, err := systemd.DeserializeOptions(strings.NewReader(withoutComments(string(data))))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", file, err)
 		}
@@ -90,20 +89,27 @@ func (s service) variable(name string, envTexts []string) (value string) {
 	return value
 }
 
-// oneLine undoes the line breaks that systemd allows inside a setting.
-var oneLine = strings.NewReplacer("\\\r\n", " ", "\\\n", " ", "\r\n", " ", "\n", " ")
+var commentLine = regexp.MustCompile(`(?m)^[ \t]*[#;].*\n?`)
+
+// withoutComments leaves the lines that systemd reads. A comment may stand between two lines of one setting.
+func withoutComments(text string) string {
+	return commentLine.ReplaceAllString(strings.ReplaceAll(text, "\r\n", "\n"), "")
+}
 
 // split takes the words of a command line, whose quotes are like a shell's.
 func split(text string) commandLine {
-	words, _ := shellquote.Split(oneLine.Replace(text)) // systemd too keeps what comes before a stray quote
+	words, _ := shellquote.Split(strings.ReplaceAll(text, "\\\n", " ")) // systemd too keeps what comes before a stray quote
 	return words
 }
 
-// valueOf returns what an environment file assigns to a variable.
+var oneLine = strings.NewReplacer("\\\r\n", "", "\\\n", "", "\r\n", " ", "\n", " ")
+
+// valueOf returns what an environment file assigns to a variable, on one line.
 func valueOf(text, name string) (value string, found bool) {
 	from, to, found := findValue(text, name)
+	value = oneLine.Replace(text[from:to])
 	if found && text[from-1] == '"' {
-		return strings.Join(split(text[from-1:to+1]), ""), true
+		value = strings.Join(split(`"`+value+`"`), "")
 	}
-	return oneLine.Replace(text[from:to]), found
+	return value, found
 }

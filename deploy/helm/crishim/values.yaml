@@ -14,6 +14,7 @@ config: {}
 metricsAddress: ""
 # A first install and an uninstall restart the kubelet, which kills the pods that no
 # longer fit the node. Unless this is true, such a node is left as it is.
+# Where the pods cannot be checked, an install stops and an uninstall goes on.
 allowRejections: false
 
 # crishim is installed on the nodes with these labels.
