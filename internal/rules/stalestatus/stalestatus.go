@@ -34,8 +34,9 @@ const (
 
 // Rule is stale-status.
 var Rule = rules.Rule{Name: name, New: func(env rules.Env) proxy.Methods {
-	exited, _ := lru.New[uint64, struct{}](maxExits) // fails only for a size below 1
-	g := &guard{Env: env, seed: maphash.MakeSeed(), exited: exited}
+	g := &guard{Env: env, seed: maphash.MakeSeed()}
+	g.exited, _ = lru.New[uint64, struct{}](maxExits) // these fail only for a size below 1
+	g.removed, _ = lru.New[uint64, time.Time](maxExits)
 	methods := proxy.Methods{cri.RuntimeService_RemoveContainer_FullMethodName: g.remove}
 	for method, layout := range map[string]wire.Layout{
 		cri.RuntimeService_ListContainers_FullMethodName:   wire.InList,
@@ -53,10 +54,13 @@ type guard struct {
 	// allocation. A collision costs one more call to the runtime.
 	seed   maphash.Seed
 	exited *lru.Cache[uint64, struct{}]
+	// removed has when each container was removed, the earliest first.
+	removed *lru.Cache[uint64, time.Time]
 }
 
 func (g *guard) intercept(method string, layout wire.Layout) proxy.Interceptor {
 	return func(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
+		g.forgetRemoved()
 		var doubted []string
 		for try := 1; ; try++ {
 			reply := next(ctx, request)
@@ -70,14 +74,20 @@ func (g *guard) intercept(method string, layout wire.Layout) proxy.Interceptor {
 	}
 }
 
-// remove forgets the container in time, so that memory does not grow with the pods that have been.
 func (g *guard) remove(ctx context.Context, request []byte, next proxy.Next) proxy.Reply {
 	reply := next(ctx, request)
 	if id, ok := wire.ID(request); ok && reply.Err == nil {
-		key := maphash.String(g.seed, id)
-		time.AfterFunc(staleFor, func() { g.exited.Remove(key) })
+		g.removed.Add(maphash.String(g.seed, id), time.Now())
 	}
 	return reply
+}
+
+// forgetRemoved keeps memory from growing with the pods that have been.
+func (g *guard) forgetRemoved() {
+	for key, at, found := g.removed.GetOldest(); found && time.Since(at) >= staleFor; key, at, found = g.removed.GetOldest() {
+		g.removed.Remove(key)
+		g.exited.Remove(key)
+	}
 }
 
 // doubt returns the revived containers that are worth asking again for. One

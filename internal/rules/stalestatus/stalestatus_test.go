@@ -98,3 +98,22 @@ func TestTheFreshReplyIsCheckedToo(t *testing.T) {
 		}
 	})
 }
+
+func TestARemovedContainerIsForgottenOnceNoOlderReplyCanCome(t *testing.T) {
+	for wait, want := range map[time.Duration]int{119 * time.Second: 1, 121 * time.Second: 0} {
+		rig.Run(t, "", func(r *rig.Rig) {
+			id := r.Pod(mem.Pod{Name: "web", Containers: []mem.Container{{Name: "app"}}}).IDs["app"]
+			running := r.Call(r.Context(), cri.RuntimeService_ListContainers_FullMethodName, nil)
+			r.Runtime.Exit(id, 0)
+			readers["ContainerStatus"](r, id)
+			_, err := r.Kubelet.RemoveContainer(r.Context(), &cri.RemoveContainerRequest{ContainerId: id})
+			r.Must(err)
+			time.Sleep(wait)
+			r.Tamper("ListContainers", func(context.Context, []byte, proxy.Next) proxy.Reply { return running })
+			readers["ListContainers"](r, id)
+			if doubted := len(r.Records(journal.Originated)); doubted != want {
+				r.Errorf("after %v, the reply was doubted %d times", wait, doubted)
+			}
+		})
+	}
+}
