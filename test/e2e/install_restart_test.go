@@ -94,7 +94,18 @@ func installPastRejections(m machine) {
 	}
 	m.awaitPod(probed, "to do as was foreseen", func(pod *corev1.Pod) bool { return readySince(pod).After(wasReady) == dropsReadiness })
 	m.patchNode(`{"spec": {"taints": null}}`)
-	must(m, errors.Join(selective.Delete(), intolerant.Delete(), probed.Delete()))
+	must(m, errors.Join(selective.Delete(), intolerant.Delete()))
+
+	// The chart's uninstall stops for such a pod too.
+	exposed := create(m, m.node, node.PodSpec{Name: "exposed", Grace: 5, Containers: app})
+	m.awaitPod(exposed, "to be Ready", isReady)
+	m.patchNode(`{"spec": {"taints": [{"key": "test", "effect": "NoExecute"}]}}`)
+	kubelet, files = m.pid("kubelet"), m.files()
+	if out, err := m.node.Run("crishim", "uninstall", "--spare-pods"); err == nil || !strings.Contains(out, "kill default/exposed") || m.pid("kubelet") != kubelet || m.files() != files {
+		m.Errorf("the uninstall did not spare the pod: %s", out)
+	}
+	m.patchNode(`{"spec": {"taints": null}}`)
+	must(m, errors.Join(exposed.Delete(), probed.Delete()))
 }
 
 // prepareAsAnImage installs where no systemd is to be seen, on a node laid out
