@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -302,7 +303,15 @@ func nodeCauses(bus *logind) [][]causeScenario {
 	}}, {{
 		name: "NodeShutdown", do: func(r *run) { must(r, bus.announce(true)) },
 		want: told{cause: api.NodeShutdown, outcome: api.Troubled, findings: []string{"node-shutdown"}},
-		then: func(r *run) { must(r, bus.announce(false)) },
+		then: func(r *run) {
+			must(r, bus.announce(false))
+			must(r, node.Await(time.Minute, "the kubelet to admit pods again", func() error {
+				if !strings.Contains(r.node.Read("kubelet.log"), `new shutdown event" event="cancelled"`) {
+					return errors.New("it is still shutting down")
+				}
+				return nil
+			}))
+		},
 	}}, {{
 		// Without a request, the restarted kubelet may reject the pod before it can evict it.
 		name: "NodeLowOnMemory", pod: one(node.Container{Edit: littleMemory}),
