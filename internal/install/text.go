@@ -67,21 +67,16 @@ var inQuotes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 // inserted matches what an install adds where there was no endpoint to replace.
 var inserted = regexp.MustCompile(`(?m) ?--` + endpointFlag + `=` + regexp.QuoteMeta(endpoint) + `|^` + endpointKey + `: ` + regexp.QuoteMeta(endpoint) + `\r?\n`)
 
-// eachSetting rewrites the lines that are not comments.
-func eachSetting(text string, rewrite func(line string) string) string {
+// replaceSocket puts another socket's path wherever crishim's is set.
+func replaceSocket(text, other string) string {
 	var result strings.Builder
 	for line := range strings.Lines(text) {
-		if start := strings.TrimSpace(line); !strings.HasPrefix(start, "#") && !strings.HasPrefix(start, ";") {
-			line = rewrite(line)
+		if !commentLine.MatchString(line) {
+			line = strings.ReplaceAll(line, Socket, other)
 		}
 		result.WriteString(line)
 	}
 	return result.String()
-}
-
-// replaceSocket puts another socket's path wherever crishim's is set.
-func replaceSocket(text, other string) string {
-	return eachSetting(text, func(line string) string { return strings.ReplaceAll(line, Socket, other) })
 }
 
 func appendLine(text, line string) string {
