@@ -106,7 +106,7 @@ func (f forecast) refusal(steps string) error {
 		return refusal("nothing was changed, since a restart of the kubelet might kill pods", fmt.Sprintf("%s\nThe pods cannot be checked: %v", steps, f.unknown))
 	case len(f.rejected) > 0:
 		why := fmt.Sprintf("nothing was changed, since a restart of the kubelet would kill pods: %d", len(f.rejected))
-		return refusal(why, fmt.Sprintf("%s\nThe first of %d to be killed would be %s", steps, len(f.rejected), f.rejected[0]))
+		return refusal(why, fmt.Sprintf("%s\nOne of the %d is %s", steps, len(f.rejected), f.rejected[0]))
 	}
 	return nil
 }
